@@ -1,0 +1,1 @@
+"""R-style clinical risk prediction from censored follow-up and for rare events."""

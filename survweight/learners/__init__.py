@@ -1,0 +1,1 @@
+"""One file per learner: settings in, a model of the risk out."""

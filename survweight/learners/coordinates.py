@@ -1,0 +1,54 @@
+"""Coordinates in which distances between subjects mean something."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from survweight.numerics.arrays import Floats, Integers
+from survweight.terms import Term
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """Turns a matrix in the "codes" coding into standardised points.
+
+    A number is centred and divided by its standard deviation. A factor of two levels is
+    treated as a 0/1 number. A larger one becomes one indicator per level, all on one scale and
+    with variances that sum to 1. So no level is special, and each predictor counts alike.
+    """
+
+    source: Integers  # the column of X behind each coordinate
+    level: Integers  # the level that the coordinate indicates, or -1 for a number
+    centre: Floats
+    scale: Floats
+
+    @classmethod
+    def learn(cls, X: Floats, terms: tuple[Term, ...]) -> "Coordinates":
+        """Learn the centres and scales from every row, whatever its weight."""
+        parts = []
+        for term in terms:
+            if term.kind == "factor" and len(term.levels) > 2:
+                codes = X[:, term.start].astype(np.int64)
+                shares = np.bincount(codes, minlength=len(term.levels)) / len(X)
+                spread = np.sqrt(shares @ (1 - shares))
+                parts += [(term.start, j, share, spread) for j, share in enumerate(shares)]
+            else:
+                columns = range(term.columns.start, term.columns.stop)
+                parts += [(j, -1, X[:, j].mean(), _spread(X[:, j])) for j in columns]
+        source, level, centre, scale = (np.array(values) for values in zip(*parts, strict=True))
+        return cls(source, level, centre, np.where(scale > 0, scale, 1.0))
+
+    def points(self, X: Floats) -> Floats:
+        """Return one C-ordered row of coordinates for each row of X."""
+        points = X.take(self.source, axis=1)
+        indicators = self.level >= 0
+        if indicators.any():
+            points[:, indicators] = points[:, indicators] == self.level[indicators]
+        points -= self.centre
+        points /= self.scale
+        return points
+
+
+def _spread(values: Floats) -> float:
+    """Return the standard deviation, exactly 0 for a constant."""
+    return float((values - values[0]).std())
