@@ -1,0 +1,6 @@
+"""Public data sets, and simulated ones whose true risks are known."""
+
+from survweight.datasets.cohort import simulate_cohort
+from survweight.datasets.public import load
+
+__all__ = ["load", "simulate_cohort"]
