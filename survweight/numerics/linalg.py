@@ -1,24 +1,91 @@
 """Cross-products of tall matrices, and their rank."""
 
 import numpy as np
+import scipy
 
 from survweight.numerics.arrays import Flags, Floats
+from survweight.numerics.compiled import vector_kernel
+from survweight.parallel import row_blocks, thread_map
+
+_CACHED_CELLS = 1 << 15  # a scaled copy of this many cells stays in the processor's cache
+_TASK_CELLS = 1 << 18  # enough work to be worth handing to a thread
+_FEWEST_ROWS = 512  # BLAS needs some depth to run at speed on a wide matrix
+
+
+def task_blocks(X: Floats) -> list[slice]:
+    """Split the rows of X evenly into pieces that are each worth a thread."""
+    most = max(_TASK_CELLS // max(X.shape[1], 1), 8 * _FEWEST_ROWS, len(X) // 64)
+    tasks = max(-(-len(X) // most), 1)
+    return row_blocks(len(X), max(-(-len(X) // tasks), 1))
 
 
 def weighted_gram(X: Floats, w: Floats) -> Floats:
     """Return X' diag(w) X for w >= 0."""
-    scaled = X * np.sqrt(w)[:, None]
-    return scaled.T @ scaled
+    parts = thread_map(lambda rows: block_gram(X[rows], w[rows]), task_blocks(X))
+    return sum(parts, np.zeros((X.shape[1],) * 2))
+
+
+def block_gram(X: Floats, w: Floats) -> Floats:
+    """Return `weighted_gram` on this thread alone."""
+    gram = np.zeros((X.shape[1],) * 2)
+    for rows in row_blocks(len(X), max(_CACHED_CELLS // max(X.shape[1], 1), _FEWEST_ROWS)):
+        scaled = _scale_rows(X[rows], np.sqrt(w[rows]))
+        gram += scaled.T @ scaled
+    return gram
+
+
+@vector_kernel
+def _scale_rows(X: Floats, factor: Floats) -> Floats:
+    scaled = np.empty(X.shape)
+    for i in range(X.shape[0]):
+        for j in range(X.shape[1]):
+            scaled[i, j] = X[i, j] * factor[i]
+    return scaled
+
+
+def solve_symmetric(matrix: Floats, right: Floats) -> Floats:
+    """Solve a positive semi-definite system, whatever the scales of its variables."""
+    scale = _diagonal_scale(matrix)
+    unit = matrix / scale / scale[:, None]
+    unit.flat[:: len(unit) + 1] += 1e-15  # an empty direction gets no step
+    scale = scale if right.ndim == 1 else scale[:, None]
+    try:
+        return np.linalg.solve(unit, right / scale) / scale
+    except np.linalg.LinAlgError:
+        return np.linalg.pinv(unit, hermitian=True) @ (right / scale) / scale
 
 
 def independent_columns(gram: Floats, tolerance: float = 1e-11) -> Flags:
     """Mark the columns that are not combinations of earlier ones, given their Gram matrix."""
-    size = len(gram)
-    factor = np.zeros((size, size))
-    kept = np.zeros(size, bool)
-    for j in range(size):
-        rest = gram[j:, j] - factor[j:, :j] @ factor[j, :j]
-        if rest[0] > tolerance * gram[j, j]:
+    scale = _diagonal_scale(gram)
+    unit = gram / scale / scale[:, None]
+    factor, failed = scipy.linalg.lapack.dpotrf(unit, lower=True)
+    if not failed and (np.diag(factor) ** 2 > tolerance).all():
+        return np.ones(len(gram), bool)
+    factor = np.zeros_like(unit)
+    for j in range(len(unit)):
+        rest = unit[j:, j] - factor[j:, :j] @ factor[j, :j]
+        if rest[0] > tolerance:
             factor[j:, j] = rest / np.sqrt(rest[0])
-            kept[j] = True
-    return kept
+    return np.diag(factor) > 0
+
+
+def null_space(gram: Floats, kept: Flags) -> Floats:
+    """Return, for each column not `kept`, a direction v with X v = 0 that involves it."""
+    directions = np.eye(len(gram))[:, ~kept]
+    directions[kept] = -solve_symmetric(gram[np.ix_(kept, kept)], gram[np.ix_(kept, ~kept)])
+    size = np.abs(directions) * _diagonal_scale(gram)[:, None]
+    directions[size < 1e-6 * size.max(axis=0, initial=0)] = 0
+    return directions
+
+
+def wald_statistic(estimate: Floats, vcov: Floats) -> float:
+    """Return estimate' vcov^-1 estimate, or NaN where `vcov` is not of full rank."""
+    if not (len(estimate) and np.isfinite(vcov).all() and independent_columns(vcov).all()):
+        return np.nan
+    return float(estimate @ solve_symmetric(vcov, estimate))
+
+
+def _diagonal_scale(matrix: Floats) -> Floats:
+    diagonal = matrix.diagonal()
+    return np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
