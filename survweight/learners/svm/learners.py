@@ -1,0 +1,230 @@
+"""The settings of each support vector machine."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from survweight.checks import check_choice, check_flag, check_integer, check_number
+from survweight.errors import FitError, SettingError
+from survweight.learners.base import Trained, TrainingSet
+from survweight.learners.coordinates import Coordinates
+from survweight.learners.svm.kernel import KERNELS, MOST_DEGREE, Kernel
+from survweight.learners.svm.problem import Formulation, Problem
+from survweight.learners.svm.procedure import Procedure, split
+from survweight.learners.svm.solver import LEAST_MEMORY_MB, Solver
+from survweight.learners.svm.tuning import Grid, default_costs, default_sigmas
+from survweight.terms import Coding
+
+_MOST_ROWS = 2_000_000
+_MOST_VALUES = 100
+_RANGES = {"cost": (1e-12, 1e9), "sigma": (1e-4, 1e6)}  # beyond these, rounding swamps the scores
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelMachine:
+    """The settings that every support vector machine has.
+
+    Parameters
+    ----------
+    cost : float or sequence of float, optional
+        The price of a margin error; a larger one follows the data more closely. Several values
+        are tuned over by AUC. By default, four that suit the number of rows and events.
+    sigma : float or sequence of float, optional
+        The kernel's width, in standard deviations of the predictors. Several values are tuned
+        over by AUC. By default, ten that suit the distances between rows (three for the
+        polynomial kernel, and just 1 for the linear).
+    kernel : {"gaussian", "linear", "polynomial"}
+        ``exp(-|x - z|^2 / (2 sigma^2))``, ``x'z / sigma^2`` or ``(1 + x'z / sigma^2)^degree``.
+    degree : int
+        Of the polynomial kernel.
+    memory_mb : float
+        Megabytes for kernel values. Those that do not fit are computed again when needed.
+    tolerance : float
+        The largest KKT violation to accept. It is tightened, up to 100-fold, in step with the
+        standard deviation of the scores when that is below 1.
+    max_iterations : int
+        Steps after which the solver gives up on a problem, with a warning.
+    seed : int
+        Decides the folds.
+    """
+
+    cost: float | Sequence[float] | None = None
+    sigma: float | Sequence[float] | None = None
+    kernel: str = "gaussian"
+    degree: int = 3
+    memory_mb: float = 1024
+    tolerance: float = 1e-3
+    max_iterations: int = 20_000_000
+    seed: int = 0
+
+    coding: ClassVar[Coding] = "codes"
+    special_terms: ClassVar[frozenset[str]] = frozenset()
+    memorises: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        for name in ("cost", "sigma"):
+            object.__setattr__(self, name, _checked_values(name, getattr(self, name)))
+        check_choice("kernel", self.kernel, KERNELS)
+        check_integer("degree", self.degree, 1, MOST_DEGREE)
+        check_number("memory_mb", self.memory_mb, LEAST_MEMORY_MB, closed=True)
+        check_number("tolerance", self.tolerance, 1e-10, 0.01, closed=True)
+        check_integer("max_iterations", self.max_iterations, 1)
+        check_integer("seed", self.seed, 0)
+
+    def fit(self, training: TrainingSet) -> Trained:
+        """Tune, solve and calibrate."""
+        if (rows := np.count_nonzero(training.w)) > _MOST_ROWS:
+            raise FitError(
+                f"An SVM takes at most {_MOST_ROWS:,} rows of known status, as its time grows "
+                f"with their square; got {rows:,}. Sample the non-events and give them weights."
+            )
+        folds = split(training, self.seed)
+        coordinates = Coordinates.learn(training.X, training.terms)
+        problem = Problem.build(self.formulation(training.mean_risk), training, coordinates)
+        solver = Solver(self.tolerance, self.max_iterations, self.memory_mb)
+        grid = self.grid(problem)
+        return Procedure(training, coordinates, problem, grid, folds, solver).run(self.seed)
+
+    def formulation(self, event_share: float) -> Formulation:
+        """Return what the machine asks of each class."""
+        raise NotImplementedError
+
+    def grid(self, problem: Problem) -> Grid:
+        """Return the settings to choose among."""
+        sigmas = default_sigmas(problem, self.kernel) if self.sigma is None else self.sigma
+        costs = default_costs(problem, self.kernel) if self.cost is None else self.cost
+        constant = float(problem.formulation.intercept)
+        kernels = (Kernel(self.kernel, float(s), self.degree, constant) for s in np.unique(sigmas))
+        return Grid(tuple(kernels), tuple(float(cost) for cost in np.unique(costs)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SVM(KernelMachine):
+    """The two-class support vector machine, which puts a margin between events and non-events.
+
+    Parameters
+    ----------
+    cost_sensitive : bool
+        Multiply the cost for each class by the share of the other, so that both count equally.
+    intercept : bool
+        Give the score an intercept, by adding 1 to the kernel.
+
+    Examples
+    --------
+    >>> import survweight as sw
+    >>> banana = sw.datasets.load("banana").head(500)
+    >>> fit = sw.ipcw_fit("event ~ x1 + x2", banana, sw.SVM(cost=10, sigma=0.7))
+    >>> fit.model.kkt_violation < 0.001
+    True
+    """
+
+    cost_sensitive: bool = True
+    intercept: bool = True
+
+    title: ClassVar[str] = "Support vector machine"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_flag("cost_sensitive", self.cost_sensitive)
+        check_flag("intercept", self.intercept)
+
+    def formulation(self, event_share: float) -> Formulation:
+        """Ask for f <= -1 at non-events and f >= 1 at events."""
+        label, others, events = _class_prices(self.cost_sensitive, event_share)
+        return Formulation(f"{label}two-class", (-others, events), (-1, 1), 1, self.intercept)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OCSVM(KernelMachine):
+    """The one-class support vector machine, which gives a high risk to unusual subjects.
+
+    Parameters
+    ----------
+    rows : {"all", "non-events"}
+        The rows that show what is usual. Tuning and calibration use the outcomes of all.
+
+    Examples
+    --------
+    >>> import survweight as sw
+    >>> pci = sw.datasets.simulate_registry("dissection", n=2000)
+    >>> sw.oc_svm("dissection ~ .", pci, rows="non-events", sigma=5).model.machine
+    'one-class (non-events only)'
+    """
+
+    rows: str = "all"
+
+    title: ClassVar[str] = "One-class support vector machine"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("rows", self.rows, ("all", "non-events"))
+        if self.kernel == "linear" and self.rows == "all":
+            raise SettingError(
+                "kernel='linear' gives every subject the same score when rows='all', because "
+                "the rows surround the origin. Use kernel='gaussian'."
+            )
+
+    def formulation(self, event_share: float) -> Formulation:
+        """Ask for f >= 1 at the chosen rows."""
+        if self.rows == "all":
+            return Formulation("one-class", (1, 1), (1, 1), -1)
+        return Formulation("one-class (non-events only)", (1, 0), (1, 1), -1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OPSVM(KernelMachine):
+    """The one-plus-class support vector machine, for rare events among unusual subjects.
+
+    It learns where the non-events lie, as a one-class machine does, and is penalised for each
+    event that falls inside that region.
+
+    Parameters
+    ----------
+    cost_sensitive : bool
+        Multiply the cost for each class by the share of the other, so that both count equally.
+
+    Examples
+    --------
+    >>> import survweight as sw
+    >>> pci = sw.datasets.simulate_registry("dissection", n=2000)
+    >>> fit = sw.ipcw_fit("dissection ~ .", pci, sw.OPSVM(cost=[0.1, 1], sigma=[4, 8]))
+    >>> fit.model.tuning["sigma"]
+    array([4., 4., 8., 8.])
+    """
+
+    cost_sensitive: bool = True
+
+    title: ClassVar[str] = "One-plus-class support vector machine"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_flag("cost_sensitive", self.cost_sensitive)
+
+    def formulation(self, event_share: float) -> Formulation:
+        """Ask for f >= 1 at non-events and f <= 1 at events."""
+        label, others, events = _class_prices(self.cost_sensitive, event_share)
+        return Formulation(f"{label}one-plus-class", (others, -events), (1, 1), -1)
+
+
+def _class_prices(cost_sensitive: bool, event_share: float) -> tuple[str, float, float]:
+    """Return a prefix for the machine's name, and the prices for non-events and events."""
+    return ("cost-sensitive ", event_share, 1 - event_share) if cost_sensitive else ("", 1.0, 1.0)
+
+
+def _checked_values(name: str, value: object) -> object:
+    """Return None or a number as it is, and a sequence of numbers as a tuple."""
+    if value is None:
+        return None
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    several = isinstance(value, Iterable) and not isinstance(value, str)
+    values = tuple(value) if several else (value,)  # type: ignore[arg-type]
+    if not 1 <= len(values) <= _MOST_VALUES:
+        raise SettingError(
+            f"{name} must hold from 1 to {_MOST_VALUES} values; got {len(values):,}."
+        )
+    for number in values:
+        check_number(name, number, *_RANGES[name], closed=True)
+    return tuple(float(number) for number in values) if several else value

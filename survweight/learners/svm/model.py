@@ -1,0 +1,108 @@
+"""A fitted support vector machine."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from survweight.learners.coordinates import Coordinates
+from survweight.learners.svm.kernel import Kernel
+from survweight.learners.svm.platt import Platt
+from survweight.numerics.arrays import Floats
+from survweight.parallel import row_blocks, serial_blas
+from survweight.tables import Block
+
+_BLOCK_ENTRIES = 4_000_000
+_FURTHEST = 1e9  # standard deviations; further out, squares and powers could overflow
+
+
+@dataclass(frozen=True, eq=False)
+class SVMModel:
+    """A weighted sum of kernels, and the curve that turns it into a risk.
+
+    Attributes
+    ----------
+    machine
+        Which member of the family it is, in words.
+    support, dual_coef
+        The score is the sum of ``dual_coef[i] * kernel(support[i], x)``. The support vectors are
+        training rows in standardised `coordinates`; a linear kernel keeps only their sum.
+    iterations, kkt_violation, duality_gap
+        Steps that the solver took, and how near the optimum it ended. The gap is relative.
+    tuning
+        "sigma", "cost" and "score" (the AUC) at each point of the grid; None if not tuned.
+    tuned_on
+        What the scores in `tuning` were computed on.
+    """
+
+    machine: str
+    coordinates: Coordinates
+    kernel: Kernel
+    cost: float
+    support: Floats
+    dual_coef: Floats
+    platt: Platt
+    iterations: int
+    kkt_violation: float
+    duality_gap: float
+    tuning: dict[str, Floats] | None = None
+    tuned_on: str = ""
+
+    def __post_init__(self) -> None:
+        if self.support.shape != (len(self.dual_coef), len(self.coordinates.source)):
+            raise ValueError("The support vectors do not match their coefficients or coordinates.")
+
+    @property
+    def sigma(self) -> float:
+        """The kernel's width, in standard deviations."""
+        return self.kernel.sigma
+
+    def decision_function(self, X: Floats) -> Floats:
+        """Return a score for each row, larger for a higher risk."""
+        return kernel_sum(self.coordinates, self.kernel, self.support, self.dual_coef, X)
+
+    def risk(self, X: Floats) -> Floats:
+        """Return a risk for each row."""
+        return self.platt.risk(self.decision_function(X))
+
+    def describe(self) -> list[Block]:
+        """Return the settings used and the state of the solver."""
+        lines = [f"{self.machine.capitalize()} machine with {self._settings()}"]
+        if self.tuning is not None:
+            lines.append(f"Best of {len(self.tuning['score'])} settings by AUC {self.tuned_on}")
+        vectors = "" if self.kernel.name == "linear" else f"{len(self.support):,} support vectors; "
+        lines.append(
+            f"{vectors}{self.iterations:,} iterations; KKT violation {self.kkt_violation:.1e}; "
+            f"duality gap {self.duality_gap:.1e}"
+        )
+        return ["\n".join(lines)]
+
+    def method(self) -> str:
+        """Return sentences for a paper's methods."""
+        text = (
+            f"We fitted a {self.machine} support vector machine to standardised predictors, "
+            f"with {self._settings()}"
+        )
+        if self.tuning is not None:
+            text += f", the best of {len(self.tuning['score'])} settings by AUC {self.tuned_on}"
+        return f"{text}. Scores became risks by Platt scaling of out-of-fold scores."
+
+    def _settings(self) -> str:
+        kernel = {
+            "gaussian": f"a Gaussian kernel (sigma {self.sigma:.3g})",
+            "linear": "a linear kernel" + (f" (sigma {self.sigma:.3g})" * (self.sigma != 1)),
+            "polynomial": f"a polynomial kernel (degree {self.kernel.degree}, sigma {self.sigma:.3g})",
+        }[self.kernel.name]
+        return f"{kernel}{', an intercept' * bool(self.kernel.constant)} and cost {self.cost:.3g}"
+
+
+def kernel_sum(
+    coordinates: Coordinates, kernel: Kernel, support: Floats, coef: Floats, X: Floats
+) -> Floats:
+    """Return the sum of coef[i] * kernel(support[i], x) for each row x of X."""
+    left, _ = kernel.factors(support)
+    total = np.empty(len(X))
+    with serial_blas():
+        for rows in row_blocks(len(X), max(_BLOCK_ENTRIES // left.shape[1], 1)):
+            points = coordinates.points(X[rows]).clip(-_FURTHEST, _FURTHEST)
+            total[rows] = kernel.product(left, coef, kernel.factors(points)[1])
+    return total

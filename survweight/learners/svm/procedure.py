@@ -1,0 +1,152 @@
+"""From a formulation and a grid to a calibrated model: tune, solve, then scale the scores."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from survweight.errors import DataError, FitError
+from survweight.learners.base import Trained, TrainingSet
+from survweight.learners.coordinates import Coordinates
+from survweight.learners.svm import tuning
+from survweight.learners.svm.kernel import Kernel
+from survweight.learners.svm.model import SVMModel, kernel_sum
+from survweight.learners.svm.platt import Platt
+from survweight.learners.svm.problem import Problem
+from survweight.learners.svm.solver import Dual, Solver
+from survweight.learners.svm.tuning import FOLDS, MOST_TUNING_ROWS, Choice, Grid
+from survweight.numerics.arrays import Flags, Floats, Integers
+
+_FOLD_LENIENCY = 10  # a fold's scores feed only an AUC or a curve, so they need fewer digits
+
+
+@dataclass(frozen=True)
+class Procedure:
+    """Everything that one fit works from."""
+
+    training: TrainingSet
+    coordinates: Coordinates
+    problem: Problem
+    grid: Grid
+    folds: Integers
+    solver: Solver
+
+    def run(self, seed: int) -> Trained:
+        """Return the model, with out-of-fold risks for its training summary."""
+        rough = self._rough_solver()
+        choice, tuned_on = self._tune(rough, seed)
+        kernel, cost = self.grid[choice.best]
+        whole = self.problem.dual(cost)
+        parts = self._solve_folds(choice.best, rough, whole)
+        converged = self.solver.finish(self.problem.points, kernel, whole)
+        model = SVMModel(
+            self.problem.formulation.name,
+            self.coordinates,
+            kernel,
+            cost,
+            *self._expansion(kernel, whole),
+            self._platt(parts, choice.shrinkage),
+            whole.iterations,
+            whole.violation(),
+            whole.duality_gap(),
+            None if choice.scores is None else self.grid.record(choice.scores),
+            tuned_on,
+        )
+        notes = []
+        if not converged:
+            notes.append(
+                f"The SVM did not converge in {whole.iterations:,} iterations: its KKT violation "
+                f"is {model.kkt_violation:.2g}. Lower the cost, or raise max_iterations."
+            )
+        elif rough.failed:
+            notes.append(
+                f"{rough.failed} of the {rough.solved} SVMs used for tuning and calibration did "
+                "not converge. Lower the cost, or raise max_iterations."
+            )
+        nested = choice.scores is not None and self.training.validation is None
+        basis = f"{'nested ' * nested}{FOLDS}-fold cross-validated predictions"
+        held_out = partial(_held_out, self, choice, parts)
+        return Trained(model, held_out, basis, tuple(notes), converged)
+
+    def _rough_solver(self) -> Solver:
+        return replace(self.solver, tolerance=_FOLD_LENIENCY * self.solver.tolerance)
+
+    def _tune(self, solver: Solver, seed: int) -> tuple[Choice, str]:
+        """Return the choice, and words for what it was made on."""
+        if len(self.grid) == 1:
+            return Choice(), ""
+        problem, sample = self.problem, ""
+        if len(problem.points) > MOST_TUNING_ROWS < np.count_nonzero(self.training.w):
+            rows = tuning.thinned(self.training, seed)
+            problem = Problem.build(problem.formulation, rows, self.coordinates)
+            sample = f", from a weighted sample of {MOST_TUNING_ROWS:,} rows"
+        validation = self.training.validation
+        if validation is None:
+            choice = tuning.tune_by_folds(problem, self.grid, self.folds, solver)
+            return choice, f"in {FOLDS}-fold cross-validation{sample}"
+        known = validation.w > 0
+        y, w = validation.y[known], validation.w[known]
+        if not (w @ y > 0 and w @ (1 - y) > 0):
+            raise DataError(
+                "validation needs both events and non-events. Leave it out to tune by "
+                "cross-validation."
+            )
+        points = self.coordinates.points(validation.X[known])
+        choice = tuning.tune_by_validation(problem, self.grid, points, y, w, solver)
+        return choice, f"on validation data{sample}"
+
+    def _solve_folds(self, point: int, solver: Solver, *others: Dual) -> list[Dual]:
+        """Return the solution without each fold. `others` share their kernel values."""
+        kernel, cost = self.grid[point]
+        parts = [self.problem.dual(cost, self.folds != fold) for fold in range(FOLDS)]
+        solver.solve(self.problem.points, kernel, [*others, *parts])
+        return parts
+
+    def _platt(self, parts: list[Dual], shrinkage: float, rows: Flags | None = None) -> Platt:
+        """Fit the curve to the out-of-fold scores of the marked rows."""
+        problem = self.problem
+        entries = slice(None) if rows is None else rows[problem.entry_row]
+        variable, fold = problem.entry_variable[entries], self.folds[problem.entry_row[entries]]
+        fitted = np.array([dual.fitted for dual in parts])[fold, variable]
+        y, w = problem.is_event[variable].astype(float), problem.entry_weight[entries]
+        return Platt.learn(problem.formulation.risk_sign * fitted, y, w, shrinkage)
+
+    def _expansion(self, kernel: Kernel, dual: Dual) -> tuple[Floats, Floats]:
+        """Return the support vectors and their coefficients in the score."""
+        used = dual.coef != 0
+        support = self.problem.points[used]
+        coef = self.problem.formulation.risk_sign * dual.coef[used]
+        if kernel.name != "linear":
+            return support, coef
+        # The sum of the vectors gives the slopes, and the origin makes up the intercept.
+        return np.array([coef @ support, np.zeros(support.shape[1])]), np.array([1, coef.sum() - 1])
+
+
+def split(training: TrainingSet, seed: int) -> Integers:
+    """Return the folds, each of which must hold events and non-events."""
+    folds = training.folds(FOLDS, seed)
+    for name, share in (("events", training.y), ("non-events", 1 - training.y)):
+        present = (training.w > 0) & (share > 0)
+        if len(np.unique(folds[present])) < FOLDS:
+            found = f"the data have {np.count_nonzero(present):,}"
+            if training.groups is not None:
+                found += f", in {len(np.unique(training.groups[present])):,} clusters"
+            raise FitError(
+                f"An SVM is calibrated on {FOLDS} folds that each need {name}; {found}. "
+                "Use more data, or logistic regression."
+            )
+    return folds
+
+
+def _held_out(procedure: Procedure, choice: Choice, best_parts: list[Dual]) -> Floats:
+    """Predict each fold from the others, with settings and a curve that they alone chose."""
+    solved, solver = {choice.best: best_parts}, procedure._rough_solver()
+    risk = np.empty(len(procedure.folds))
+    for fold, point in enumerate(choice.for_fold):
+        if point not in solved:
+            solved[point] = procedure._solve_folds(point, solver)
+        rows, kernel = procedure.folds == fold, procedure.grid[point][0]
+        expansion = procedure._expansion(kernel, solved[point][fold])
+        score = kernel_sum(procedure.coordinates, kernel, *expansion, procedure.training.X[rows])
+        risk[rows] = procedure._platt(solved[point], choice.shrinkage, ~rows).risk(score)
+    return risk

@@ -1,0 +1,167 @@
+"""Default grids, and the choice of sigma and cost by AUC."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import permutations
+
+import numpy as np
+import scipy
+
+from survweight.learners.base import TrainingSet
+from survweight.learners.svm.kernel import Kernel
+from survweight.learners.svm.problem import Problem
+from survweight.learners.svm.solver import Dual, Solver
+from survweight.numerics.arrays import Floats, Integers
+from survweight.numerics.ranks import weighted_auc
+from survweight.parallel import progress_bar
+
+FOLDS = 3
+MOST_TUNING_ROWS = 25_000
+
+_SIGMA_COUNT = 10
+_TOTAL_COSTS = (2.0, 20.0, 200.0, 2000.0)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Every pairing of a kernel with a cost, numbered kernel by kernel."""
+
+    kernels: tuple[Kernel, ...]
+    costs: tuple[float, ...]
+
+    def __len__(self) -> int:
+        return len(self.kernels) * len(self.costs)
+
+    def __getitem__(self, point: int) -> tuple[Kernel, float]:
+        return self.kernels[point // len(self.costs)], self.costs[point % len(self.costs)]
+
+    def record(self, scores: Floats) -> dict[str, Floats]:
+        """Return the grid with its scores, as a model keeps it."""
+        sigmas = np.repeat([kernel.sigma for kernel in self.kernels], len(self.costs))
+        return {"sigma": sigmas, "cost": np.tile(self.costs, len(self.kernels)), "score": scores}
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The outcome of tuning.
+
+    Attributes
+    ----------
+    best
+        The point of the grid to use.
+    for_fold
+        For each fold, a point that was chosen without the outcomes of that fold.
+    scores
+        The AUC at each point.
+    shrinkage
+        The share of the best point's lead over an AUC of 0.5 that is not the luck of choosing.
+    """
+
+    best: int = 0
+    for_fold: tuple[int, ...] = (0,) * FOLDS
+    scores: Floats | None = None
+    shrinkage: float = 1.0
+
+
+def default_sigmas(problem: Problem, kernel: str) -> Floats:
+    """Return widths on the scale of the distances between the points."""
+    if kernel == "linear":
+        return np.ones(1)
+    sample = problem.points[:2000]  # they are in random order
+    distances = scipy.spatial.distance.cdist(sample[:100], sample)
+    apart = distances > 0
+    if not apart.any():
+        return np.ones(1)
+    typical = distances[apart].mean()
+    if kernel == "polynomial":
+        return np.geomspace(typical, 4 * typical, 3)
+    # With many predictors even neighbours are far apart, and a narrow kernel would see none.
+    nearest = np.median(np.where(apart, distances, np.inf).min(axis=1))
+    return np.geomspace(max(typical / 15, nearest / 3), 2 * typical, _SIGMA_COUNT)
+
+
+def default_costs(problem: Problem, kernel: str) -> Floats:
+    """Return costs that span the same range of smoothness whatever the size and event rate."""
+    bounds = problem.bounds()
+    sides = [total for total in (bounds[bounds > 0].sum(), -bounds[bounds < 0].sum()) if total]
+    scale = sides[0] * (problem.points.shape[1] if kernel == "linear" else 1)
+    return np.array(_TOTAL_COSTS) / scale
+
+
+def thinned(training: TrainingSet, seed: int) -> TrainingSet:
+    """Return a sample to tune on, which keeps the rarer class and is weighted back to the whole."""
+    known = np.flatnonzero(training.w > 0)
+    classes = sorted((known[training.y[known] == 1], known[training.y[known] < 1]), key=len)
+    kept = min(len(classes[0]), MOST_TUNING_ROWS // 2)
+    rng, w = np.random.default_rng(seed), np.zeros(len(training.w))
+    for rows, count in zip(classes, (kept, MOST_TUNING_ROWS - kept), strict=True):
+        if count:
+            sample = rng.permutation(rows)[:count]
+            w[sample] = training.w[sample] * (training.w[rows].sum() / training.w[sample].sum())
+    return replace(training, w=w)
+
+
+def tune_by_folds(problem: Problem, grid: Grid, folds: Integers, solver: Solver) -> Choice:
+    """Choose by cross-validation, and repeat the choice within each fold's training rows.
+
+    With three folds the inner models are those trained on a single fold, each serving twice.
+    """
+    members = [folds == fold for fold in range(FOLDS)]
+    tested = [problem.weights(rows) for rows in members]
+    places = [np.flatnonzero(weights) for weights in tested]
+    outcome = problem.is_event.astype(float)
+
+    def auc(dual: Dual, fold: int) -> float:
+        at = places[fold]
+        return _auc(problem.formulation.risk_sign * dual.fitted[at], outcome[at], tested[fold][at])
+
+    without = [[problem.dual(cost, ~rows) for rows in members] for cost in grid.costs]
+    alone = [[problem.dual(cost, rows) for rows in members] for cost in grid.costs]
+    duals = [dual for batch in without + alone for dual in batch]
+    outer, inner = np.zeros((2, len(grid), FOLDS))
+    for first, _ in _sweep(problem, grid, duals, solver):
+        for point, (large, small) in enumerate(zip(without, alone, strict=True), first):
+            outer[point] = [auc(dual, fold) for fold, dual in enumerate(large)]
+            for fold, trained, scored in permutations(range(FOLDS)):
+                inner[point, fold] += auc(small[trained], scored)
+
+    scores = outer.mean(axis=1)
+    best, for_fold = _best(scores, grid), tuple(_best(column, grid) for column in inner.T)
+    lead, honest_lead = scores[best] - 0.5, outer[for_fold, range(FOLDS)].mean() - 0.5
+    shrinkage = float(np.clip(honest_lead / lead, 0, 1)) if lead > 0 else 0.0
+    return Choice(best, for_fold, scores, shrinkage)
+
+
+def tune_by_validation(
+    problem: Problem, grid: Grid, points: Floats, y: Floats, w: Floats, solver: Solver
+) -> Choice:
+    """Choose by the AUC at other points."""
+    duals = [problem.dual(cost) for cost in grid.costs]
+    scores = np.empty(len(grid))
+    for first, kernel in _sweep(problem, grid, duals, solver):
+        coef = problem.formulation.risk_sign * np.array([dual.coef for dual in duals])
+        used = coef.any(axis=0)
+        left, right = kernel.factors(problem.points[used])[0], kernel.factors(points)[1]
+        for point, score in enumerate(kernel.product(left, coef[:, used], right), first):
+            scores[point] = _auc(score, y, w)
+    best = _best(scores, grid)
+    return Choice(best, (best,) * FOLDS, scores)
+
+
+def _sweep(
+    problem: Problem, grid: Grid, duals: list[Dual], solver: Solver
+) -> Iterator[tuple[int, Kernel]]:
+    """Solve for each kernel, and yield it with the number of its first point in the grid."""
+    with progress_bar("Tuning the SVM", len(grid)) as bar:
+        for index, kernel in enumerate(solver.along(problem.points, grid.kernels, duals)):
+            yield index * len(grid.costs), kernel
+            bar.update(len(grid.costs))
+
+
+def _auc(score: Floats, y: Floats, w: Floats) -> float:
+    """Return the AUC, counting as tied the scores too close to give different risks."""
+    return weighted_auc(score + score.std(), y, w)
+
+
+def _best(scores: Floats, grid: Grid) -> int:
+    return int(np.argmax(scores))
