@@ -1,0 +1,346 @@
+"""The compiled search for exact splits, which grows trees depth first.
+
+Predictors arrive as ranks. A node's rows are added up by rank, which puts them in order without
+a sort, and every cut between two ranks that the node holds is tried.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from survweight.numerics.arrays import Flags, Floats, Integers
+from survweight.numerics.compiled import kernel
+
+ROUNDING = 1e-10
+"""Gains or weights that differ by less than this share are equal, whatever the row order."""
+
+_VISITS_PER_CALL = 20_000_000  # then back to Python, which can hear Ctrl-C
+_DE_BRUIJN = np.uint64(0x03F79D71B4CB0A89)
+_BIT_POSITION = np.argsort([(int(_DE_BRUIJN) << bit) % 2**64 >> 58 for bit in range(64)])
+
+
+class Ranked(NamedTuple):
+    """The rows that have weight, with each predictor as ranks, or as level numbers."""
+
+    ranks: Integers  # one row for each column of X
+    values: Floats  # the value of each rank, column after column
+    starts: Integers  # where each column begins in `values`
+    is_factor: Flags
+    w: Floats
+    wy: Floats
+
+
+class Limits(NamedTuple):
+    """When to split, and how to choose among splits."""
+
+    min_weight: float
+    min_gain: float  # as a share of the root's impurity
+    max_depth: int
+    information: bool  # or else Gini
+    tries: int  # predictors to draw at each node; all of them, in order, if there are no more
+    level_cost: float  # taken off a factor's gain for each level past two, per unit of variance
+
+
+class Growth(NamedTuple):
+    """Trees being grown. The first six arrays become those of `Nodes`."""
+
+    left: Integers
+    column: Integers
+    threshold: Floats
+    subset: Integers
+    subsets: Integers
+    risk: Floats
+    gain: Floats
+    rows: Integers  # each node owns a stretch of these
+    pending: Integers  # a stack of (node, start, stop, depth)
+    least_gain: Floats  # for the tree in hand
+    random_state: Integers
+
+
+class Workspace(NamedTuple):
+    """Scratch arrays. `sums`, `marks` and `marked_words` are zero between uses."""
+
+    sums: Floats  # w and wy at each rank
+    marks: Integers  # a bit for each rank in use
+    marked_words: Integers  # a bit for each word of `marks` in use
+    present: Integers  # the ranks that a node holds, in the order to be cut
+    node_w: Floats  # w and wy of a node's rows, side by side
+    spare: Integers
+    order: Integers  # of the predictors
+
+
+@kernel
+def grow_some(
+    data: Ranked,
+    limits: Limits,
+    trees: Growth,
+    space: Workspace,
+    waiting: int,
+    size: int,
+    sets: int,
+) -> tuple[int, int, int]:
+    """Split pending nodes for a while. Return the counts of pending nodes, nodes and subsets."""
+    pending, visits = trees.pending, 0
+    while waiting and visits < _VISITS_PER_CALL:
+        waiting -= 1
+        node, start, stop, depth = (
+            pending[waiting, 0], pending[waiting, 1], pending[waiting, 2], pending[waiting, 3]
+        )  # fmt: skip
+        rows = trees.rows[start:stop]
+        visits += len(rows) * limits.tries
+        weight, events = _gather(data.w, data.wy, rows, space.node_w)
+        trees.risk[node] = events / weight
+        trees.left[node] = trees.column[node] = trees.subset[node] = -1
+        trees.threshold[node] = trees.gain[node] = 0.0
+        if depth == 0:
+            trees.least_gain[0] = limits.min_gain * _impurity(weight, events, limits.information)
+        if depth == limits.max_depth or weight < 2 * limits.min_weight or not 0 < events < weight:
+            continue
+        j, gain, below, above = _best_split(data, limits, trees, space, rows, weight, events, sets)
+        if j < 0:
+            continue
+        trees.left[node], trees.column[node], trees.gain[node] = size, j, gain
+        if data.is_factor[j]:
+            trees.subset[node] = sets
+            middle = start + _part(rows, data.ranks[j], -1, trees.subsets[sets], space.spare)
+            sets += 1
+        else:
+            low, high = data.values[data.starts[j] + below], data.values[data.starts[j] + above]
+            halfway = low / 2 + high / 2
+            trees.threshold[node] = halfway if halfway > low else high
+            middle = start + _part(rows, data.ranks[j], above, trees.subsets[sets], space.spare)
+        for child, first, last in ((size + 1, middle, stop), (size, start, middle)):
+            pending[waiting, 0], pending[waiting, 1] = child, first
+            pending[waiting, 2], pending[waiting, 3] = last, depth + 1
+            waiting += 1
+        size += 2
+    return waiting, size, sets
+
+
+@kernel
+def _best_split(
+    data: Ranked,
+    limits: Limits,
+    trees: Growth,
+    space: Workspace,
+    rows: Integers,
+    weight: float,
+    events: float,
+    sets: int,
+) -> tuple[int, float, int, int]:
+    """Return the best column (or -1), its gain, and the ranks on either side of its cut.
+
+    A factor's levels are left in ``trees.subsets[sets]``. If no predictor drawn can split the
+    node, more are drawn until one can.
+    """
+    order, sums, present = space.order, space.sums, space.present
+    variance = events / weight * (1 - events / weight)
+    best, best_gain, below, above = -1, 0.0, 0, 0
+    to_beat = max(trees.least_gain[0] * (1 - ROUNDING), weight * variance * ROUNDING**2)
+    for tried in range(len(order)):
+        if tried >= limits.tries and best >= 0:
+            break
+        if limits.tries < len(order):
+            drawn = tried + _draw(trees.random_state, len(order) - tried)
+            order[tried], order[drawn] = order[drawn], order[tried]
+        j = order[tried]
+        distinct = data.starts[j + 1] - data.starts[j]
+        if distinct <= 4 * len(rows):
+            count = _tally_dense(data.ranks, j, rows, distinct, space.node_w, sums, present)
+        else:
+            count = _tally_sparse(
+                data.ranks, j, rows, distinct, space.node_w, sums, present,
+                space.marks, space.marked_words,
+            )  # fmt: skip
+        cost = 0.0
+        if data.is_factor[j] and count > 2:
+            _sort_by_risk(present[:count], sums)
+            cost = limits.level_cost * variance * (count - 2)
+        cut, gain, left_weight = _best_cut(
+            present, count, sums, weight, events, limits, to_beat + cost
+        )
+        if cut > 0:
+            best, best_gain, to_beat = j, gain, (gain - cost) * (1 + ROUNDING)
+            below, above = np.int64(present[cut - 1]), np.int64(present[cut])
+            if data.is_factor[j]:
+                right_is_heavier = 2 * left_weight < weight * (1 - ROUNDING)
+                _write_subset(trees.subsets[sets], present[:count], cut, right_is_heavier)
+        for k in range(count):
+            sums[present[k], 0] = sums[present[k], 1] = 0.0
+    return best, best_gain, below, above
+
+
+@kernel
+def _gather(w: Floats, wy: Floats, rows: Integers, node_w: Floats) -> tuple[float, float]:
+    weight = events = 0.0
+    for i in range(len(rows)):
+        a, b = w[rows[i]], wy[rows[i]]
+        node_w[2 * i], node_w[2 * i + 1] = a, b
+        weight += a
+        events += b
+    return weight, events
+
+
+@kernel
+def _tally_dense(
+    ranks: Integers,
+    j: int,
+    rows: Integers,
+    distinct: int,
+    node_w: Floats,
+    sums: Floats,
+    present: Integers,
+) -> int:
+    """Fill `sums` and `present`, looking at every rank. Return the number present."""
+    for i in range(len(rows)):
+        rank = ranks[np.uint64(j), rows[i]]
+        sums[rank, 0] += node_w[2 * i]
+        sums[rank, 1] += node_w[2 * i + 1]
+    count = np.uint64(0)
+    for rank in range(distinct):
+        present[count] = rank
+        count += np.uint64(sums[rank, 0] > 0)
+    return np.int64(count)
+
+
+@kernel
+def _tally_sparse(
+    ranks: Integers,
+    j: int,
+    rows: Integers,
+    distinct: int,
+    node_w: Floats,
+    sums: Floats,
+    present: Integers,
+    marks: Integers,
+    marked_words: Integers,
+) -> int:
+    """Do the same for a node that holds few of the ranks, skipping up to 4,096 at a time."""
+    one, six, low_bits = np.uint64(1), np.uint64(6), np.uint64(63)
+    for i in range(len(rows)):
+        rank = np.uint64(ranks[np.uint64(j), rows[i]])
+        sums[rank, 0] += node_w[2 * i]
+        sums[rank, 1] += node_w[2 * i + 1]
+        word = rank >> six
+        marks[word] |= one << (rank & low_bits)
+        marked_words[word >> six] |= one << (word & low_bits)
+    count = np.uint64(0)
+    for group in range(distinct // 4096 + 1):
+        words, marked_words[group] = marked_words[group], 0
+        while words:
+            word = np.uint64(64 * group + _lowest_bit(words))
+            words &= words - one
+            bits, marks[word] = marks[word], 0
+            while bits:
+                present[count] = (word << six) + np.uint64(_lowest_bit(bits))
+                bits &= bits - one
+                count += one
+    return np.int64(count)
+
+
+@kernel
+def _lowest_bit(bits: np.uint64) -> int:
+    lowest = bits & (~bits + np.uint64(1))
+    return _BIT_POSITION[lowest * _DE_BRUIJN >> np.uint64(58)]
+
+
+@kernel
+def _sort_by_risk(levels: Integers, sums: Floats) -> None:
+    """Shell-sort a factor's levels by risk. The best subset is a cut in this order (Breiman)."""
+    gap = len(levels)
+    while gap > 1:
+        gap = gap // 3 | 1
+        for i in range(gap, len(levels)):
+            level, k = levels[i], i
+            while k >= gap:
+                other = levels[k - gap]
+                ours, theirs = sums[level, 1] * sums[other, 0], sums[other, 1] * sums[level, 0]
+                tied = abs(ours - theirs) <= ROUNDING * ours
+                if other < level if tied else theirs < ours:
+                    break
+                levels[k] = other
+                k -= gap
+            levels[k] = level
+
+
+@kernel
+def _best_cut(
+    present: Integers,
+    count: int,
+    sums: Floats,
+    weight: float,
+    events: float,
+    limits: Limits,
+    to_beat: float,
+) -> tuple[int, float, float]:
+    """Return how many ranks go left (0 if no cut beats `to_beat`), the gain and their weight."""
+    cut, best_gain, best_weight = 0, 0.0, 0.0
+    left = left_events = 0.0
+    whole = _impurity(weight, events, True) if limits.information else 0.0
+    for k in range(count - 1):
+        left += sums[present[k], 0]
+        left_events += sums[present[k], 1]
+        right = weight - left
+        if right < limits.min_weight:
+            break
+        if left < limits.min_weight:
+            continue
+        squared = (left_events * weight - events * left) ** 2
+        spread = left * right * weight
+        if limits.information:
+            # Information gain is at most Pearson's statistic, which is free of logarithms.
+            if squared * weight**2 <= to_beat * spread * events * (weight - events):
+                continue
+            gain = whole - _impurity(left, left_events, True)
+            gain -= _impurity(right, events - left_events, True)
+        elif squared <= to_beat * spread:
+            continue
+        else:
+            gain = squared / spread
+        if gain > to_beat:
+            cut, best_gain, best_weight, to_beat = k + 1, gain, left, gain * (1 + ROUNDING)
+    return cut, best_gain, best_weight
+
+
+@kernel
+def _impurity(weight: float, events: float, information: bool) -> float:
+    """Return a node's summed cross-entropy, or its squared error, which is half of Gini's."""
+    others = weight - events
+    if events <= 0 or others <= 0:
+        return 0.0
+    if information:
+        return events * math.log(weight / events) + others * math.log(weight / others)
+    return events * others / weight
+
+
+@kernel
+def _write_subset(bits: Integers, levels: Integers, cut: int, right_is_heavier: bool) -> None:
+    """Send the levels from `cut` on to the right, and those not in the node to the heavier side."""
+    for byte in range(len(bits)):
+        bits[byte] = 255 * right_is_heavier
+    for k in range(len(levels)):
+        if (k >= cut) != right_is_heavier:
+            bits[levels[k] >> 3] ^= 1 << (levels[k] & 7)
+
+
+@kernel
+def _part(rows: Integers, ranks: Integers, above: int, bits: Integers, spare: Integers) -> int:
+    """Move the rows that go left to the front, and count them. `above` is -1 for a factor."""
+    kept = moved = np.uint64(0)
+    for row in rows:
+        rank = ranks[row]
+        right = np.uint64(rank >= above if above >= 0 else bits[rank >> 3] >> (rank & 7) & 1)
+        rows[kept] = spare[moved] = row
+        kept += np.uint64(1) - right
+        moved += right
+    for i in range(moved):
+        rows[kept + i] = spare[i]
+    return np.int64(kept)
+
+
+@kernel
+def _draw(state: Integers, count: int) -> int:
+    """Return a whole number below `count`, from the top bits of Knuth's 64-bit generator."""
+    state[0] = state[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+    return np.int64(state[0] >> np.uint64(33)) * count >> 31
