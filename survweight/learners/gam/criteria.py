@@ -1,0 +1,93 @@
+"""REML and AIC of a penalised least-squares problem, and their minimum."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy
+
+from survweight.numerics.arrays import Floats
+
+_MOST_STEPS = 60
+_LONGEST_STEP = 3.0  # in a log smoothing parameter
+_STEP_TOLERANCE = 1e-6
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """A criterion as a function of the log smoothing parameters, on the scale of a deviance.
+
+    The coefficients minimise ``b' (information + penalty) b - 2 target' b``. All are penalised:
+    any others have been profiled out. The criterion includes the term ``drift' b``.
+    """
+
+    criterion: str
+    information: Floats
+    target: Floats
+    drift: Floats
+    roughness: Floats
+    membership: Floats  # 1 where a column (row here) belongs to a curve
+
+    def minimum(self, start: Floats, low: Floats, high: Floats) -> Floats:
+        """Return the log smoothing parameters at a minimum within bounds, by Newton's method."""
+        rho = start
+        value, gradient, hessian = self.derivatives(rho)
+        for _ in range(_MOST_STEPS):
+            free = np.where(gradient > 0, rho > low, rho < high)
+            step = np.zeros(len(rho))
+            if free.any():
+                step[free] = _descent(gradient[free], hessian[np.ix_(free, free)])
+            while np.abs(step).max() > _STEP_TOLERANCE:
+                trial = np.clip(rho + step, low, high)
+                found = self.derivatives(trial)
+                if found[0] <= value + 1e-12 * abs(value):
+                    break
+                step /= 4
+            else:
+                break
+            rho, (value, gradient, hessian) = trial, found
+        return rho
+
+    def derivatives(self, rho: Floats) -> tuple[float, Floats, Floats]:
+        """Return the criterion, up to a constant, with its gradient and Hessian."""
+        G = self.membership
+        root = np.sqrt(self.roughness * np.exp(G @ rho))
+        # In coordinates where the penalty is the identity, M is the share that it takes away.
+        M, log_determinant = inverse(self.information / np.outer(root, root) + np.eye(len(root)))
+        b, g = M @ (self.target / root), M @ (self.drift / root)
+        value = (self.drift - self.target) / root @ b
+        B = G * b[:, None]
+        MB = M @ B
+        if self.criterion == "reml":
+            value += log_determinant
+            own = G.T @ (b * (b - g) + np.diag(M))
+            gradient = own - G.sum(axis=0)
+            mixed = (G * g[:, None]).T @ MB
+            hessian = -2 * B.T @ MB - G.T @ M**2 @ G
+        else:
+            c, M2 = M @ b, M @ M
+            value -= b @ b + 2 * np.trace(M)
+            gradient = own = G.T @ (b * (2 * c - g) - 2 * np.diag(M - M2))
+            mixed = (G * (g - 2 * c)[:, None]).T @ MB
+            hessian = 2 * (B - MB).T @ MB + 4 * G.T @ (M * (M - M2)) @ G
+        return float(value), gradient, hessian + mixed + mixed.T + np.diag(own)
+
+
+def inverse(matrix: Floats) -> tuple[Floats, float]:
+    """Return the inverse and log determinant of a positive definite matrix."""
+    jitter = 0.0
+    while True:
+        loaded = matrix + np.diag(jitter * np.maximum(np.diag(matrix), 1e-100))
+        root, failed = scipy.linalg.lapack.dpotrf(loaded, lower=True)
+        if not failed or jitter > 1:
+            break
+        jitter = max(100 * jitter, 1e-14)  # rounding has made it indefinite
+    inverse_root, _ = scipy.linalg.lapack.dtrtri(root, lower=True)
+    return inverse_root.T @ inverse_root, float(2 * np.log(np.diag(root)).sum())
+
+
+def _descent(gradient: Floats, hessian: Floats) -> Floats:
+    """Return a Newton step, turned downhill where the curvature is negative, and kept short."""
+    scale = np.sqrt(np.abs(np.diag(hessian)) + np.abs(gradient) / _LONGEST_STEP / 1e3 + 1e-12)
+    curvature, axes = np.linalg.eigh(hessian / np.outer(scale, scale))
+    step = -axes @ (axes.T @ (gradient / scale) / np.maximum(np.abs(curvature), 1e-6)) / scale
+    return step / max(np.abs(step).max() / _LONGEST_STEP, 1)

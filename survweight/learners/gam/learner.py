@@ -1,0 +1,183 @@
+"""Fitting a generalised additive model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from survweight.checks import check_choice, check_number
+from survweight.errors import FitError, SettingError, listing
+from survweight.learners.base import Trained, TrainingSet
+from survweight.learners.coefficients import Coefficients
+from survweight.learners.gam.design import AdditiveDesign
+from survweight.learners.gam.model import Curve, GAMModel
+from survweight.learners.gam.selection import Problem, Selection, select_penalties
+from survweight.learners.gam.significance import smooth_test
+from survweight.learners.gam.splines import penalised_basis
+from survweight.learners.linear import fit_linear
+from survweight.numerics.arrays import Floats
+from survweight.numerics.linalg import solve_symmetric
+from survweight.numerics.logistic import LogisticLikelihood
+from survweight.terms import Coding, Term
+
+_BASIS_SIZE = 10
+_MOST_SPLINES = 2_000
+_UNSETTLED = (
+    "The smoothing parameters did not settle, and the last ones tried were used. Use fewer "
+    "smooths or a smaller k, or fix them with sp=."
+)
+
+
+@dataclass(frozen=True)
+class GAM:
+    """Generalised additive model: logistic regression with smooth terms.
+
+    In the formula, ``s(x)`` is a penalised cubic regression spline with 10 knots, ``s(x, k=6)``
+    has 6, and ``s(x, by=group) + group`` fits one curve for each level of a factor.
+
+    Parameters
+    ----------
+    criterion : {"reml", "aic"}
+        What the smoothing parameters minimise. "aic" is the weighted AIC (UBRE) of the IPCW
+        paper. It gives rougher curves, which are further from the true risk on average.
+    sp : float or sequence of float, optional
+        Fixes the smoothing parameters instead: one for all curves, or one for each in the order
+        printed. They mean what they do in mgcv with ``bs = "cr"``; 0 is no penalty.
+
+    Examples
+    --------
+    >>> import survweight as sw
+    >>> cohort = sw.datasets.simulate_cohort(5_000)
+    >>> fit = sw.ipcw_gam("Surv(time, event) ~ s(age) + s(sbp) + sex", cohort, tau=5)
+    >>> [curve.name for curve in fit.model.curves]
+    ['s(age)', 's(sbp)']
+    """
+
+    criterion: Literal["reml", "aic"] = "reml"
+    sp: float | Sequence[float] | None = None
+
+    title: ClassVar[str] = "Generalised additive model"
+    coding: ClassVar[Coding] = "contrasts"
+    special_terms: ClassVar[frozenset[str]] = frozenset({"offset", "smooth"})
+    memorises: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        check_choice("criterion", self.criterion, ("reml", "aic"))
+        if isinstance(self.sp, list | tuple) or np.ndim(self.sp) == 1:  # type: ignore[arg-type]
+            values = list(self.sp)  # type: ignore[arg-type]
+            for value in values:
+                check_number("Each value of sp", value, closed=True)
+            object.__setattr__(self, "sp", tuple(map(float, values)))
+        elif self.sp is not None:
+            check_number("sp", self.sp, closed=True)
+
+    def fit(self, training: TrainingSet) -> Trained:
+        """Choose the penalties, and fit the model under them."""
+        known = np.flatnonzero(training.w)
+        X, y, w = training.X.take(known, axis=0), training.y[known], training.w[known]
+        design, roughness = _learn_design(X, training.terms)
+        curves = [term for term, _ in design.curves()]
+        expanded = _expand(training, design)
+        owner = np.repeat(np.arange(len(curves)), [len(term.labels) for term in curves])
+        owner = owner[roughness[design.ordinary_width :] > 0]
+        problem = Problem(
+            expanded.X[known, : design.width], y, w, design.offset(X), roughness, owner
+        )
+        # Unequal weights hold less information than their sum claims. Scaled to what they are
+        # worth, they give the criteria and the covariance's allowance for bias the right size.
+        worth = w.sum() / (w @ w)
+        selection = self._selection(problem, curves, worth)
+        penalty = problem.penalty(selection.sp)
+        fit = fit_linear(
+            replace(expanded, w=worth * training.w), np.diag(worth * penalty), selection.coef
+        )
+
+        predictor, results = fit.predictor, fit.statsmodels
+        kept = ~np.isnan(predictor.estimate)
+        columns = problem.X if kept.all() else problem.X.compress(kept, axis=1)
+        point = LogisticLikelihood(columns, y, w, problem.offset).at(predictor.estimate[kept])
+        if kept[design.ordinary_width :].any():
+            from survweight.learners import lean_statsmodels
+            from survweight.learners.gam.glmgam import fit_glmgam
+
+            results = fit_glmgam(design, X, problem, selection.sp, kept, point)
+            lean_statsmodels.set_covariance(results, fit.statsmodels._results.cov_params_default)
+            if not predictor.undetermined.size:
+                predictor = replace(predictor, estimate=results.params)
+
+        information = np.zeros((len(kept),) * 2)
+        information[np.ix_(kept, kept)] = point.information
+        influence = solve_symmetric(information + np.diag(penalty), information)
+        coefficients = predictor.coefficients
+        summaries = tuple(
+            _summarise(term, float(sp), coefficients, problem.X, influence)
+            for term, sp in zip(curves, selection.sp, strict=True)
+        )
+        return Trained(
+            GAMModel(design, predictor, summaries, self.criterion if self.sp is None else "fixed"),
+            notes=fit.notes if selection.converged else (*fit.notes, _UNSETTLED),
+            converged=fit.converged and selection.converged,
+            statsmodels=results,
+        )
+
+    def _selection(self, problem: Problem, curves: list[Term], worth: float) -> Selection:
+        """Return a smoothing parameter for each curve, on the scale of the unscaled weights."""
+        if isinstance(self.sp, tuple) and len(self.sp) != len(curves):
+            raise SettingError(
+                f"sp must be one number, or one for each of the model's {len(curves)} curves "
+                f"({listing(term.name for term in curves)}); got {len(self.sp)}."
+            )
+        if self.sp is not None:
+            return Selection(np.full(len(curves), self.sp, float))
+        sp = np.zeros(len(curves))  # a variable with two values has nothing to penalise
+        tuned, owner = np.unique(problem.curve, return_inverse=True)
+        if not len(tuned):
+            return Selection(sp)
+        scaled = replace(problem, w=worth * problem.w, curve=owner)
+        selection = select_penalties(scaled, self.criterion)
+        sp[tuned] = selection.sp / worth
+        return replace(selection, sp=sp)
+
+
+def _learn_design(X: Floats, terms: tuple[Term, ...]) -> tuple[AdditiveDesign, Floats]:
+    """Place the knots, and return the design with the roughness of each of its columns."""
+    smooths = [term for term in terms if term.kind == "smooth"]
+    sizes = [term.basis_size or _BASIS_SIZE for term in smooths]
+    copies = [max(len(term.levels), 1) for term in smooths]
+    counts = [(size - 1) * times for size, times in zip(sizes, copies, strict=True)]
+    if sum(counts) > _MOST_SPLINES:
+        raise FitError(
+            f"The smooths need {sum(counts):,} coefficients, and the limit is {_MOST_SPLINES:,}. "
+            f"The largest is {smooths[np.argmax(counts)].name}, with {max(counts):,}. Use a "
+            "smaller k, fewer smooths, or fewer levels in by=."
+        )
+    bases = [penalised_basis(X[:, term.start], k) for term, k in zip(smooths, sizes, strict=True)]
+    design = AdditiveDesign(terms, tuple(basis for basis, _ in bases))
+    tiled = [np.tile(rough, times) for (_, rough), times in zip(bases, copies, strict=True)]
+    return design, np.concatenate([np.zeros(design.ordinary_width), *tiled])
+
+
+def _expand(training: TrainingSet, design: AdditiveDesign) -> TrainingSet:
+    """Return the training set with a basis in place of each smooth."""
+    X, terms = design.expand(training.X), design.ordinary_terms
+    terms += tuple(term for term, _ in design.curves())
+    if any(term.kind == "offset" for term in training.terms):
+        X = np.column_stack([X, design.offset(training.X)])
+        terms += (Term("offset", "offset", design.width, ("offset",)),)
+    return replace(training, X=X, terms=terms)
+
+
+def _summarise(
+    term: Term, sp: float, coefficients: Coefficients, X: Floats, influence: Floats
+) -> Curve:
+    """Count a curve's degrees of freedom and test it. `influence` maps unpenalised to fitted."""
+    used = term.start + np.flatnonzero(~np.isnan(coefficients.estimate[term.columns]))
+    edf = float(influence[used, used].sum())
+    df = min(2 * edf - float(np.sum(influence[used] * influence[:, used].T)), len(used))
+    vcov = coefficients.vcov[np.ix_(used, used)]
+    if not len(used) or np.isnan(vcov).any():
+        return Curve(term.name, sp, edf, df, np.nan, np.nan)
+    block, inner = X[:, term.columns], np.ix_(used - term.start, used - term.start)
+    test = smooth_test(coefficients.estimate[used], vcov, (block.T @ block)[inner], df)
+    return Curve(term.name, sp, edf, df, *test)

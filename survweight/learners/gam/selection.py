@@ -1,0 +1,170 @@
+"""Smoothing parameters that minimise REML or AIC.
+
+Each round makes one pass over the rows to expand the criterion about the current coefficients,
+then minimises that expansion, which involves only small matrices. The expansion allows for how
+the information moves with the coefficients, so the rounds settle where the exact criterion is
+stationary: the answer of mgcv's nested iteration, without its refit at every trial value.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from survweight.learners.gam.criteria import Expansion, inverse
+from survweight.learners.identification import undetermined_directions
+from survweight.numerics.arrays import Flags, Floats, Integers
+from survweight.numerics.linalg import task_blocks
+from survweight.numerics.logistic import LogisticLikelihood, expit
+from survweight.numerics.newton import Point
+from survweight.parallel import row_blocks, thread_map
+
+_MOST_ROUNDS = 200
+_TOLERANCE = 1e-3  # on the last change in any linear predictor
+_SAFE_CHANGE = 1.0  # a Newton step that moves no linear predictor further always goes downhill
+_RANGE = np.log(1e6)  # how far a penalty may outweigh the information, or fall short of it
+_BLOCK_ROWS = 512
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A logistic likelihood with a diagonal penalty. The weights are taken as counts of subjects."""
+
+    X: Floats
+    y: Floats
+    w: Floats
+    offset: Floats
+    roughness: Floats  # of each column; 0 where it is not penalised
+    curve: Integers  # for each penalised column, the smoothing parameter that it takes
+
+    def penalty(self, sp: Floats) -> Floats:
+        """Return the penalty on the square of each coefficient."""
+        penalty = self.roughness.copy()
+        penalty[self.roughness > 0] *= sp[self.curve]
+        return penalty
+
+    def part(self, rows: Flags, columns: Flags) -> "Problem":
+        """Return the problem on some rows, and on columns that include all the penalised ones."""
+        if rows.all() and columns.all():
+            return self
+        X, y, w, offset = (
+            self.X[np.ix_(rows, columns)],
+            self.y[rows],
+            self.w[rows],
+            self.offset[rows],
+        )
+        return Problem(X, y, w, offset, self.roughness[columns], self.curve)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Smoothing parameters, and coefficients near their optimum if all of them are determined."""
+
+    sp: Floats
+    coef: Floats | None = None
+    converged: bool = True
+
+
+def select_penalties(problem: Problem, criterion: str) -> Selection:
+    """Choose the smoothing parameters, setting aside aliased columns and separated rows."""
+    straight = problem.roughness == 0
+    X = problem.X.compress(straight, axis=1)
+    rows, columns = np.ones(len(X), bool), np.ones(len(straight), bool)
+    while True:
+        w = problem.w * rows
+        kept, _ = undetermined_directions(X, w, np.zeros((X.shape[1],) * 2))
+        if not (kept.any() and w @ problem.y and w @ (1 - problem.y)):
+            return Selection(np.ones(problem.curve.max() + 1))  # no row is left to judge by
+        Z = X if kept.all() else X.compress(kept, axis=1)
+        line = LogisticLikelihood(Z, problem.y, w, problem.offset).maximise(tolerance=0.1)
+        separated = rows & (np.abs(Z @ line.step) > 1e-3)
+        if not (line.unbounded and separated.any()):
+            break
+        rows &= ~separated
+    columns[straight] = kept
+    start = np.zeros(columns.sum())
+    start[straight[columns]] = line.coef
+    selection = _iterate(problem.part(rows, columns), start, criterion)
+    return selection if rows.all() and columns.all() else replace(selection, coef=None)
+
+
+def _iterate(problem: Problem, start: Floats, criterion: str) -> Selection:
+    likelihood = LogisticLikelihood(problem.X, problem.y, problem.w, problem.offset)
+    rough = problem.roughness > 0
+    roughness = problem.roughness[rough]
+    membership = np.eye(problem.curve.max() + 1)[problem.curve]
+    point, drift = likelihood.at(start), np.zeros(len(start))
+    search = _Search(np.diag(point.information)[rough], roughness, problem.curve)
+    for _ in range(_MOST_ROUNDS):
+        target = point.information @ point.coef + point.score
+        reduced = _profile(np.column_stack([point.information, target, drift]), rough)
+        information, target, drift = reduced[:, :-2], reduced[:, -2], reduced[:, -1]
+        search.move(Expansion(criterion, information, target, drift, roughness, membership))
+        penalty = problem.penalty(np.exp(search.rho))
+        step = inverse(point.information + np.diag(penalty))[0] @ (
+            point.score - penalty * point.coef
+        )
+        change = np.abs(problem.X @ step).max()
+        if change < _TOLERANCE:
+            return Selection(np.exp(search.rho), point.coef + step)
+        point = _advance(likelihood, penalty, point, step, change)
+        drift = _drift(problem, point, penalty, criterion)
+    return Selection(np.exp(search.rho), point.coef, converged=False)
+
+
+class _Search:
+    """The log smoothing parameters, with a limit on each one's move that stops it cycling."""
+
+    def __init__(self, information: Floats, roughness: Floats, curve: Integers) -> None:
+        balance = np.log(np.maximum(information, 1e-8) / roughness)
+        by_curve = [balance[curve == j] for j in range(curve.max() + 1)]
+        self.low = np.array([part.min() - _RANGE for part in by_curve])
+        self.high = np.array([part.max() + _RANGE for part in by_curve])
+        self.rho = np.array([np.median(part) + 1 for part in by_curve])
+        self.reach = self.high - self.low
+        self.last_move = np.zeros(len(by_curve))
+
+    def move(self, expansion: Expansion) -> None:
+        """Go towards the minimum of `expansion`."""
+        low = np.maximum(self.low, self.rho - self.reach)
+        high = np.minimum(self.high, self.rho + self.reach)
+        move = expansion.minimum(self.rho, low, high) - self.rho
+        cycling = (move * self.last_move < 0) & (np.abs(move) > np.abs(self.last_move) / 2)
+        self.reach = np.where(cycling, np.abs(move) / 2, 1.3 * self.reach)
+        self.rho, self.last_move = self.rho + move, move
+
+
+def _profile(system: Floats, kept: Flags) -> Floats:
+    """Eliminate the unknowns not `kept` from equations that have their right sides attached."""
+    columns = np.append(kept, np.ones(system.shape[1] - len(kept), bool))
+    if kept.all():
+        return system
+    solved = inverse(system[np.ix_(~kept, ~columns)])[0] @ system[np.ix_(~kept, columns)]
+    return system[np.ix_(kept, columns)] - system[np.ix_(kept, ~columns)] @ solved
+
+
+def _advance(
+    likelihood: LogisticLikelihood, penalty: Floats, point: Point, step: Floats, change: float
+) -> Point:
+    """Take a Newton step, halved until it lowers the penalised deviance."""
+    before = point.deviance + penalty @ point.coef**2
+    while True:
+        trial = likelihood.at(point.coef + step)
+        if not change > _SAFE_CHANGE or trial.deviance + penalty @ trial.coef**2 <= before:
+            return trial
+        step, change = step / 2, change / 2
+
+
+def _drift(problem: Problem, point: Point, penalty: Floats, criterion: str) -> Floats:
+    """Return the slope, in the coefficients, of the criterion's charge for complexity."""
+    sensitivity = inverse(point.information + np.diag(penalty))[0]
+    if criterion == "aic":
+        sensitivity = 2 * sensitivity * penalty @ sensitivity
+
+    def on(rows: slice) -> Floats:
+        X = problem.X[rows]
+        p = expit(X @ point.coef + problem.offset[rows])
+        blocks = (X[block] for block in row_blocks(len(X), _BLOCK_ROWS))
+        leverage = np.concatenate([np.einsum("ij,ij->i", B @ sensitivity, B) for B in blocks])
+        return problem.w[rows] * p * (1 - p) * (1 - 2 * p) * leverage @ X
+
+    return np.sum(thread_map(on, task_blocks(problem.X)), axis=0)

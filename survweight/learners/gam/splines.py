@@ -1,0 +1,135 @@
+"""Cubic regression splines: natural cubic splines, described by their values at the knots."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy
+
+from survweight.numerics.arrays import Floats, Integers
+from survweight.numerics.compiled import kernel
+
+
+@dataclass(frozen=True)
+class Splines:
+    """Natural cubic splines on shared knots. Beyond the end knots they are straight lines."""
+
+    knots: Floats
+    values: Floats  # one row per knot, one column per spline
+
+    def __post_init__(self) -> None:
+        shaped = self.knots.ndim == 1 and self.values.ndim == 2
+        if not (shaped and 2 <= len(self.knots) == len(self.values)):
+            raise ValueError("A spline needs at least two knots, and a value at each.")
+
+    def __call__(self, x: Floats) -> Floats:
+        """Return one row for each x, and one column for each spline."""
+        out = np.empty((len(x), self.values.shape[1]))
+        self.fill(x, out, np.zeros(len(x), np.int64))
+        return out
+
+    def fill(self, x: Floats, out: Floats, starts: Integers) -> None:
+        """Write the splines at ``x[i]`` into row i of `out`, from column ``starts[i]`` on."""
+        _check_range(starts, out.shape[1] - self.values.shape[1])
+        _fill(np.array(x, float), np.array(self.knots, float), self._pieces(), out, starts)
+
+    def pick(self, x: Floats, chosen: Integers) -> Floats:
+        """Return spline number ``chosen[i]`` at ``x[i]``."""
+        _check_range(chosen, self.values.shape[1] - 1)
+        return _pick(np.array(x, float), np.array(self.knots, float), self._pieces(), chosen)
+
+    def _pieces(self) -> Floats:
+        """Return the cubic of each interval about its left knot, with a line at either end."""
+        gaps = np.diff(self.knots)[:, None]
+        slopes = np.diff(self.values, axis=0) / gaps
+        second = np.zeros(self.values.shape)
+        if len(self.knots) > 2:
+            second[1:-1] = np.linalg.solve(_overlaps(self.knots), np.diff(slopes, axis=0))
+        pieces = np.zeros((len(self.knots) + 1, 4, self.values.shape[1]))
+        pieces[1:, 0] = self.values
+        pieces[1:-1, 1] = slopes - gaps * (2 * second[:-1] + second[1:]) / 6
+        pieces[1:-1, 2] = second[:-1] / 2
+        pieces[1:-1, 3] = np.diff(second, axis=0) / (6 * gaps)
+        pieces[0, :2] = pieces[1, :2]
+        pieces[-1, 1] = slopes[-1] + gaps[-1] * second[-2] / 6
+        return pieces
+
+
+def penalised_basis(x: Floats, size: int) -> tuple[Splines, Floats]:
+    """Return the basis of a smooth of `x`, and the roughness of each of its splines.
+
+    The span, knots and penalty are those of mgcv's ``s(x, bs = "cr", k = size)``, in coordinates
+    where the penalty is diagonal. The first spline is a straight line, of roughness 0. Each
+    averages 0 over `x`. Few distinct values give a smaller basis.
+    """
+    distinct, counts = np.unique(x, return_counts=True)
+    if len(distinct) == 1:
+        return Splines(np.array([0.0, 1.0]), np.zeros((2, 1))), np.zeros(1)
+    size = min(size, len(distinct))
+    knots = np.interp(np.linspace(0, len(distinct) - 1, size), np.arange(len(distinct)), distinct)
+    unit_knots = (knots - knots[0]) / (knots[-1] - knots[0])
+    cardinal = Splines(knots, np.eye(size))(distinct)
+    values, roughness = unit_knots[:, None], np.zeros(1)
+    if size > 2:
+        waves, wave_roughness = _waves(unit_knots)
+        # mgcv's scaling, so that a smoothing parameter means the same here as there.
+        penalty_norm = np.linalg.norm(waves * wave_roughness @ waves.T, 1)
+        scale = np.linalg.norm(cardinal, np.inf) ** 2 / penalty_norm
+        values, roughness = np.column_stack([values, waves]), np.append(0, scale * wave_roughness)
+    return Splines(knots, values - counts @ cardinal @ values / len(x)), roughness
+
+
+def _waves(knots: Floats) -> tuple[Floats, Floats]:
+    """Return the penalty's eigenvectors, smoothest first, and their positive eigenvalues.
+
+    Integrating second derivatives keeps the smoothest waves accurate where an outlier makes the
+    knots very uneven. Decomposing the penalty itself would lose them to rounding.
+    """
+    root = np.linalg.cholesky(_overlaps(knots))
+    ramps = np.maximum(knots[:, None] - knots[1:-1], 0)
+    curved = scipy.linalg.null_space(np.vander(knots, 2).T)
+    vectors, singular, _ = np.linalg.svd(curved.T @ ramps @ root)
+    waves = curved @ vectors
+    signs = np.where(waves[0] < 0, -1, 1)  # LAPACK builds differ in their choice
+    return waves * signs, np.maximum(singular, 1e-15 * singular[0]) ** -2
+
+
+def _overlaps(knots: Floats) -> Floats:
+    """Return B such that the integral of f''^2 is d' B d, for f'' = d at the inner knots."""
+    gaps = np.diff(knots)
+    beside = np.diag(gaps[1:-1] / 6, 1)
+    return np.diag((gaps[:-1] + gaps[1:]) / 3) + beside + beside.T
+
+
+def _check_range(positions: Integers, last: int) -> None:
+    """Guard the kernels, which do not check their indices."""
+    if positions.min(initial=0) < 0 or positions.max(initial=0) > last:
+        raise ValueError("A level number is outside the levels of the smooth.")
+
+
+@kernel
+def _piece(x: float, knots: Floats) -> int:
+    piece = 0
+    for j in range(len(knots)):  # knots are few, and counting has no branch to mispredict
+        piece += knots[j] <= x
+    return piece
+
+
+@kernel
+def _fill(x: Floats, knots: Floats, pieces: Floats, out: Floats, starts: Integers) -> None:
+    for i in range(len(x)):
+        k = _piece(x[i], knots)
+        t, row = x[i] - knots[max(k - 1, 0)], out[i, starts[i] :]
+        for j in range(pieces.shape[2]):
+            upper = pieces[k, 2, j] + t * pieces[k, 3, j]
+            row[j] = pieces[k, 0, j] + t * (pieces[k, 1, j] + t * upper)
+
+
+@kernel
+def _pick(x: Floats, knots: Floats, pieces: Floats, chosen: Integers) -> Floats:
+    out = np.empty(len(x))
+    for i in range(len(x)):
+        k, j = _piece(x[i], knots), chosen[i]
+        t = x[i] - knots[max(k - 1, 0)]
+        upper = pieces[k, 2, j] + t * pieces[k, 3, j]
+        out[i] = pieces[k, 0, j] + t * (pieces[k, 1, j] + t * upper)
+    return out

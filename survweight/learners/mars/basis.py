@@ -1,0 +1,79 @@
+"""The terms of a MARS model: products of hinges, lines and indicators of a level."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from survweight.numerics.arrays import Floats
+from survweight.parallel import row_blocks
+from survweight.terms import Term
+
+_BLOCK_ROWS = 4096  # few enough to stay in cache while each column is written
+
+Shape: TypeAlias = Literal["above", "below", "line", "level"]
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A function of one column.
+
+    "above" is max(0, x - knot), "below" is max(0, knot - x), "line" is x - knot, and "level" is
+    1 where x is the level number `knot`.
+    """
+
+    column: int
+    shape: Shape
+    knot: float
+
+    def __call__(self, x: Floats) -> Floats:
+        """Evaluate the piece on its column."""
+        if self.shape == "level":
+            return (x == self.knot).astype(float)
+        distance = self.knot - x if self.shape == "below" else x - self.knot
+        return distance if self.shape == "line" else np.maximum(distance, 0, out=distance)
+
+    def label(self, terms: tuple[Term, ...]) -> str:
+        """Return the piece as it is printed: ``h(age - 60)``, ``sex[male]``."""
+        term = owner(terms, self.column)
+        if self.shape == "level":
+            return f"{term.name}[{term.levels[int(self.knot)]}]"
+        name = term.labels[self.column - term.start]
+        if self.shape == "below":
+            return f"h({self.knot:.10g} - {name})"
+        if self.knot == 0:
+            return name if self.shape == "line" else f"h({name})"
+        shifted = f"({name} {'-' if self.knot > 0 else '+'} {abs(self.knot):.10g})"
+        return shifted if self.shape == "line" else f"h{shifted}"
+
+
+Product: TypeAlias = tuple[Piece, ...]
+"""One term. The empty product is the intercept."""
+
+
+def owner(terms: tuple[Term, ...], column: int) -> Term:
+    """Return the term of the formula that fills `column`."""
+    return next(term for term in terms if term.start <= column < term.columns.stop)
+
+
+def product_label(product: Product, terms: tuple[Term, ...]) -> str:
+    """Return a term as it is printed."""
+    return " * ".join(piece.label(terms) for piece in product) or "Intercept"
+
+
+def evaluate(product: Product, X: Floats) -> Floats:
+    """Return a term's value in each row."""
+    values = product[0](X[:, product[0].column]) if product else np.ones(len(X))
+    for piece in product[1:]:
+        values *= piece(X[:, piece.column])
+    return values
+
+
+def basis_matrix(products: Sequence[Product], X: Floats) -> Floats:
+    """Return one column for each term."""
+    matrix = np.empty((len(X), len(products)))
+    for rows in row_blocks(len(X), _BLOCK_ROWS):
+        for j, product in enumerate(products):
+            matrix[rows, j] = evaluate(product, X[rows])
+    return matrix

@@ -1,0 +1,51 @@
+"""What a set of terms is charged for having been chosen from the data."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from survweight.learners.mars.basis import Product
+from survweight.numerics.arrays import Floats
+
+_FREE_RIVALS = 10
+_PR = 1
+_PC = 1
+
+
+@dataclass(frozen=True)
+class Complexity:
+    """Degrees of freedom: 1 for each coefficient, and more for each choice that was searched for.
+
+    A knot costs `penalty`. The best of N useless candidates lowers the deviance by about
+    2 log N, so a product, or one of very many predictors or levels, costs about log N more.
+    """
+
+    penalty: float
+    rivals: Floats  # for each column, the number of predictors times its own number of levels
+    subjects: float  # how many the information is worth, if half of them had the event
+
+    def search_cost(self, parent: Product) -> Floats:
+        """Return the charge for multiplying `parent` by a piece of each column, knots aside."""
+        if parent:
+            return _PR * np.log(self.rivals * self.rivals.min() ** len(parent) / 2) + _PC
+        return np.maximum(np.log(self.rivals / _FREE_RIVALS), 0)
+
+    def df(self, products: Iterable[Product]) -> float:
+        """Return the degrees of freedom of a model. The two hinges at a knot share its charge."""
+        total, choices = 0.0, {}
+        for product in products:
+            total += 1
+            if product:
+                parent, last = product[:-1], product[-1]
+                bends = last.shape in ("above", "below")
+                charge = self.search_cost(parent)[last.column] + self.penalty * bends
+                choices[parent, last.column, last.knot, bends] = charge
+        return float(total + sum(choices.values()))
+
+    def gcv(self, deviance: float, products: Iterable[Product]) -> float:
+        """Return n log GCV, with the deviance for what is n log RSS in least squares."""
+        left = 1 - self.df(products) / self.subjects
+        # Past the pole the charge must keep rising, for pruning to find its way back.
+        charge = -np.log(left) if left > 0.01 else -np.log(0.01) + (0.01 - left) / 0.01
+        return float(deviance + 2 * self.subjects * charge)

@@ -1,0 +1,192 @@
+"""The forward pass: add the term that most lowers the weighted residual sum of squares.
+
+The least squares are those of a Newton step of the logistic fit, so a gain is a score statistic
+and terms are chosen for the logit scale. While the fit moves little the weights are held, and
+each candidate's residual sums are updated for the new terms alone.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import scipy
+
+from survweight.learners.mars.basis import Piece, Product, evaluate
+from survweight.learners.mars.complexity import Complexity
+from survweight.learners.mars.grid import Grid
+from survweight.numerics.arrays import Flags, Floats
+from survweight.numerics.linalg import weighted_gram
+from survweight.numerics.logistic import LogisticLikelihood, expit
+from survweight.parallel import Item, Result, thread_map
+
+_FEWEST_OUTCOMES = 5  # events, and non-events, on each side of a knot
+_STALE = 0.2  # root mean square change in the log odds at which the weights are renewed
+_PATIENCE = 2  # steps that do not pay, in case they open the way to one that does
+_LEAST_VARIANCE = 1e-3  # relative to that at the mean risk; keeps separated rows in the fit
+_ALIASED = 1e-8  # the share of a candidate's sum of squares that must be new
+_THREADED_ENTRIES = 30_000
+
+
+@dataclass
+class _Branch:
+    """A term that may be multiplied further, and sums for its product h with each candidate.
+
+    `square`, `with_line` and `with_residual` are inner products of what the model leaves of h:
+    with itself, with the like remainder of the same variable's line, and with the residual.
+    """
+
+    product: Product
+    values: Floats
+    allowed: Flags
+    mostly_above: Flags
+    cost: Floats
+    floor: Floats  # a `square` below this is rounding error
+    square: Floats
+    with_line: Floats
+    with_residual: Floats
+
+
+class ForwardPass:
+    """Grows a model from the intercept. The weights are taken as counts of subjects."""
+
+    def __init__(
+        self, X: Floats, y: Floats, w: Floats, grid: Grid, complexity: Complexity, degree: int
+    ) -> None:
+        self.X, self.y, self.w = X, y, w
+        self.grid, self.complexity, self.degree = grid, complexity, degree
+        self.products: list[Product] = [()]
+        self.columns = [np.ones(len(y))]
+        self.coef: Floats | None = None
+        self._renew()
+
+    def run(self, most_terms: int) -> None:
+        """Add terms until `most_terms` is reached, or several steps have not paid."""
+        unpaid = 0
+        while len(self.products) < most_terms and unpaid < _PATIENCE:
+            pairs = len(self.products) + 1 < most_terms
+            profit, products = max(
+                (self._best(branch, pairs) for branch in self.branches), key=lambda best: best[0]
+            )
+            if not products or not self._add(products):
+                break
+            unpaid = 0 if profit > 0 else unpaid + 1
+
+    def basis(self) -> Floats:
+        """Return one column for each term."""
+        return np.array(self.columns).T.copy()
+
+    def _best(self, branch: _Branch, pairs: bool) -> tuple[float, list[Product]]:
+        """Return the gain less the charge of a branch's best step, and the terms of that step."""
+        grid, line = self.grid, self.grid.line
+        new = branch.square > branch.floor
+        inverse = np.divide(1, branch.square, out=np.zeros(len(new)), where=new)
+        # A hinge is judged together with its variable's line, unless the model holds that.
+        slope = np.where(grid.is_hinge, branch.with_line * inverse[line], 0)
+        square = branch.square - slope * branch.with_line
+        score = branch.with_residual - slope * branch.with_residual[line]
+        paired = grid.is_hinge & new[line]
+        usable = branch.allowed & (square > branch.floor) & (pairs | ~paired)
+        if not usable.any():
+            return -np.inf, []
+        gain = np.divide(score**2, square, out=np.full(len(new), -np.inf), where=usable)
+        profit = gain - 2 * branch.cost + paired * (branch.with_residual**2 * inverse - 2)[line]
+        best = int(np.argmax(profit))
+        above = Piece(int(grid.column[best]), "above", float(grid.knot[best]))
+        below = Piece(above.column, "below", above.knot)
+        if not grid.is_hinge[best]:
+            pieces = [grid.straight_piece(best)]
+        elif paired[best]:
+            pieces = [above, below]
+        else:  # either gives the same fit; this one leaves the bulk of the rows on the line
+            pieces = [below if branch.mostly_above[best] else above]
+        return float(profit[best]), [(*branch.product, piece) for piece in pieces]
+
+    def _add(self, products: list[Product]) -> bool:
+        """Put terms into the model, and return whether any was new to it."""
+        before = len(self.products)
+        for product in products:
+            values = evaluate(product, self.X)
+            rest = values - (self.variance * values) @ self.axes.T @ self.axes
+            square = self.variance @ rest**2
+            if square > 1e-2 * _ALIASED * (self.variance @ values**2):
+                self.products.append(product)
+                self.columns.append(values)
+                self.axes = np.vstack([self.axes, rest / np.sqrt(square)])
+        added = self.axes[before:]
+        steps = added @ self.residual
+        self.moved += steps @ steps
+        if self.moved > _STALE**2 * self.variance.sum():
+            self._renew()
+        elif len(added):
+            self.residual -= self.variance * (steps @ added)
+            weighted = np.ascontiguousarray((added * self.variance).T)
+            self._each(lambda branch: self._project(branch, weighted, steps), self.branches)
+            self.branches += self._sprout(before)
+        return len(added) > 0
+
+    def _renew(self) -> None:
+        """Refit the logistic model, and start every sum afresh from its weights."""
+        basis, y, w = self.basis(), self.y, self.w
+        start = None if self.coef is None else np.pad(self.coef, (0, len(basis.T) - len(self.coef)))
+        self.coef = LogisticLikelihood(basis, y, w).maximise(None, start, 0.5, most_steps=8).coef
+        p, mean = expit(basis @ self.coef), w @ y / w.sum()
+        self.variance = w * np.maximum(p * (1 - p), _LEAST_VARIANCE * mean * (1 - mean))
+        # Averaging seen and expected outcomes admits a small group that has far more events than
+        # expected, and a large one that has far fewer.
+        self.outcomes = np.column_stack([w * (y + p) / 2, w * (2 - y - p) / 2])
+        gram = weighted_gram(basis, self.variance)
+        root = np.linalg.cholesky(gram + 1e-13 * np.diag(np.diag(gram)))
+        self.axes = scipy.linalg.lapack.dtrtri(root, lower=True)[0] @ basis.T  # orthonormal rows
+        residual = w * (y - p)
+        self.residual = residual - self.variance * (self.axes @ residual @ self.axes)
+        self.moved = 0.0
+        self.branches = self._sprout(0)
+
+    def _sprout(self, first: int) -> list[_Branch]:
+        """Return a branch for each term from `first` on that may be multiplied further."""
+        terms = range(first, len(self.products))
+        parents = [j for j in terms if len(self.products[j]) < self.degree]
+        if not parents:
+            return []
+        weighted = np.empty((len(self.y), len(self.axes) + 1))
+        np.multiply(self.axes.T, self.variance[:, None], out=weighted[:, :-1])
+        weighted[:, -1] = self.residual
+        return self._each(lambda j: self._branch(j, weighted), parents)
+
+    def _branch(self, term: int, weighted: Floats) -> _Branch:
+        grid, product, values = self.grid, self.products[term], self.columns[term]
+        moments = grid.moments(values, self.variance, self.outcomes)
+        total, square, above = moments[0], moments[1], moments[2:]
+        below = ((values != 0) @ self.outcomes)[:, None] - above
+        whole = (above + below).min(axis=0) >= (_FEWEST_OUTCOMES if product else 0)
+        sides = np.minimum(above, below).min(axis=0) >= _FEWEST_OUTCOMES
+        allowed = np.where(grid.is_continuous_line, whole, sides)
+        for piece in product:
+            allowed &= grid.column != piece.column
+        sums = grid.products(values, weighted)
+        along = sums[:, :-1]
+        with_line = square + (grid.knot - grid.knot[grid.line]) * total
+        search = self.complexity.search_cost(product)[grid.column]
+        return _Branch(
+            product,
+            values,
+            allowed,
+            mostly_above=above.sum(axis=0) > below.sum(axis=0),
+            cost=1 + search + self.complexity.penalty * grid.is_hinge,
+            floor=_ALIASED * square,
+            square=square - np.einsum("ij,ij->i", along, along),
+            with_line=with_line - np.einsum("ij,ij->i", along, along[grid.line]),
+            with_residual=sums[:, -1].copy(),
+        )
+
+    def _project(self, branch: _Branch, weighted: Floats, steps: Floats) -> None:
+        """Take the new terms' part out of a branch's sums."""
+        along = self.grid.products(branch.values, weighted)
+        branch.square -= np.einsum("ij,ij->i", along, along)
+        branch.with_line -= np.einsum("ij,ij->i", along, along[self.grid.line])
+        branch.with_residual -= along @ steps
+
+    def _each(self, function: Callable[[Item], Result], items: list[Item]) -> list[Result]:
+        if len(self.grid.cells) < _THREADED_ENTRIES:
+            return [function(item) for item in items]
+        return thread_map(function, items)

@@ -1,0 +1,114 @@
+"""Fitting multivariate adaptive regression splines."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from survweight.checks import check_integer, check_number
+from survweight.learners.base import Trained, TrainingSet
+from survweight.learners.glm import GLM, GLMModel
+from survweight.learners.mars.backward import Subset, prune
+from survweight.learners.mars.basis import product_label
+from survweight.learners.mars.complexity import Complexity
+from survweight.learners.mars.forward import ForwardPass
+from survweight.learners.mars.grid import Grid
+from survweight.learners.mars.model import MARSModel
+from survweight.numerics.arrays import Floats
+from survweight.numerics.linalg import solve_symmetric
+from survweight.terms import Coding, Term
+
+_MOST_TERMS = 500
+_RIDGE_UNDER_SEPARATION = 1.0
+
+
+@dataclass(frozen=True)
+class MARS:
+    """Multivariate adaptive regression splines, on the logit scale.
+
+    It finds the predictors that matter, where their effects bend, and which of them interact.
+
+    Parameters
+    ----------
+    degree : int
+        The most predictors in one term. 1 gives an additive model.
+    max_terms : int
+        The most terms before pruning, the intercept included; up to 500. The search ends sooner
+        once new terms stop paying for themselves.
+    penalty : float
+        Degrees of freedom that generalised cross-validation charges for each knot. A larger
+        value gives fewer bends.
+
+    Examples
+    --------
+    >>> import survweight as sw
+    >>> cohort = sw.datasets.simulate_cohort(5_000)
+    >>> fit = sw.ipcw_mars("Surv(time, event) ~ age + sbp + sex", cohort, tau=5)
+    >>> importance = fit.model.importance()
+    >>> max(importance, key=importance.get)
+    'age'
+    """
+
+    degree: int = 2
+    max_terms: int = 60
+    penalty: float = 2.0
+
+    title: ClassVar[str] = "Multivariate adaptive regression splines"
+    coding: ClassVar[Coding] = "codes"
+    special_terms: ClassVar[frozenset[str]] = frozenset()
+    memorises: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        check_integer("degree", self.degree, 1, 10)
+        check_integer("max_terms", self.max_terms, 2, _MOST_TERMS)
+        check_number("penalty", self.penalty, closed=True)
+
+    def fit(self, training: TrainingSet) -> Trained:
+        """Grow the terms, prune them, and fit the logistic regression on those left."""
+        known = np.flatnonzero(training.w)
+        X, y, w = training.X.take(known, axis=0), training.y[known], training.w[known]
+        counts = w * w.sum() / (w @ w)  # unequal weights hold less information than their sum
+        chosen = self._select(X, y, counts, training.terms)
+
+        ridge = 0.0 if chosen.ascent.converged else _RIDGE_UNDER_SEPARATION
+        labels = [product_label(product, training.terms) for product in chosen.products]
+        columns = tuple(
+            Term(label, "numeric" if j else "intercept", j, (label,))
+            for j, label in enumerate(labels)
+        )
+        final = GLM(ridge).fit(TrainingSet(chosen.basis, y, w, columns))
+        assert isinstance(final.model, GLMModel)
+        coef = np.nan_to_num(final.model.predictor.estimate)
+        shares = _shares(chosen, coef, ridge, training.terms)
+        model = MARSModel(
+            training.terms,
+            tuple(chosen.products),
+            coef,
+            shares,
+            int(self.degree),
+            float(self.penalty),
+            ridge,
+        )
+        return Trained(model, notes=final.notes, converged=final.converged)
+
+    def _select(self, X: Floats, y: Floats, counts: Floats, terms: tuple[Term, ...]) -> Subset:
+        grid = Grid.learn(X, terms)
+        options = np.bincount(grid.column[~grid.is_hinge], minlength=X.shape[1])
+        rivals = max(np.count_nonzero(options), 1) * np.maximum(options - 1, 1)
+        subjects = 4 * (counts @ y) * (counts @ (1 - y)) / counts.sum()
+        complexity = Complexity(self.penalty, rivals, subjects)
+        forward = ForwardPass(X, y, counts, grid, complexity, self.degree)
+        forward.run(self.max_terms)
+        full = Subset.fit(forward.products, forward.basis(), y, counts, None)
+        return prune(full, y, counts, complexity)
+
+
+def _shares(chosen: Subset, coef: Floats, ridge: float, terms: tuple[Term, ...]) -> Floats:
+    """Return each predictor's share of the Wald statistics for dropping all of its terms."""
+    covariance, wald = chosen.covariance, np.zeros(len(terms))
+    for k, term in enumerate(terms):
+        columns = range(term.start, term.columns.stop)
+        uses = np.array([any(p.column in columns for p in product) for product in chosen.products])
+        if uses.any():
+            wald[k] = coef[uses] @ solve_symmetric(covariance[np.ix_(uses, uses)], coef[uses])
+    return wald / wald.sum() if wald.any() else wald
