@@ -1,0 +1,220 @@
+"""Fitting a Bayesian network."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations, pairwise
+from typing import Any, ClassVar
+
+import numpy as np
+
+from survweight.checks import check_choice, check_flag, check_integer, check_number
+from survweight.errors import SettingError
+from survweight.learners.base import Trained, TrainingSet
+from survweight.learners.bayesnet import structure
+from survweight.learners.bayesnet.estimation import Sample, dependence, fit_gaussian, fit_table
+from survweight.learners.bayesnet.model import BayesNetModel
+from survweight.learners.bayesnet.nodes import Node
+from survweight.numerics.arrays import Floats
+from survweight.numerics.logistic import fit_logistic
+from survweight.terms import Coding
+
+_FOLDS = 5
+_SLOPE_PRECISION = 4.0  # of a normal prior about 1, which matters only with a handful of events
+_LEAST_SLOPE = 1e-3  # calibration may flatten the risks, but never reverses their order
+
+
+@dataclass(frozen=True, kw_only=True)
+class BayesNet:
+    """A Bayesian network in which the outcome is a parent of every predictor.
+
+    A node is named by its term, ``"log(sbp)"``, or by its variable if only one term uses it.
+
+    Parameters
+    ----------
+    parents : dict or "learn", optional
+        Each node's parents among the predictors: ``{"sbp": ["age", "sex"]}``. A continuous node
+        is a regression on its parents, in which ``"bmi:bp_med"`` adds an interaction. "learn"
+        finds a tree-augmented network. By default there are none: naive Bayes.
+    distributions : dict, optional
+        "discrete", "binned", "gaussian" or "normal_scores" for any node. By default, factors
+        and numbers with at most 5 values are discrete, and other numbers are Gaussian after a
+        transformation to normal scores.
+    bins : dict, optional
+        Cut points, closed on the right, or a number of equal groups: ``{"age": [50, 60, 70]}``.
+        The node is binned, unless it is stated to be continuous: then only its children see bins.
+    joint : list of lists, optional
+        Continuous nodes that are jointly Gaussian: ``[["log(hdl)", "log(chol)"]]``.
+    smoothing : float, optional
+        Draws events and non-events toward their pooled distribution, with the force of about
+        this many events in each cell. 0 is maximum likelihood. By default it suits each node.
+    calibrate : bool
+        Recalibrate the risks on cross-validated predictions. Without it, a network that lacks
+        an edge counts the same evidence twice, and its risks are too extreme.
+    seed : int
+        Seeds the folds of the calibration.
+
+    Examples
+    --------
+    >>> import survweight as sw
+    >>> cohort = sw.datasets.simulate_cohort(2_000, seed=1)
+    >>> network = sw.BayesNet(parents={"sbp": ["age", "sex"]})
+    >>> fit = sw.ipcw_fit("Surv(time, event) ~ age + sex + log(sbp)", cohort, network, tau=5)
+    >>> fit.model.edges()
+    [('age', 'log(sbp)'), ('sex', 'log(sbp)')]
+    """
+
+    title: ClassVar[str] = "Bayesian network"
+    coding: ClassVar[Coding] = "codes"
+    special_terms: ClassVar[frozenset[str]] = frozenset()
+    memorises: ClassVar[bool] = False
+
+    parents: Mapping[str, Sequence[str]] | str | None = None
+    distributions: Mapping[str, str] | None = None
+    bins: Mapping[str, int | Sequence[float]] | None = None
+    joint: Sequence[Sequence[str]] | None = None
+    smoothing: float | None = None
+    calibrate: bool = True
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        # Containers are copied as plain data, which can be saved and which the caller cannot alter.
+        if isinstance(self.parents, str):
+            check_choice("parents, if not a dict,", self.parents, ["learn"])
+        elif self.parents is not None:
+            entries = _entries("parents", self.parents, '{"sbp": ["age", "sex"]}')
+            self._set("parents", {k: _names(f"parents[{k!r}]", v) for k, v in entries.items()})
+        if self.distributions is not None:
+            entries = _entries("distributions", self.distributions, '{"sbp": "gaussian"}')
+            for name, value in entries.items():
+                check_choice(f"distributions[{name!r}]", value, structure.DISTRIBUTIONS)
+            self._set("distributions", entries)
+        if self.bins is not None:
+            entries = _entries("bins", self.bins, '{"age": [50, 60, 70], "bmi": 4}')
+            self._set("bins", {k: _bins(f"bins[{k!r}]", v) for k, v in entries.items()})
+        if self.joint is not None:
+            self._set("joint", _groups(self.joint))
+        if self.smoothing is not None:
+            check_number("smoothing", self.smoothing, 0, 1e9, closed=True)
+        check_flag("calibrate", self.calibrate)
+        check_integer("seed", self.seed, 0)
+
+    def _set(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
+
+    def fit(self, training: TrainingSet) -> Trained:
+        """Estimate each node from the weighted rows, then calibrate their combined evidence."""
+        names = structure.Names(training.terms)
+        joint = [tuple(names.term(name, "joint") for name in group) for group in self.joint or ()]
+        in_joint = {name for group in joint for name in group}
+        distributions = names.keyed(self.distributions or {}, "distributions")
+        bins = names.keyed(self.bins or {}, "bins")
+        parents = names.parents(self.parents) if isinstance(self.parents, Mapping) else {}
+
+        sample = Sample.draw(training, _FOLDS if self.calibrate else 1, self.seed)
+        variables = {
+            term.name: structure.read_variable(
+                term,
+                sample.known,
+                distributions.get(term.name),
+                bins.get(term.name),
+                term.name in in_joint,
+            )
+            for term in training.terms
+        }
+        if self.parents == "learn":
+            free = {name: one for name, one in variables.items() if name not in in_joint}
+            parents = _learn_tree(free, sample)
+
+        nodes: list[Node] = []
+        evidence = np.zeros(len(sample.w))
+        for plan in structure.plan_nodes(variables, parents, joint):
+            node, held_out = (
+                fit_table(plan, sample, self.smoothing)
+                if isinstance(plan, structure.TablePlan)
+                else fit_gaussian(plan, sample, self.smoothing)
+            )
+            nodes.append(node)
+            evidence += held_out
+        non_events, events = np.bincount(sample.part & 1, sample.w)
+        intercept, slope = float(np.log(events / non_events)), 1.0
+        if self.calibrate:
+            intercept, slope = _calibrate(evidence, sample, intercept)
+        learned = self.parents == "learn"
+        return Trained(BayesNetModel(tuple(nodes), intercept, slope, bool(self.calibrate), learned))
+
+
+def _learn_tree(variables: Mapping[str, structure.Variable], sample: Sample) -> structure.Parents:
+    """Link the predictors that depend on each other most, given the outcome."""
+    levels = {name: one.levels for name, one in variables.items() if one.levels is not None}
+    axes = list(levels.values())
+    pairs = [
+        (i, j)
+        for i, j in combinations(range(len(axes)), 2)
+        if axes[i].count * axes[j].count <= min(len(sample.w), structure.MOST_CELLS)
+    ]
+    gains = np.zeros((len(axes), len(axes)))
+    for i, j in pairs:
+        gains[i, j] = gains[j, i] = dependence(axes[i], axes[j], sample)
+    return structure.spanning_forest(list(levels), gains)
+
+
+def _calibrate(evidence: Floats, sample: Sample, log_odds: float) -> tuple[float, float]:
+    """Return the intercept and slope of the outcome on held-out evidence."""
+    # Within each class, rows of nearly equal evidence are merged: the fit then takes no time.
+    steps = np.rint(np.arcsinh(evidence) * 128).astype(np.intp)
+    cells = 2 * (steps - steps.min()) + (sample.part & 1)
+    totals = np.bincount(cells, sample.w)
+    filled = np.flatnonzero(totals)
+    w, y = totals[filled], (filled & 1).astype(float)
+    x = np.bincount(cells, sample.w * evidence)[filled] / w
+    X = np.column_stack([np.ones(len(x)), x])
+    penalty = np.diag([0, _SLOPE_PRECISION])
+    change = fit_logistic(X, y, w, offset=x, penalty=penalty, start=np.array([log_odds, -1])).coef
+    if 1 + change[1] >= _LEAST_SLOPE:
+        return float(change[0]), float(1 + change[1])
+    return float(fit_logistic(X[:, :1], y, w, offset=_LEAST_SLOPE * x).coef[0]), _LEAST_SLOPE
+
+
+def _entries(setting: str, value: object, example: str) -> dict[str, Any]:
+    if not (isinstance(value, Mapping) and all(isinstance(key, str) for key in value)):
+        raise SettingError(f"{setting} must be a dict such as {example}; got {value!r}.")
+    return dict(value)
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...] | None:
+    """Return the items of a list, array or the like, and None for anything else."""
+    if isinstance(value, set | frozenset):
+        return tuple(sorted(value, key=str))
+    return tuple(value) if np.iterable(value) and not isinstance(value, str | Mapping) else None
+
+
+def _names(setting: str, value: object) -> tuple[str, ...]:
+    names = (value,) if isinstance(value, str) else _as_tuple(value)
+    if names is None or not all(isinstance(name, str) for name in names):
+        raise SettingError(f"{setting} must be a list of predictors' names; got {value!r}.")
+    return tuple(map(str, names))
+
+
+def _groups(value: object) -> tuple[tuple[str, ...], ...]:
+    items = _as_tuple(value)
+    if items and all(isinstance(item, str) for item in items):
+        items = (items,)
+    groups = tuple(_names("Each group in joint", item) for item in items or ())
+    if items is None or any(len(group) < 2 for group in groups):
+        raise SettingError(
+            f'joint must hold groups of two or more names, such as [["hdl", "chol"]]; got {value!r}.'
+        )
+    return groups
+
+
+def _bins(setting: str, value: Any) -> int | tuple[float, ...]:
+    cuts = _as_tuple(value)
+    if cuts is None:
+        check_integer(f"{setting}, if not a list of cut points,", value, 2, 1_000)
+        return int(value)
+    cuts = tuple(cut for cut in cuts if cut not in (-np.inf, np.inf))  # as written for R's cut()
+    for cut in cuts:
+        check_number(f"Each cut point in {setting}", cut, -np.inf)
+    if not cuts or any(low >= high for low, high in pairwise(cuts)):
+        raise SettingError(f"{setting} must hold rising cut points; got {value!r}.")
+    return tuple(map(float, cuts))

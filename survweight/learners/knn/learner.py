@@ -1,0 +1,254 @@
+"""Fitting and tuning k-nearest neighbours."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from survweight.checks import check_choice, check_integer, check_number
+from survweight.errors import FitError, SettingError
+from survweight.learners.base import Trained, TrainingSet
+from survweight.learners.coordinates import Coordinates
+from survweight.learners.knn import metrics
+from survweight.learners.knn.model import DISTANCES, KNNModel, smoothing_unit
+from survweight.learners.knn.neighbours import Neighbours, smoothed_risk
+from survweight.numerics.arrays import Floats, Integers
+from survweight.parallel import thread_map
+from survweight.terms import Coding
+
+_FOLDS = 5
+_SMOOTHINGS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
+_STEPS_PER_DOUBLING = 2
+_LARGEST_SPATIAL_K = 2_000  # in several dimensions, a search takes time in proportion to k
+_SCORED_PER_CLASS = 4_000
+_MOST_COORDINATES = 3_000
+_MOST_ENTRIES = 250_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class KNN:
+    """Weighted k-nearest neighbours.
+
+    The risk is the weighted share of events among the k nearest training rows. Rows of unknown
+    status count toward k, with weight 0. Rows tied at the k-th distance share the last places.
+
+    Parameters
+    ----------
+    k : int, optional
+        Number of neighbours. By default, the one with the least leave-one-out cross-entropy.
+    metric : {"supervised", "euclidean", "mahalanobis"}
+        "supervised" measures distance along the canonical direction of the predictors against
+        the outcome. "euclidean" standardises each predictor; "mahalanobis" also decorrelates.
+    smoothing : float, optional
+        Adds rows at the mean risk to every neighbourhood, enough to hold this many events, so
+        that no risk is exactly 0. By default it is tuned along with `k`, and 0 if `k` is given.
+    ridge : float, optional
+        Penalty that steadies the supervised direction; 0 gives the plain canonical direction.
+        By default it is chosen by marginal likelihood.
+    seed : int
+        Seeds the folds of the supervised metric, and the sample that large data are tuned on.
+
+    Examples
+    --------
+    >>> import survweight as sw
+    >>> cohort = sw.datasets.simulate_cohort(2_000, seed=1)
+    >>> fit = sw.ipcw_fit("Surv(time, event) ~ age + sbp", cohort, sw.KNN(k=100), tau=5)
+    >>> fit.model.k, fit.model.metric
+    (100, 'supervised')
+    """
+
+    title: ClassVar[str] = "k-nearest neighbours"
+    coding: ClassVar[Coding] = "codes"
+    special_terms: ClassVar[frozenset[str]] = frozenset()
+    memorises: ClassVar[bool] = True
+
+    k: int | None = None
+    metric: str = "supervised"
+    smoothing: float | None = None
+    ridge: float | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.k is not None:
+            check_integer("k", self.k, 1)
+        check_choice("metric", self.metric, DISTANCES)
+        if self.smoothing is not None:
+            check_number("smoothing", self.smoothing, 0, 1e6, closed=True)
+        if self.ridge is not None:
+            check_number("ridge", self.ridge, 0, 1e6, closed=True)
+            if self.metric != "supervised":
+                raise SettingError(
+                    f"ridge={self.ridge!r} applies only to metric='supervised'; "
+                    f"leave it out with metric={self.metric!r}."
+                )
+        check_integer("seed", self.seed, 0)
+
+    def fit(self, training: TrainingSet) -> Trained:
+        """Place the rows in the metric's space, and choose k if it was not given."""
+        self._check_size(training)
+        X, w = training.X, training.w
+        y = np.where(w > 0, training.y, 0.0)
+        coordinates = Coordinates.learn(X, training.terms)
+        projection, ridge, cross_fit = None, 0.0, None
+        if self.metric == "supervised":
+            projection, ridge, cross_fit = self._supervise(training, y, coordinates)
+        elif self.metric == "mahalanobis":
+            projection = metrics.whitening(coordinates, X)
+        points = metrics.place(coordinates, projection, X)
+        k, smoothing = int(self.k or 1), float(self.smoothing or 0)
+        model = KNNModel(k, self.metric, smoothing, ridge, coordinates, projection, points, y, w)
+        leave_out = _LeaveOut(training.groups, cross_fit)
+        if self.k is None:
+            model = self._tune(model, leave_out, training.validation)
+        return Trained(model, partial(_held_out, model, leave_out), "leave-one-out predictions")
+
+    def _check_size(self, training: TrainingSet) -> None:
+        rows = len(training.X)
+        if not training.terms:
+            raise FitError("Nearest neighbours need a predictor; the formula has none.")
+        if self.k is not None and self.k > rows:
+            raise FitError(
+                f"k={self.k} is more than the {rows:,} training rows. "
+                "Lower it, or leave it out to have it tuned."
+            )
+        widths = {
+            term.name: len(term.levels) if len(term.levels) > 2 else len(term.labels)
+            for term in training.terms
+        }
+        size, widest = sum(widths.values()), max(widths, key=widths.__getitem__)
+        source = f"The predictors make {size:,} coordinates ({widths[widest]:,} from {widest})"
+        if self.metric != "euclidean" and size > _MOST_COORDINATES:
+            raise FitError(
+                f"{source}; the {self.metric} metric takes at most {_MOST_COORDINATES:,}. "
+                "Merge rare levels or drop predictors."
+            )
+        if self.metric != "supervised" and rows * size > _MOST_ENTRIES:
+            raise FitError(
+                f"{source} for each of {rows:,} rows; the {self.metric} metric holds at most "
+                f"{_MOST_ENTRIES:,} values. Merge rare levels or use metric='supervised'."
+            )
+
+    def _supervise(
+        self, training: TrainingSet, y: Floats, coordinates: Coordinates
+    ) -> tuple[Floats, float, "_CrossFit"]:
+        X, w = training.X, training.w
+        folds = training.folds(_FOLDS, self.seed)
+        parts = [
+            metrics.outcome_moments(coordinates, X, y, w, np.flatnonzero((folds == fold) & (w > 0)))
+            for fold in range(_FOLDS)
+        ]
+        whole = np.sum(parts, axis=0)
+        ridge = (
+            metrics.choose_ridge(whole, w.sum() ** 2 / (w @ w))
+            if self.ridge is None
+            else self.ridge
+        )
+        directions = [metrics.canonical_direction(whole - part, ridge) for part in parts]
+        cross_fit = _CrossFit(folds, metrics.place(coordinates, np.column_stack(directions), X))
+        return metrics.canonical_direction(whole, ridge)[:, None], float(ridge), cross_fit
+
+    def _tune(
+        self, model: KNNModel, leave_out: "_LeaveOut", validation: TrainingSet | None
+    ) -> KNNModel:
+        """Score every k and smoothing from one search, and keep the best pair."""
+        ks = _candidate_ks(*model.points.shape)
+        if validation is None:
+            rows, w = _sample_known(model.y, model.w, self.seed)
+            y, sums = model.y[rows], leave_out.sums(model, rows, ks)
+        else:
+            rows, w = _sample_known(validation.y, validation.w, self.seed)
+            queries = metrics.place(model.coordinates, model.projection, validation.X[rows])
+            y, sums = (
+                validation.y[rows],
+                Neighbours(model.points, model.y, model.w).sums(queries, ks),
+            )
+        w = w / w.sum()
+        mean_risk, unit = float(model.w @ model.y / model.w.sum()), smoothing_unit(model.y, model.w)
+
+        def losses(smoothing: float) -> Floats:
+            return _cross_entropy(smoothed_risk(sums, mean_risk, smoothing * unit), y[:, None])
+
+        smoothings = _SMOOTHINGS if self.smoothing is None else (float(self.smoothing),)
+        scores = np.array(thread_map(lambda smoothing: w @ losses(smoothing), smoothings))
+        chosen = int(scores.min(axis=1).argmin())
+        score, loss = scores[chosen], losses(smoothings[chosen])
+        best = np.flatnonzero(score <= score.min() * (1 + 1e-12))[-1]
+        excess = loss - loss[:, [best]] - (score - score[best])
+        tuning = {"k": ks.astype(float), "score": score, "se": np.sqrt(w**2 @ excess**2)}
+        return replace(model, k=int(ks[best]), smoothing=smoothings[chosen], tuning=tuning)
+
+
+@dataclass(frozen=True)
+class _CrossFit:
+    """Column f of `lines` places every row along a direction learned without fold f."""
+
+    folds: Integers
+    lines: Floats
+
+
+@dataclass(frozen=True)
+class _LeaveOut:
+    """Searches from training rows that see no outcome of their own group, even by the metric."""
+
+    groups: Integers | None
+    cross_fit: _CrossFit | None
+
+    def codes(self, rows: int) -> Integers:
+        """Number the groups from 0."""
+        if self.groups is None:
+            return np.arange(rows)
+        return np.unique(self.groups, return_inverse=True)[1]
+
+    def sums(self, model: KNNModel, rows: Integers, ks: Integers) -> Floats:
+        """Return `Neighbours.sums` for these training rows."""
+        codes = self.codes(len(model.w))
+
+        def search(points: Floats, asked: Integers) -> Floats:
+            neighbours = Neighbours(points, model.y, model.w)
+            return neighbours.sums(points[asked], ks, (codes, codes[asked]))
+
+        if self.cross_fit is None:
+            return search(model.points, rows)
+        folds, lines = self.cross_fit.folds[rows], self.cross_fit.lines
+        sums = np.empty((len(rows), len(ks), 2))
+
+        def search_fold(fold: int) -> None:
+            sums[folds == fold] = search(lines[:, [fold]], rows[folds == fold])
+
+        thread_map(search_fold, np.unique(folds))
+        return sums
+
+
+def _held_out(model: KNNModel, leave_out: _LeaveOut) -> Floats:
+    y, w = model.y, model.w
+    sums = leave_out.sums(model, np.arange(len(w)), np.array([model.k], np.int64))[:, 0]
+    codes = leave_out.codes(len(w))
+    weight, events = np.bincount(codes, w), np.bincount(codes, w * y)
+    others = np.column_stack([weight.sum() - weight, events.sum() - events])
+    mean_risk = smoothed_risk(others, float(w @ y / w.sum()), 0.0)[codes]
+    return smoothed_risk(sums, mean_risk, model.smoothing * smoothing_unit(y, w))
+
+
+def _candidate_ks(rows: int, dimensions: int) -> Integers:
+    largest = max(rows - 1 if dimensions == 1 else min(rows - 1, _LARGEST_SPATIAL_K), 1)
+    smallest = min(max(5, largest // 2_000), largest)
+    steps = int(np.log2(largest / smallest) * _STEPS_PER_DOUBLING) + 2
+    return np.unique(np.geomspace(smallest, largest, steps).round().astype(np.int64))
+
+
+def _sample_known(y: Floats, w: Floats, seed: int) -> tuple[Integers, Floats]:
+    """Return rows to score and their weights: all known rows, or a sample of each class."""
+    rng = np.random.default_rng(seed)
+    rows, weights = [], []
+    for members in (np.flatnonzero((w > 0) & (y == 1)), np.flatnonzero((w > 0) & (y < 1))):
+        if len(members):
+            drawn = rng.choice(members, min(len(members), _SCORED_PER_CLASS), replace=False)
+            rows.append(drawn)
+            weights.append(w[drawn] * len(members) / len(drawn))
+    return np.concatenate(rows), np.concatenate(weights)
+
+
+def _cross_entropy(risk: Floats, y: Floats) -> Floats:
+    risk = np.clip(risk, 1e-6, 1 - 1e-6)  # without smoothing, a risk can be exactly 0 or 1
+    return -(y * np.log(risk) + (1 - y) * np.log(1 - risk))

@@ -1,0 +1,55 @@
+"""Risks from the nearest rows."""
+
+from functools import cached_property
+
+import numpy as np
+
+from survweight.learners.knn.line import LineIndex
+from survweight.learners.knn.masses import row_masses
+from survweight.learners.knn.space import SpaceIndex
+from survweight.numerics.arrays import Floats, Integers
+
+_FARTHEST = 1e6  # standard deviations; keeps a wild value from overflowing a distance
+
+
+class Neighbours:
+    """The training rows, ready to be searched."""
+
+    def __init__(self, points: Floats, y: Floats, w: Floats) -> None:
+        self._points = points
+        self._masses = row_masses(y, w)
+        self._known = w > 0
+        self._index = _index(points, self._masses)
+
+    @cached_property
+    def _known_index(self) -> LineIndex | SpaceIndex:
+        return _index(self._points[self._known], self._masses[self._known])
+
+    def sums(
+        self, queries: Floats, ks: Integers, groups: tuple[Integers, Integers] | None = None
+    ) -> Floats:
+        """Return the sums of w and of w y over the k nearest rows, shaped (queries, ks, 2).
+
+        Rows tied at the k-th distance share the places that are left. A neighbourhood without
+        weight widens to the nearest rows that have some. `ks` must ascend. `groups` holds codes
+        from 0 for the rows and for the queries; a query does not see rows with its own code.
+        """
+        queries = np.clip(queries, -_FARTHEST, _FARTHEST)
+        sums = self._index.sums(queries, ks, groups)
+        empty = np.flatnonzero(sums[:, 0, 0] == 0)
+        if len(empty):
+            codes = None if groups is None else (groups[0][self._known], groups[1][empty])
+            nearest = self._known_index.sums(queries[empty], np.ones(1, np.int64), codes)
+            sums[empty] = np.where(sums[empty, :, :1] > 0, sums[empty], nearest)
+        return sums
+
+
+def _index(points: Floats, masses: Floats) -> LineIndex | SpaceIndex:
+    return (LineIndex if points.shape[1] == 1 else SpaceIndex)(points, masses)
+
+
+def smoothed_risk(sums: Floats, mean_risk: Floats | float, prior_weight: float) -> Floats:
+    """Return the weighted mean outcome, after adding `prior_weight` at the mean risk."""
+    weight, events = sums[..., 0] + prior_weight, sums[..., 1] + prior_weight * mean_risk
+    risk = np.divide(events, weight, out=np.zeros_like(weight) + mean_risk, where=weight > 0)
+    return np.minimum(risk, 1.0)
