@@ -30,11 +30,14 @@ class KernelMachine:
     ----------
     cost : float or sequence of float, optional
         The price of a margin error; a larger one follows the data more closely. Several values
-        are tuned over by AUC. By default, four that suit the number of rows and events.
+        are tuned over by AUC. By default, three or four that suit the number of rows and events.
     sigma : float or sequence of float, optional
         The kernel's width, in standard deviations of the predictors. Several values are tuned
         over by AUC. By default, ten that suit the distances between rows (three for the
         polynomial kernel, and just 1 for the linear).
+    one_se : bool
+        Tune to the lowest cost, and then the lowest sigma, whose AUC is within one standard
+        error of the best. With few events the very best is mostly luck.
     kernel : {"gaussian", "linear", "polynomial"}
         ``exp(-|x - z|^2 / (2 sigma^2))``, ``x'z / sigma^2`` or ``(1 + x'z / sigma^2)^degree``.
     degree : int
@@ -52,6 +55,7 @@ class KernelMachine:
 
     cost: float | Sequence[float] | None = None
     sigma: float | Sequence[float] | None = None
+    one_se: bool = True
     kernel: str = "gaussian"
     degree: int = 3
     memory_mb: float = 1024
@@ -66,6 +70,7 @@ class KernelMachine:
     def __post_init__(self) -> None:
         for name in ("cost", "sigma"):
             object.__setattr__(self, name, _checked_values(name, getattr(self, name)))
+        check_flag("one_se", self.one_se)
         check_choice("kernel", self.kernel, KERNELS)
         check_integer("degree", self.degree, 1, MOST_DEGREE)
         check_number("memory_mb", self.memory_mb, LEAST_MEMORY_MB, closed=True)
@@ -97,7 +102,7 @@ class KernelMachine:
         costs = default_costs(problem, self.kernel) if self.cost is None else self.cost
         constant = float(problem.formulation.intercept)
         kernels = (Kernel(self.kernel, float(s), self.degree, constant) for s in np.unique(sigmas))
-        return Grid(tuple(kernels), tuple(float(cost) for cost in np.unique(costs)))
+        return Grid(tuple(kernels), tuple(float(cost) for cost in np.unique(costs)), self.one_se)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,6 +125,7 @@ class SVM(KernelMachine):
     True
     """
 
+    one_se: bool = False
     cost_sensitive: bool = True
     intercept: bool = True
 

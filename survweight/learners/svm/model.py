@@ -30,8 +30,8 @@ class SVMModel:
         Steps that the solver took, and how near the optimum it ended. The gap is relative.
     tuning
         "sigma", "cost" and "score" (the AUC) at each point of the grid; None if not tuned.
-    tuned_on
-        What the scores in `tuning` were computed on.
+    tuned_by
+        How the choice was made, in words.
     """
 
     machine: str
@@ -45,7 +45,7 @@ class SVMModel:
     kkt_violation: float
     duality_gap: float
     tuning: dict[str, Floats] | None = None
-    tuned_on: str = ""
+    tuned_by: str = ""
 
     def __post_init__(self) -> None:
         if self.support.shape != (len(self.dual_coef), len(self.coordinates.source)):
@@ -68,7 +68,7 @@ class SVMModel:
         """Return the settings used and the state of the solver."""
         lines = [f"{self.machine.capitalize()} machine with {self._settings()}"]
         if self.tuning is not None:
-            lines.append(f"Best of {len(self.tuning['score'])} settings by AUC {self.tuned_on}")
+            lines.append(f"Chosen from {len(self.tuning['score'])} settings {self.tuned_by}")
         vectors = "" if self.kernel.name == "linear" else f"{len(self.support):,} support vectors; "
         lines.append(
             f"{vectors}{self.iterations:,} iterations; KKT violation {self.kkt_violation:.1e}; "
@@ -83,7 +83,7 @@ class SVMModel:
             f"with {self._settings()}"
         )
         if self.tuning is not None:
-            text += f", the best of {len(self.tuning['score'])} settings by AUC {self.tuned_on}"
+            text += f", chosen from {len(self.tuning['score'])} settings {self.tuned_by}"
         return f"{text}. Scores became risks by Platt scaling of out-of-fold scores."
 
     def _settings(self) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 
 from survweight.learners.base import TrainingSet
 from survweight.learners.coordinates import Coordinates
-from survweight.learners.svm.solver import Dual
+from survweight.learners.svm.dual import Dual
 from survweight.numerics.arrays import Flags, Floats, Integers
 
 

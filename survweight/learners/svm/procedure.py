@@ -9,11 +9,12 @@ from survweight.errors import DataError, FitError
 from survweight.learners.base import Trained, TrainingSet
 from survweight.learners.coordinates import Coordinates
 from survweight.learners.svm import tuning
+from survweight.learners.svm.dual import Dual
 from survweight.learners.svm.kernel import Kernel
 from survweight.learners.svm.model import SVMModel, kernel_sum
 from survweight.learners.svm.platt import Platt
 from survweight.learners.svm.problem import Problem
-from survweight.learners.svm.solver import Dual, Solver
+from survweight.learners.svm.solver import Solver
 from survweight.learners.svm.tuning import FOLDS, MOST_TUNING_ROWS, Choice, Grid
 from survweight.numerics.arrays import Flags, Floats, Integers
 
@@ -34,7 +35,7 @@ class Procedure:
     def run(self, seed: int) -> Trained:
         """Return the model, with out-of-fold risks for its training summary."""
         rough = self._rough_solver()
-        choice, tuned_on = self._tune(rough, seed)
+        choice, tuned_by = self._tune(rough, seed)
         kernel, cost = self.grid[choice.best]
         whole = self.problem.dual(cost)
         parts = self._solve_folds(choice.best, rough, whole)
@@ -50,7 +51,7 @@ class Procedure:
             whole.violation(),
             whole.duality_gap(),
             None if choice.scores is None else self.grid.record(choice.scores),
-            tuned_on,
+            tuned_by,
         )
         notes = []
         if not converged:
@@ -80,10 +81,11 @@ class Procedure:
             rows = tuning.thinned(self.training, seed)
             problem = Problem.build(problem.formulation, rows, self.coordinates)
             sample = f", from a weighted sample of {MOST_TUNING_ROWS:,} rows"
+        rule = "by AUC" + " (one-standard-error rule)" * self.grid.one_se
         validation = self.training.validation
         if validation is None:
             choice = tuning.tune_by_folds(problem, self.grid, self.folds, solver)
-            return choice, f"in {FOLDS}-fold cross-validation{sample}"
+            return choice, f"{rule} in {FOLDS}-fold cross-validation{sample}"
         known = validation.w > 0
         y, w = validation.y[known], validation.w[known]
         if not (w @ y > 0 and w @ (1 - y) > 0):
@@ -93,7 +95,7 @@ class Procedure:
             )
         points = self.coordinates.points(validation.X[known])
         choice = tuning.tune_by_validation(problem, self.grid, points, y, w, solver)
-        return choice, f"on validation data{sample}"
+        return choice, f"{rule} on validation data{sample}"
 
     def _solve_folds(self, point: int, solver: Solver, *others: Dual) -> list[Dual]:
         """Return the solution without each fold. `others` share their kernel values."""

@@ -8,9 +8,10 @@ import numpy as np
 import scipy
 
 from survweight.learners.base import TrainingSet
+from survweight.learners.svm.dual import Dual
 from survweight.learners.svm.kernel import Kernel
 from survweight.learners.svm.problem import Problem
-from survweight.learners.svm.solver import Dual, Solver
+from survweight.learners.svm.solver import Solver
 from survweight.numerics.arrays import Floats, Integers
 from survweight.numerics.ranks import weighted_auc
 from survweight.parallel import progress_bar
@@ -19,21 +20,33 @@ FOLDS = 3
 MOST_TUNING_ROWS = 25_000
 
 _SIGMA_COUNT = 10
-_TOTAL_COSTS = (2.0, 20.0, 200.0, 2000.0)
+# The bounds of the non-events, summed. Two classes cancel most of each other's pull, so a
+# margin between them needs more behind it.
+_ONE_CLASS_TOTALS = (3.0, 30.0, 300.0)
+_TWO_CLASS_TOTALS = (20.0, 200.0, 2000.0, 20000.0)
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Every pairing of a kernel with a cost, numbered kernel by kernel."""
+    """Every pairing of a kernel with a cost, both rising, numbered kernel by kernel."""
 
     kernels: tuple[Kernel, ...]
     costs: tuple[float, ...]
+    one_se: bool
 
     def __len__(self) -> int:
         return len(self.kernels) * len(self.costs)
 
     def __getitem__(self, point: int) -> tuple[Kernel, float]:
         return self.kernels[point // len(self.costs)], self.costs[point % len(self.costs)]
+
+    def pick(self, scores: Floats, events: float) -> int:
+        """Return the point with the best AUC, or the simplest within a standard error of it."""
+        top = scores.max()
+        # Hanley and McNeil's variance, when the other class is much the larger.
+        margin = np.sqrt(max(top**2 * (1 - top) / (1 + top), 0) / events) if self.one_se else 0.0
+        by_cost = np.arange(len(self)).reshape(-1, len(self.costs)).T.ravel()
+        return int(by_cost[np.argmax(scores[by_cost] >= top - margin)])
 
     def record(self, scores: Floats) -> dict[str, Floats]:
         """Return the grid with its scores, as a model keeps it."""
@@ -83,9 +96,11 @@ def default_sigmas(problem: Problem, kernel: str) -> Floats:
 def default_costs(problem: Problem, kernel: str) -> Floats:
     """Return costs that span the same range of smoothness whatever the size and event rate."""
     bounds = problem.bounds()
-    sides = [total for total in (bounds[bounds > 0].sum(), -bounds[bounds < 0].sum()) if total]
-    scale = sides[0] * (problem.points.shape[1] if kernel == "linear" else 1)
-    return np.array(_TOTAL_COSTS) / scale
+    total = np.abs(bounds[~problem.is_event]).sum()
+    if kernel == "linear":
+        total *= problem.points.shape[1]
+    two_class = problem.formulation.target[0] != problem.formulation.target[1]
+    return np.array(_TWO_CLASS_TOTALS if two_class else _ONE_CLASS_TOTALS) / total
 
 
 def thinned(training: TrainingSet, seed: int) -> TrainingSet:
@@ -123,10 +138,12 @@ def tune_by_folds(problem: Problem, grid: Grid, folds: Integers, solver: Solver)
         for point, (large, small) in enumerate(zip(without, alone, strict=True), first):
             outer[point] = [auc(dual, fold) for fold, dual in enumerate(large)]
             for fold, trained, scored in permutations(range(FOLDS)):
-                inner[point, fold] += auc(small[trained], scored)
+                inner[point, fold] += auc(small[trained], scored) / (FOLDS - 1)
 
     scores = outer.mean(axis=1)
-    best, for_fold = _best(scores, grid), tuple(_best(column, grid) for column in inner.T)
+    events = _events(problem.is_event[problem.entry_variable], problem.entry_weight)
+    best = grid.pick(scores, events)
+    for_fold = tuple(grid.pick(column, events * (FOLDS - 1) / FOLDS) for column in inner.T)
     lead, honest_lead = scores[best] - 0.5, outer[for_fold, range(FOLDS)].mean() - 0.5
     shrinkage = float(np.clip(honest_lead / lead, 0, 1)) if lead > 0 else 0.0
     return Choice(best, for_fold, scores, shrinkage)
@@ -144,7 +161,7 @@ def tune_by_validation(
         left, right = kernel.factors(problem.points[used])[0], kernel.factors(points)[1]
         for point, score in enumerate(kernel.product(left, coef[:, used], right), first):
             scores[point] = _auc(score, y, w)
-    best = _best(scores, grid)
+    best = grid.pick(scores, _events(y, w))
     return Choice(best, (best,) * FOLDS, scores)
 
 
@@ -163,5 +180,6 @@ def _auc(score: Floats, y: Floats, w: Floats) -> float:
     return weighted_auc(score + score.std(), y, w)
 
 
-def _best(scores: Floats, grid: Grid) -> int:
-    return int(np.argmax(scores))
+def _events(y: Floats, w: Floats) -> float:
+    """Return the effective size of the smaller class."""
+    return float(min(part.sum() ** 2 / (part @ part) for part in (w * y, w * (1 - y))))
