@@ -21,11 +21,10 @@ _BATCHES_PER_THREAD = 8  # at a time, which bounds the out-of-bag sums in memory
 
 @dataclass(frozen=True)
 class Stand:
-    """Trees, and means over them: of each row's out-of-bag risk, of its square, and of gains."""
+    """Trees, each row's out-of-bag risk, and each column's out-of-bag gain."""
 
     nodes: Nodes
     out_of_bag: Floats
-    out_of_bag_square: Floats
     gains: Floats
 
 
@@ -51,7 +50,7 @@ class Bagging:
         width, size = self.columns.shape
         pairs_per_batch = min(_ROWS_PER_BATCH // size + 1, _MOST_PAIRS_PER_BATCH)
         batches = row_blocks(trees, 2 * pairs_per_batch)
-        parts, sums, gains = [], np.zeros((2, size)), np.zeros(width)
+        parts, sums, gains = [], np.zeros(size), np.zeros(width)
         with progress_bar("Growing trees", trees) as bar:
             for some in row_blocks(len(batches), _BATCHES_PER_THREAD * thread_count()):
                 grown = thread_map(lambda batch: self._batch(rules, batch, seed), batches[some])
@@ -60,13 +59,13 @@ class Bagging:
                     sums += batch_sums
                     gains += batch_gains
                     bar.update(len(nodes.roots))
-        sums /= trees // 2
-        return Stand(Nodes.join(parts), sums[0], sums[1], gains / (trees // 2 * self.data.w.sum()))
+        pairs = trees // 2
+        return Stand(Nodes.join(parts), sums / pairs, gains / (pairs * self.data.w.sum()))
 
     def _batch(
         self, rules: Limits, batch: slice, seed: tuple[int, int]
     ) -> tuple[Nodes, Floats, Floats]:
-        """Return some trees, and sums over them of out-of-bag risks, their squares and gains."""
+        """Return some trees, and their summed out-of-bag risks and gains."""
         rng = np.random.default_rng([*seed, batch.start])
         count = batch.stop - batch.start
         halves = self._halves((count + 1) // 2, rng)
@@ -111,15 +110,13 @@ def _confirmed_gains(nodes: Nodes, weight: Floats, events: Floats) -> Floats:
 def _tally_pairs(
     leaves: Integers, risk: Floats, known: Integers, w: Floats, wy: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """Sum out-of-bag risks and their squares by row, and out-of-bag w and wy by leaf."""
-    sums = np.zeros((2, leaves.shape[1]))
+    """Sum out-of-bag risks by row, and out-of-bag w and wy by leaf."""
+    sums = np.zeros(leaves.shape[1])
     weight, events = np.zeros(len(risk)), np.zeros(len(risk))
     for pair in range(len(leaves) // 2):
         first, second = leaves[2 * pair], leaves[2 * pair + 1]  # a row is -1 in one of them
         for row in range(len(first)):
-            held_out = risk[np.uint32(max(first[row], second[row]))]
-            sums[0, row] += held_out
-            sums[1, row] += held_out**2
+            sums[row] += risk[np.uint32(max(first[row], second[row]))]
         for i in range(len(known)):
             leaf = np.uint32(max(first[known[i]], second[known[i]]))
             weight[leaf] += w[i]

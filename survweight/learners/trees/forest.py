@@ -10,15 +10,19 @@ import numpy as np
 from survweight.checks import check_choice, check_integer, check_number
 from survweight.errors import SettingError
 from survweight.learners.base import Trained, TrainingSet
-from survweight.learners.trees.bagging import Bagging, Stand
+from survweight.learners.trees.bagging import Bagging
 from survweight.learners.trees.growing import CRITERIA, limits
 from survweight.learners.trees.nodes import Nodes, sum_by_term
+from survweight.learners.trees.selection import first_not_worse
 from survweight.learners.trees.splitting import Limits
 from survweight.numerics.arrays import Floats
 from survweight.tables import Block, Table
 from survweight.terms import Coding, Term
 
 _MOST_TREES = 100_000
+_MOST_NODES = 300_000_000
+_PILOT_TREES = 40  # halved from `_MANY_ROWS`, where the rows average out the noise
+_MANY_ROWS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +77,7 @@ class ForestModel:
 
     def method(self) -> str:
         """Return the method in words."""
-        criterion = "Gini impurity" if self.criterion == "gini" else "information gain"
+        criterion = CRITERIA[self.criterion]
         tuned = ", chosen by the held-out weighted Brier score" if self.tuning else ""
         return (
             f"A random forest of {len(self.nodes.roots):,} probability trees was grown by weighted "
@@ -147,6 +151,12 @@ class Forest:
             )
         bagging = Bagging(training)
         min_leaf, tuning = (self.min_leaf, None) if self.min_leaf else self._tune(bagging, mtry)
+        most_nodes = self.trees * min(len(bagging.known), 2 * bagging.data.w.sum() / min_leaf)
+        if most_nodes > _MOST_NODES:
+            raise SettingError(
+                f"trees={self.trees} with min_leaf={min_leaf:g} could make {most_nodes:,.0f} "
+                f"nodes, and the limit is {_MOST_NODES:,}. Use fewer trees or a larger min_leaf."
+            )
         stand = bagging.grow(self._limits(bagging, min_leaf, mtry), self.trees, (self.seed, 0))
         model = ForestModel(
             stand.nodes, stand.gains, training.terms, float(min_leaf), mtry, self.criterion, tuning
@@ -154,29 +164,47 @@ class Forest:
         return Trained(model, partial(np.copy, stand.out_of_bag), "out-of-bag predictions")
 
     def _limits(self, bagging: Bagging, min_leaf: float, mtry: int) -> Limits:
-        w = bagging.data.w
-        # By chance alone, each level of a factor adds about this many variances to its gain.
-        level_cost = (w**2).sum() / w.sum()
+        in_half = min_leaf / 2
         return limits(
-            min_leaf / 2, self.max_depth, mtry, criterion=self.criterion, level_cost=level_cost
+            bagging.data, in_half, self.max_depth, self.criterion, mtry=mtry, charge_levels=True
         )
 
     def _tune(self, bagging: Bagging, mtry: int) -> tuple[float, dict[str, Floats]]:
-        """Halve the leaves of a small forest until its held-out Brier score has stopped falling."""
-        total = bagging.data.w.sum()
-        size = 2.0 ** max(math.floor(math.log2(min(total / 4, 8 * math.sqrt(total)))), 0)
-        sizes, scores = [], []
-        while size >= 1 and (len(scores) < 3 or np.argmin(scores) >= len(scores) - 2):
-            pilot = bagging.grow(self._limits(bagging, size, mtry), 40, (self.seed, 1))
-            sizes.append(size)
-            scores.append(self._expected_brier(pilot, bagging.training))
-            size /= 2
-        path = {"min_leaf": np.array(sizes[::-1]), "score": np.array(scores[::-1])}
-        return sizes[np.argmin(scores)], path
+        """Try leaf sizes in small forests, doubling and halving until the best is not at an end."""
+        judged = bagging.training.validation or bagging.training
+        weights, total = judged.w[judged.w > 0], bagging.data.w.sum()
+        usual = float(math.ceil(math.sqrt(total) / 2))
+        losses: dict[float, Floats] = {}
+        wanted = {usual, *_neighbours(usual, total)}
+        while wanted:
+            losses |= {size: self._pilot_losses(bagging, size, mtry) for size in wanted}
+            sizes = sorted(losses)
+            scores = np.array([np.average(losses[size], weights=weights) for size in sizes])
+            best = sizes[np.argmin(scores)]
+            wanted = set() if sizes[0] < best < sizes[-1] else _neighbours(best, total)
+            wanted = {size for size in wanted if not sizes[0] <= size <= sizes[-1]}
+        preferred = sorted(sizes, key=lambda size: abs(math.log(size / usual)))
+        choice = first_not_worse(np.array([losses[size] for size in preferred]), weights)
+        return preferred[choice], {"min_leaf": np.array(sizes), "score": scores}
 
-    def _expected_brier(self, pilot: Stand, training: TrainingSet) -> float:
-        pairs = len(pilot.nodes.roots) // 2
-        risk = pilot.out_of_bag
-        variance = (pilot.out_of_bag_square - risk**2) * pairs / (pairs - 1)
-        loss = training.y * (1 - 2 * risk) + risk**2 - variance * (1 / pairs - 1 / self.trees)
-        return float(np.average(loss, weights=training.w))
+    def _pilot_losses(self, bagging: Bagging, min_leaf: float, mtry: int) -> Floats:
+        """Return each held-out row's squared error, as it would be with very many trees.
+
+        Multiplying the errors of two independent forests leaves out the noise of having few
+        trees, which would count against small leaves.
+        """
+        validation = bagging.training.validation
+        judged = validation or bagging.training
+        known, rules = judged.w > 0, self._limits(bagging, min_leaf, mtry)
+        trees = _PILOT_TREES if len(bagging.known) < _MANY_ROWS else _PILOT_TREES // 2
+        pilots = (bagging.grow(rules, trees, (self.seed, stream)) for stream in (1, 2))
+        first, second = (
+            pilot.nodes.mean_risk(judged.X[known]) if validation else pilot.out_of_bag[known]
+            for pilot in pilots
+        )
+        return judged.y[known] * (1 - first - second) + first * second
+
+
+def _neighbours(size: float, total: float) -> set[float]:
+    """Return half and twice a leaf size, but not a size so large that no tree could split."""
+    return {float(math.ceil(size / 2)), 2 * size if 4 * size < total else size}

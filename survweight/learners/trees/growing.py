@@ -16,7 +16,7 @@ from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.ranks import dense_ranks
 from survweight.parallel import row_blocks, thread_map
 
-CRITERIA = ("gini", "information")
+CRITERIA = {"gini": "Gini impurity", "information": "information gain"}
 
 _CELLS_PER_TASK = 100_000
 
@@ -52,23 +52,33 @@ def rank_predictors(training: TrainingSet, columns: Floats) -> Ranked:
 
 
 def limits(
+    data: Ranked,
     min_leaf: float,
     max_depth: int,
-    tries: int,
+    criterion: str,
     *,
-    criterion: str = "gini",
+    mtry: int | None = None,
     min_gain: float = 0.0,
-    level_cost: float = 0.0,
+    charge_levels: bool = False,
 ) -> Limits:
-    """Return settings in the types that the kernels are compiled for."""
+    """Return settings in the types that the kernels are compiled for.
+
+    A factor with many levels has a good split by chance alone. `charge_levels` makes it compete
+    for a node with its gain less what a free risk for each level would gain from pure noise.
+    """
     return Limits(
-        float(min_leaf) * (1 - ROUNDING),
-        float(min_gain),
-        int(max_depth),
-        criterion == "information",
-        int(tries),
-        float(level_cost),
+        min_weight=float(min_leaf) * (1 - ROUNDING),
+        min_gain=float(min_gain),
+        max_depth=int(max_depth),
+        information=criterion == "information",
+        tries=int(mtry or len(data.ranks)),
+        level_cost=float((data.w**2).sum() / data.w.sum()) if charge_levels else 0.0,
     )
+
+
+def most_levels(data: Ranked) -> int:
+    """Return the number of levels of the largest factor, or 0 if there is none."""
+    return int(np.diff(data.starts)[data.is_factor].max(initial=0))
 
 
 def grow(data: Ranked, rules: Limits, members: Flags, seed: int = 0) -> tuple[Nodes, Floats]:
@@ -103,7 +113,6 @@ def _seedlings(
     """Return room for the largest possible trees, with their roots waiting to be split."""
     count = len(bounds) - 1
     room = count + 2 * most_splits
-    most_levels = np.diff(data.starts)[data.is_factor].max(initial=0)
     pending = np.zeros((count + min(max_depth, most_splits) + 1, 4), np.int64)
     pending[:count, 0] = np.arange(count)
     pending[:count, 1], pending[:count, 2] = bounds[:-1], bounds[1:]
@@ -112,7 +121,7 @@ def _seedlings(
         column=np.empty(room, np.int32),
         threshold=np.empty(room),
         subset=np.empty(room, np.int32),
-        subsets=np.empty((most_splits, (most_levels + 7) // 8), np.uint8),
+        subsets=np.empty((most_splits, (most_levels(data) + 7) // 8), np.uint8),
         risk=np.empty(room),
         gain=np.empty(room),
         rows=rows.astype(np.uint32),

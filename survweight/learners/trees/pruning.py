@@ -1,11 +1,9 @@
-"""Cost-complexity pruning, with the penalty chosen on held-out rows."""
+"""Cost-complexity pruning: the nested subtrees of a grown tree."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from survweight.errors import FitError
-from survweight.learners.base import TrainingSet
 from survweight.learners.trees.nodes import Nodes
 from survweight.learners.trees.splitting import ROUNDING
 from survweight.numerics.arrays import Floats, Integers
@@ -64,42 +62,6 @@ class GrownTree:
             risk=nodes.risk[kept],
         )
         return subtree, self.gain[kept] * splits
-
-
-def brier_path(
-    tree: GrownTree, penalties: Floats, data: TrainingSet, rows: Integers, leaves: Integers
-) -> Floats:
-    """Return the weighted Brier score at each penalty, of `rows` that fall in `leaves`."""
-    size, w = len(tree.gain), data.w[rows]
-    weight = np.bincount(leaves, w, size)
-    events = np.bincount(leaves, np.where(w > 0, w * data.y[rows], 0), size)
-    risks = (tree.risks(penalty) for penalty in penalties)
-    losses = [(events + risk * (risk * weight - 2 * events)).sum() for risk in risks]
-    return np.array(losses) / (w.sum() or np.nan)
-
-
-def concordance_path(
-    tree: GrownTree, penalties: Floats, data: TrainingSet, rows: Integers, leaves: Integers
-) -> Floats:
-    """Return Harrell's C at each penalty, of `rows` that fall in `leaves`."""
-    if data.concordance is None:
-        raise FitError("Harrell's C is not available for this outcome. Use prune_by='brier'.")
-    if len(rows) < 2:
-        return np.full(len(penalties), np.nan)
-    return np.array([data.concordance(rows, tree.risks(cost)[leaves]) for cost in penalties])
-
-
-def pool_folds(scores: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """Return the weighted mean of the folds' scores, and its standard error (0 for one fold)."""
-    mean = np.average(scores, axis=0, weights=weights)
-    variance = np.average((scores - mean) ** 2, axis=0, weights=weights)
-    return mean, np.sqrt(variance / max(len(scores) - 1, 1))
-
-
-def smallest_good(loss: Floats, se: Floats, one_se: bool) -> int:
-    """Return the first candidate whose loss is the least, or within one standard error of it."""
-    best = np.argmin(loss)
-    return int(np.argmax(loss <= loss[best] + one_se * se[best] + ROUNDING * abs(loss[best])))
 
 
 @kernel

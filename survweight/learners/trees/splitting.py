@@ -39,7 +39,7 @@ class Limits(NamedTuple):
     max_depth: int
     information: bool  # or else Gini
     tries: int  # predictors to draw at each node; all of them, in order, if there are no more
-    level_cost: float  # taken off a factor's gain for each level past two, per unit of variance
+    level_cost: float  # off a factor's gain for each level past two, in units of chi-squared
 
 
 class Growth(NamedTuple):
@@ -156,7 +156,7 @@ def _best_split(
         cost = 0.0
         if data.is_factor[j] and count > 2:
             _sort_by_risk(present[:count], sums)
-            cost = limits.level_cost * variance * (count - 2)
+            cost = limits.level_cost * (0.5 if limits.information else variance) * (count - 2)
         cut, gain, left_weight = _best_cut(
             present, count, sums, weight, events, limits, to_beat + cost
         )

@@ -1,26 +1,26 @@
 """The weighted classification tree."""
 
+import math
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 
 from survweight.checks import check_choice, check_flag, check_integer, check_number
-from survweight.errors import FitError
 from survweight.learners.base import Trained, TrainingSet
-from survweight.learners.trees import pruning
-from survweight.learners.trees.growing import CRITERIA, grow, limits, rank_predictors
+from survweight.learners.trees.growing import CRITERIA, grow, limits, most_levels, rank_predictors
 from survweight.learners.trees.nodes import Nodes, by_column, sum_by_term
 from survweight.learners.trees.pruning import GrownTree
 from survweight.learners.trees.rules import node_depths, node_rules, outline
+from survweight.learners.trees.selection import SCORES, Judge, best_path
 from survweight.numerics.arrays import Flags, Floats, Integers
-from survweight.parallel import thread_map
 from survweight.tables import Block, Verbatim
 from survweight.terms import Coding, Term, column_labels
 
+_FEW_LEVELS = 10  # a factor with more can crowd out real predictors by chance
 _MOST_LINES = 80  # of rules in a summary
-_SCORE_NAMES = {"brier": "weighted Brier score", "concordance": "Harrell's C"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +39,8 @@ class TreeModel:
         What the columns mean.
     min_leaf, criterion
         The settings used.
+    levels_charged
+        Whether factors competed for a node with their gain less a charge for each level.
     pruned_by
         How the size was chosen, in words; empty without pruning.
     tuning
@@ -52,6 +54,7 @@ class TreeModel:
     terms: tuple[Term, ...]
     min_leaf: float
     criterion: str
+    levels_charged: bool = False
     pruned_by: str = ""
     tuning: dict[str, Floats] | None = None
 
@@ -106,11 +109,13 @@ class TreeModel:
 
     def method(self) -> str:
         """Return the method in words."""
-        criterion = "Gini impurity" if self.criterion == "gini" else "information gain"
+        criterion = CRITERIA[self.criterion]
         grown = (
             f"A classification tree was grown by weighted {criterion}, with a weight of at least "
             f"{self.min_leaf:g} in each leaf"
         )
+        if self.levels_charged:
+            grown += " and a factor's gain discounted for its number of levels"
         if self.pruned_by:
             grown += f", and cost-complexity pruning was guided by {self.pruned_by}"
         return f"{grown}. It has {self._size()}; a leaf's risk is its weighted mean outcome."
@@ -127,7 +132,8 @@ class Tree:
     ----------
     min_leaf : float, optional
         The least weight in a leaf. Censoring weights add up to the number of subjects, so this
-        is about a number of subjects. By default it is the square root of the total weight.
+        is about a number of subjects. By default it is twice the square root of the total
+        weight; with pruning, a quarter or a sixteenth of that is taken if it is clearly better.
     min_gain : float
         Make no split that lowers impurity by less than this share of the root's impurity.
     max_depth : int
@@ -178,7 +184,7 @@ class Tree:
         check_integer("max_depth", self.max_depth, 1, 1_000)
         check_choice("criterion", self.criterion, CRITERIA)
         check_flag("prune", self.prune)
-        check_choice("prune_by", self.prune_by, _SCORE_NAMES)
+        check_choice("prune_by", self.prune_by, SCORES)
         check_flag("one_se", self.one_se)
         check_integer("folds", self.folds, 2, 1_000)
         check_integer("seed", self.seed, 0)
@@ -188,31 +194,32 @@ class Tree:
         columns = by_column(training.X)
         data, known = rank_predictors(training, columns), training.w > 0
         total = float(data.w.sum())
-        min_leaf = float(self.min_leaf or np.ceil(np.sqrt(total)))
-        rules = limits(
-            min_leaf, self.max_depth, len(columns), criterion=self.criterion, min_gain=self.min_gain
-        )
 
-        def grow_on(rows: Flags) -> GrownTree:
+        def grow_on(min_leaf: float, charge_levels: bool, rows: Flags) -> GrownTree:
+            rules = limits(
+                data,
+                min_leaf,
+                self.max_depth,
+                self.criterion,
+                min_gain=self.min_gain,
+                charge_levels=charge_levels,
+            )
             members = rows[known]
             return GrownTree.of(*grow(data, rules, members[None]), data.w[members].sum())
 
-        penalty, tuning = 0.0, None
+        sizes = [float(self.min_leaf)] if self.min_leaf else _leaf_sizes(total)
+        charges = (False, True) if most_levels(data) > _FEW_LEVELS else (False,)
+        ways = [(size, charge) for charge in charges for size in sizes]  # in order of preference
         if self.prune:
-            judged = training.validation or training
-            folds = judged.folds(self.folds, self.seed)
-            held_out = [folds == fold for fold in np.unique(folds[judged.w > 0])]
-            if training.validation:
-                whole = grow_on(known)
-                trees, judged_columns = [whole] * len(held_out), by_column(judged.X)
-            else:
-                _require_folds(len(held_out))
-                whole, *trees = thread_map(grow_on, [known, *(~rows for rows in held_out)])
-                judged_columns = columns
-            penalty, tuning = self._choose(whole, trees, held_out, judged, judged_columns)
+            judge = Judge(training, columns, self.prune_by, self.folds, self.seed)
+            paths = [judge.path(partial(grow_on, *way)) for way in ways]
+            chosen = best_path(paths)
+            path = paths[chosen]
+            tree, penalty, tuning = path.tree, path.penalty(self.one_se), path.tuning()
         else:
-            whole = grow_on(known)
-        nodes, gains = whole.pruned(penalty)
+            chosen, tree, penalty, tuning = 0, grow_on(*ways[0], known), 0.0, None
+        min_leaf, levels_charged = ways[chosen]
+        nodes, gains = tree.pruned(penalty)
         leaves = nodes.leaves(columns, np.ones((1, len(known)), np.bool_))[0]
         model = TreeModel(
             nodes=nodes,
@@ -221,54 +228,20 @@ class Tree:
             terms=training.terms,
             min_leaf=min_leaf,
             criterion=self.criterion,
+            levels_charged=levels_charged,
             pruned_by=self._pruning_in_words(training) if self.prune else "",
             tuning=tuning,
         )
         return Trained(model)
 
-    def _choose(
-        self,
-        whole: GrownTree,
-        trees: list[GrownTree],
-        held_out: list[Flags],
-        judged: TrainingSet,
-        columns: Floats,
-    ) -> tuple[float, dict[str, Floats]]:
-        """Score each of `trees` on its held-out rows. Return the penalty to use, and the path."""
-        penalties, sizes = whole.candidates()
-        by_brier = self.prune_by == "brier"
-        path = pruning.brier_path if by_brier else pruning.concordance_path
-
-        def score_fold(fold: int) -> Floats:
-            rows = np.flatnonzero(held_out[fold])
-            leaves = trees[fold].nodes.leaves(columns, held_out[fold][None])[0, rows]
-            return path(trees[fold], penalties, judged, rows, leaves)
-
-        scores = np.array(thread_map(score_fold, range(len(trees))))
-        usable = np.isfinite(scores).all(axis=1)
-        if not usable.any():
-            raise FitError(
-                f"The {_SCORE_NAMES[self.prune_by]} cannot be worked out in any of {self.folds} "
-                "folds, as they hold too few events. Use fewer folds, or prune=False."
-            )
-        weights = np.array([judged.w[rows].sum() for rows in held_out])
-        score, se = pruning.pool_folds(scores[usable], weights[usable])
-        choice = pruning.smallest_good(score if by_brier else -score, se, self.one_se)
-        return penalties[choice], {"leaves": sizes.astype(np.float64), "score": score, "se": se}
-
     def _pruning_in_words(self, training: TrainingSet) -> str:
-        rows = (
-            "on validation data"
-            if training.validation
-            else f"in {self.folds}-fold cross-validation"
-        )
+        folds = f"in {self.folds}-fold cross-validation"
+        rows = "on validation data" if training.validation else folds
         rule = ", with the one-standard-error rule" if self.one_se else ""
-        return f"{_SCORE_NAMES[self.prune_by]} {rows}{rule}"
+        return f"{SCORES[self.prune_by]} {rows}{rule}"
 
 
-def _require_folds(count: int) -> None:
-    if count < 2:
-        raise FitError(
-            "The subjects of known status all fall in one fold, as they do when there is one "
-            "cluster, so the tree cannot be cross-validated. Leave out cluster=, or use prune=False."
-        )
+def _leaf_sizes(total: float) -> list[float]:
+    """Return the values of `min_leaf` to try, starting with the one that suits weak signals."""
+    sizes = {max(round(share * math.sqrt(total)), 1) for share in (2, 1 / 2, 1 / 8)}
+    return sorted(map(float, sizes), reverse=True)

@@ -1,0 +1,124 @@
+"""Choosing the size of a tree, and of its leaves, on held-out rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from survweight.errors import FitError
+from survweight.learners.base import TrainingSet
+from survweight.learners.trees.nodes import by_column
+from survweight.learners.trees.pruning import GrownTree
+from survweight.learners.trees.splitting import ROUNDING
+from survweight.numerics.arrays import Flags, Floats, Integers
+from survweight.parallel import thread_map
+
+SCORES = {"brier": "the weighted Brier score", "concordance": "Harrell's C"}
+
+
+@dataclass(frozen=True)
+class PruningPath:
+    """A tree's subtrees from the root upwards, and how each did in each fold."""
+
+    tree: GrownTree
+    penalties: Floats
+    leaves: Integers
+    losses: Floats  # subtrees by folds; C is negated, so that less is always better
+    fold_weights: Floats
+
+    def choice(self, one_se: bool = False) -> int:
+        """Return the smallest subtree with the least loss, or within one standard error of it."""
+        loss, se = _mean_and_error(self.losses, self.fold_weights)
+        best = np.argmin(loss)
+        return int(np.argmax(loss <= loss[best] + one_se * se[best] + ROUNDING * abs(loss[best])))
+
+    def penalty(self, one_se: bool) -> float:
+        """Return the penalty that gives the chosen subtree."""
+        return float(self.penalties[self.choice(one_se)])
+
+    def tuning(self) -> dict[str, Floats]:
+        """Return the path as a model keeps it."""
+        loss, se = _mean_and_error(self.losses, self.fold_weights)
+        return {"leaves": self.leaves.astype(np.float64), "score": np.abs(loss), "se": se}
+
+
+class Judge:
+    """Scores pruned trees by cross-validation, or on validation rows if there are any.
+
+    Validation rows are dealt into folds too, which gives their score a standard error.
+    """
+
+    def __init__(
+        self, training: TrainingSet, columns: Floats, score: str, folds: int, seed: int
+    ) -> None:
+        self.training, self.score = training, score
+        self.data = data = training.validation or training
+        self.columns = by_column(data.X) if training.validation else columns
+        fold_of = data.folds(folds, seed)
+        weights = np.bincount(fold_of, data.w)
+        self.held_out = [fold_of == fold for fold in np.flatnonzero(weights)]
+        self.fold_weights = weights[weights > 0]
+        if len(self.held_out) < 2 and not training.validation:
+            raise FitError(
+                "The tree cannot be cross-validated: the subjects of known status all fall in one "
+                "fold, as they do in a single cluster. Leave out cluster=, or use prune=False."
+            )
+
+    def path(self, grow_on: Callable[[Flags], GrownTree]) -> PruningPath:
+        """Score the subtrees of the tree that `grow_on` makes from all the training rows."""
+        known = self.training.w > 0
+        if self.training.validation:
+            whole = grow_on(known)
+            trees = [whole] * len(self.held_out)
+        else:
+            whole, *trees = thread_map(grow_on, [known, *(~rows for rows in self.held_out)])
+        penalties, leaves = whole.candidates()
+        folds = zip(trees, self.held_out, strict=True)
+        losses = np.column_stack(thread_map(lambda fold: self._losses(*fold, penalties), folds))
+        usable = np.isfinite(losses).all(axis=0)
+        if not usable.any():
+            raise FitError(
+                "No fold has a pair of subjects that Harrell's C can compare. Use fewer folds, "
+                "or prune_by='brier'."
+            )
+        return PruningPath(whole, penalties, leaves, losses[:, usable], self.fold_weights[usable])
+
+    def _losses(self, tree: GrownTree, held_out: Flags, penalties: Floats) -> Floats:
+        data, by_brier = self.data, self.score == "brier"
+        members = held_out & (data.w > 0) if by_brier else held_out
+        rows = np.flatnonzero(members)
+        leaves = tree.nodes.leaves(self.columns, members[None])[0, rows]
+        risks = (tree.risks(penalty) for penalty in penalties)
+        if by_brier:
+            shares = data.w[rows] / data.w[rows].sum()
+            weight = np.bincount(leaves, shares, len(tree.gain))
+            events = np.bincount(leaves, shares * data.y[rows], len(tree.gain))
+            return np.array([(events + p * (p * weight - 2 * events)).sum() for p in risks])
+        if data.concordance is None:
+            raise FitError("Harrell's C is not available for this outcome. Use prune_by='brier'.")
+        return -np.array([data.concordance(rows, risk[leaves]) for risk in risks])
+
+
+def best_path(paths: list[PruningPath]) -> int:
+    """Return the first path whose best subtree is not clearly beaten by another's."""
+    losses = np.array([path.losses[path.choice()] for path in paths])
+    return first_not_worse(losses, paths[0].fold_weights)
+
+
+def first_not_worse(losses: Floats, weights: Floats) -> int:
+    """Return the first candidate within one standard error of its difference from the best.
+
+    `losses` has a row for each candidate, in order of preference, and a column for each
+    held-out subject or fold. In a small sample the very least loss is mostly luck.
+    """
+    best = losses[np.argmin(_mean_and_error(losses, weights)[0])]
+    excess, se = _mean_and_error(losses - best, weights)
+    return int(np.argmax(excess <= se + ROUNDING * np.abs(best).max()))
+
+
+def _mean_and_error(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Return each row's weighted mean and its standard error, which is 0 for a single column."""
+    shares, count = weights / weights.sum(), len(weights)
+    mean = (values * shares).sum(axis=1)
+    squares = (((values - mean[:, None]) * shares) ** 2).sum(axis=1)
+    return mean, np.sqrt(squares * count / max(count - 1, 1))
