@@ -8,9 +8,7 @@ import numpy as np
 from survweight.learners.mars.basis import Product
 from survweight.numerics.arrays import Floats
 
-_FREE_RIVALS = 10
-_PR = 1
-_PC = 1
+_FREE_RIVALS = 10  # with this many predictors or fewer, main effects are judged as by AIC
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class Complexity:
     def search_cost(self, parent: Product) -> Floats:
         """Return the charge for multiplying `parent` by a piece of each column, knots aside."""
         if parent:
-            return _PR * np.log(self.rivals * self.rivals.min() ** len(parent) / 2) + _PC
+            return np.log(self.rivals * float(self.rivals.min()) ** len(parent))
         return np.maximum(np.log(self.rivals / _FREE_RIVALS), 0)
 
     def df(self, products: Iterable[Product]) -> float:

@@ -19,9 +19,10 @@ from survweight.numerics.linalg import weighted_gram
 from survweight.numerics.logistic import LogisticLikelihood, expit
 from survweight.parallel import Item, Result, thread_map
 
-_FEWEST_OUTCOMES = 5  # events, and non-events, on each side of a knot
-_STALE = 0.2  # root mean square change in the log odds at which the weights are renewed
-_PATIENCE = 2  # steps that do not pay, in case they open the way to one that does
+_FEWEST_OUTCOMES = 10  # events, and non-events, on each side of a knot and under a product
+_FEWEST_IN_LEVEL = 3  # the same, for a level or a flag on its own
+_STALE = 0.3  # root mean square change in the log odds at which the weights are renewed
+_MOST_OPENED = 8
 _LEAST_VARIANCE = 1e-3  # relative to that at the mean risk; keeps separated rows in the fit
 _ALIASED = 1e-8  # the share of a candidate's sum of squares that must be new
 _THREADED_ENTRIES = 30_000
@@ -60,16 +61,35 @@ class ForwardPass:
         self._renew()
 
     def run(self, most_terms: int) -> None:
-        """Add terms until `most_terms` is reached, or several steps have not paid."""
-        unpaid = 0
-        while len(self.products) < most_terms and unpaid < _PATIENCE:
-            pairs = len(self.products) + 1 < most_terms
-            profit, products = max(
-                (self._best(branch, pairs) for branch in self.branches), key=lambda best: best[0]
-            )
-            if not products or not self._add(products):
+        """Add terms until `most_terms` is reached, or two steps in a row would not pay."""
+        paid, opened = True, self.degree == 1
+        while (room := most_terms - len(self.products)) > 0:
+            steps = (self._best(branch, pairs=room > 1) for branch in self.branches)
+            profit, products = max(steps, key=lambda step: step[0])
+            if profit <= 0 and not paid:  # one loss is borne, in case it opens the way to a gain
                 break
-            unpaid = 0 if profit > 0 else unpaid + 1
+            paid = profit > 0
+            if not (paid or opened):
+                products, opened = self._openings()[: room // 2] or products, True
+            if not self._add(products):
+                break
+
+    def _openings(self) -> list[Product]:
+        """Return straight terms for the likeliest unused predictors.
+
+        A product can only grow from a term in the model, so without these two predictors that
+        matter only together would be found by luck.
+        """
+        root, grid = self.branches[0], self.grid
+        usable = np.flatnonzero(root.allowed & ~grid.is_hinge & (root.square > root.floor))
+        ranked = usable[np.argsort(-(root.with_residual[usable] ** 2) / root.square[usable])]
+        used = {product[0].column for product in self.products if len(product) == 1}
+        best_of: dict[int, int] = {}
+        for candidate in ranked:
+            best_of.setdefault(grid.column[candidate], candidate)
+        unused = [candidate for column, candidate in best_of.items() if column not in used]
+        affordable = int(self.complexity.subjects / (4 * _FEWEST_OUTCOMES))
+        return [(grid.straight_piece(j),) for j in unused[: min(_MOST_OPENED, affordable)]]
 
     def basis(self) -> Floats:
         """Return one column for each term."""
@@ -159,7 +179,8 @@ class ForwardPass:
         total, square, above = moments[0], moments[1], moments[2:]
         below = ((values != 0) @ self.outcomes)[:, None] - above
         whole = (above + below).min(axis=0) >= (_FEWEST_OUTCOMES if product else 0)
-        sides = np.minimum(above, below).min(axis=0) >= _FEWEST_OUTCOMES
+        fewest = np.where(grid.is_hinge | bool(product), _FEWEST_OUTCOMES, _FEWEST_IN_LEVEL)
+        sides = np.minimum(above, below).min(axis=0) >= fewest
         allowed = np.where(grid.is_continuous_line, whole, sides)
         for piece in product:
             allowed &= grid.column != piece.column
