@@ -42,6 +42,11 @@ class AdditiveDesign:
         return tuple(term for term in self.terms if term.kind not in ("smooth", "offset"))
 
     @property
+    def expanded_terms(self) -> tuple[Term, ...]:
+        """The terms of the expanded matrix."""
+        return self.ordinary_terms + tuple(term for term, _ in self.curves())
+
+    @property
     def ordinary_width(self) -> int:
         """The number of their columns."""
         return len(column_labels(self.ordinary_terms))

@@ -1,10 +1,11 @@
 """Statsmodels' GLMGam on our basis and weights. Importing this module imports statsmodels."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from statsmodels.gam import generalized_additive_model as gam
+from statsmodels.gam.gam_penalties import MultivariateGamPenalty
 from statsmodels.gam.smooth_basis import GenericSmoothers, UnivariateGenericSmoother
 from statsmodels.genmod.families import Binomial
 
@@ -20,7 +21,9 @@ from survweight.terms import column_labels
 class CurveSmoother(UnivariateGenericSmoother):
     """One curve. Its `x` is NaN in rows that belong to another level of ``by=``."""
 
-    splines: Splines
+    def __init__(self, name: str, x: Floats, splines: Splines, roughness: Floats) -> None:
+        super().__init__(x, np.empty((0, len(roughness))), None, None, np.diag(roughness), name)
+        self.splines = splines
 
     def transform(self, x_new: Floats) -> Floats:
         """Return the basis at new values."""
@@ -37,9 +40,28 @@ class LeanGLMGamResults(gam.GLMGamResults):
 
 
 class LeanGLMGam(gam.GLMGam, LeanGLM):
-    """A logistic GLMGam that always honours its weights."""
+    """A logistic GLMGam that honours its weights, on a matrix that already holds the bases.
+
+    GLMGam's own constructor would copy that matrix twice and search it three times.
+    """
 
     _results_class = LeanGLMGamResults
+
+    def __init__(
+        self, y: Floats, X: pd.DataFrame, curves: list[CurveSmoother], alpha: Floats, **options: Any
+    ) -> None:
+        smoother = GenericSmoothers(np.array([curve.x for curve in curves]).T, curves)
+        first = X.shape[1] - smoother.dim_basis
+        penal = MultivariateGamPenalty(smoother, alpha, start_idx=first)
+        super(gam.GLMGam, self).__init__(y, X, Binomial(), penal=penal, hasconst=False, **options)
+        if X.columns[0] == "Intercept":
+            self.k_constant, self.data.k_constant, self.data.const_idx = 1, 1, 0
+        self.smoother, self.k_smooths, self.alpha = smoother, len(curves), list(alpha)
+        self.k_exog_linear, self.exog_linear = first, self.exog[:, :first]
+        smoother.basis, smoother.col_names = self.exog[:, first:], list(X.columns[first:])
+        for curve in curves:
+            curve.basis = self.exog[:, first : first + curve.dim_basis]
+            first += curve.dim_basis
 
     def _fit_pirls(self, *arguments: Any, weights: Floats | None = None, **options: Any) -> Any:
         """Pass on `var_weights`, which statsmodels would ignore if a user refitted the model."""
@@ -48,44 +70,49 @@ class LeanGLMGam(gam.GLMGam, LeanGLM):
 
 
 def fit_glmgam(
-    design: AdditiveDesign, X: Floats, problem: Problem, sp: Floats, kept: Flags, near: Point
+    design: AdditiveDesign,
+    X: Floats,
+    problem: Problem,
+    sp: Floats,
+    kept: Flags,
+    near: Point,
+    worth: float,
 ) -> Any:
     """Let GLMGam take the last Newton step, and return its results.
 
     `X` holds the problem's rows before expansion, and `near` is the likelihood on the `kept`
-    columns, so close to the optimum that it is quadratic to rounding error.
+    columns, so close to the optimum that it may be taken as quadratic. The problem's weights were
+    scaled by `worth`, and the results are those of the weights as the user knows them.
     """
-    smoothers, alpha = [], []
+    curves, alpha = [], []
     for (term, basis), x, penalty in zip(design.curves(), design.inputs(X), sp, strict=True):
-        used = slice(None) if kept[term.columns].all() else kept[term.columns]
-        columns = problem.X[:, term.columns][:, used]
-        if columns.shape[1]:
-            roughness = np.diag(problem.roughness[term.columns][used])
-            smoother = CurveSmoother(x, columns, None, None, roughness, term.name)
-            smoother.col_names = np.array(term.labels)[used].tolist()
-            smoother.splines = Splines(basis.knots, basis.values[:, used])
-            smoothers.append(smoother)
-            alpha.append(penalty / 2)  # it penalises the log likelihood, not the deviance
-    ordinary = np.flatnonzero(kept[: design.ordinary_width])
-    labels = np.array(column_labels(design.ordinary_terms))[ordinary].tolist()
+        if (used := kept[term.columns]).any():
+            splines = Splines(basis.knots, basis.values[:, used])
+            curves.append(
+                CurveSmoother(term.name, x, splines, problem.roughness[term.columns][used])
+            )
+            alpha.append(penalty / worth / 2)  # it penalises the log likelihood, not the deviance
+    labels = pd.Index(column_labels(design.expanded_terms), dtype=object)
+    frame = pd.DataFrame(
+        problem.X if kept.all() else problem.X[:, kept], columns=labels[kept], copy=False
+    )
     model = LeanGLMGam(
         problem.y,
-        problem.X.take(ordinary, axis=1) if labels else None,
-        GenericSmoothers(np.array([smoother.x for smoother in smoothers]).T, smoothers),
-        alpha,
-        Binomial(),
+        frame,
+        curves,
+        np.array(alpha),
         offset=problem.offset,
-        var_weights=problem.w,
-        hasconst=labels[:1] == ["Intercept"],
+        var_weights=problem.w / worth,
     )
-    model.exog_names[: len(labels)] = labels
     # Separation can leave the information singular.
-    information = near.information + np.diag(1e-14 * np.diag(near.information) + 1e-300)
-    model.evaluate = lambda params: replace(
-        near, score=near.score - information @ (params - near.coef), information=information
+    information = (near.information + np.diag(1e-14 * np.diag(near.information) + 1e-300)) / worth
+    model.evaluate = lambda params: Point(
+        params,
+        near.deviance / worth,
+        near.score / worth - information @ (params - near.coef),
+        information,
     )
-    results = model.fit(
-        near.coef, method="newton", tol=np.finfo(float).max, max_start_irls=0, ridge_factor=0
-    )
+    options = {"max_start_irls": 0, "ridge_factor": 0, "warn_convergence": False}
+    results = model.fit(near.coef, method="newton", maxiter=1, **options)
     model.evaluate = None
     return results

@@ -11,14 +11,13 @@ from survweight.errors import FitError, SettingError, listing
 from survweight.learners.base import Trained, TrainingSet
 from survweight.learners.coefficients import Coefficients
 from survweight.learners.gam.design import AdditiveDesign
+from survweight.learners.gam.estimation import estimate
 from survweight.learners.gam.model import Curve, GAMModel
 from survweight.learners.gam.selection import Problem, Selection, select_penalties
 from survweight.learners.gam.significance import smooth_test
 from survweight.learners.gam.splines import penalised_basis
-from survweight.learners.linear import fit_linear
 from survweight.numerics.arrays import Floats
 from survweight.numerics.linalg import solve_symmetric
-from survweight.numerics.logistic import LogisticLikelihood
 from survweight.terms import Coding, Term
 
 _BASIS_SIZE = 10
@@ -78,65 +77,45 @@ class GAM:
         X, y, w = training.X.take(known, axis=0), training.y[known], training.w[known]
         design, roughness = _learn_design(X, training.terms)
         curves = [term for term, _ in design.curves()]
-        expanded = _expand(training, design)
         owner = np.repeat(np.arange(len(curves)), [len(term.labels) for term in curves])
         owner = owner[roughness[design.ordinary_width :] > 0]
-        problem = Problem(
-            expanded.X[known, : design.width], y, w, design.offset(X), roughness, owner
-        )
         # Unequal weights hold less information than their sum claims. Scaled to what they are
         # worth, they give the criteria and the covariance's allowance for bias the right size.
         worth = w.sum() / (w @ w)
+        problem = Problem(design.expand(X), y, worth * w, design.offset(X), roughness, owner)
         selection = self._selection(problem, curves, worth)
-        penalty = problem.penalty(selection.sp)
-        fit = fit_linear(
-            replace(expanded, w=worth * training.w), np.diag(worth * penalty), selection.coef
-        )
+        fit, information = estimate(training, design, X, problem, selection, worth)
 
-        predictor, results = fit.predictor, fit.statsmodels
-        kept = ~np.isnan(predictor.estimate)
-        columns = problem.X if kept.all() else problem.X.compress(kept, axis=1)
-        point = LogisticLikelihood(columns, y, w, problem.offset).at(predictor.estimate[kept])
-        if kept[design.ordinary_width :].any():
-            from survweight.learners import lean_statsmodels
-            from survweight.learners.gam.glmgam import fit_glmgam
-
-            results = fit_glmgam(design, X, problem, selection.sp, kept, point)
-            lean_statsmodels.set_covariance(results, fit.statsmodels._results.cov_params_default)
-            if not predictor.undetermined.size:
-                predictor = replace(predictor, estimate=results.params)
-
-        information = np.zeros((len(kept),) * 2)
-        information[np.ix_(kept, kept)] = point.information
-        influence = solve_symmetric(information + np.diag(penalty), information)
-        coefficients = predictor.coefficients
+        penalised = information + np.diag(problem.penalty(selection.sp))
+        influence = solve_symmetric(penalised, information)
+        coefficients = fit.predictor.coefficients
         summaries = tuple(
-            _summarise(term, float(sp), coefficients, problem.X, influence)
+            _summarise(term, float(sp / worth), coefficients, problem.X, influence)
             for term, sp in zip(curves, selection.sp, strict=True)
         )
+        criterion = self.criterion if self.sp is None else "fixed"
         return Trained(
-            GAMModel(design, predictor, summaries, self.criterion if self.sp is None else "fixed"),
+            GAMModel(design, fit.predictor, summaries, criterion),
             notes=fit.notes if selection.converged else (*fit.notes, _UNSETTLED),
             converged=fit.converged and selection.converged,
-            statsmodels=results,
+            statsmodels=fit.statsmodels,
         )
 
     def _selection(self, problem: Problem, curves: list[Term], worth: float) -> Selection:
-        """Return a smoothing parameter for each curve, on the scale of the unscaled weights."""
+        """Return a smoothing parameter for each curve, to go with the scaled weights."""
         if isinstance(self.sp, tuple) and len(self.sp) != len(curves):
             raise SettingError(
                 f"sp must be one number, or one for each of the model's {len(curves)} curves "
                 f"({listing(term.name for term in curves)}); got {len(self.sp)}."
             )
         if self.sp is not None:
-            return Selection(np.full(len(curves), self.sp, float))
+            return Selection(worth * np.full(len(curves), self.sp, float))
         sp = np.zeros(len(curves))  # a variable with two values has nothing to penalise
         tuned, owner = np.unique(problem.curve, return_inverse=True)
         if not len(tuned):
             return Selection(sp)
-        scaled = replace(problem, w=worth * problem.w, curve=owner)
-        selection = select_penalties(scaled, self.criterion)
-        sp[tuned] = selection.sp / worth
+        selection = select_penalties(replace(problem, curve=owner), self.criterion)
+        sp[tuned] = selection.sp
         return replace(selection, sp=sp)
 
 
@@ -156,16 +135,6 @@ def _learn_design(X: Floats, terms: tuple[Term, ...]) -> tuple[AdditiveDesign, F
     design = AdditiveDesign(terms, tuple(basis for basis, _ in bases))
     tiled = [np.tile(rough, times) for (_, rough), times in zip(bases, copies, strict=True)]
     return design, np.concatenate([np.zeros(design.ordinary_width), *tiled])
-
-
-def _expand(training: TrainingSet, design: AdditiveDesign) -> TrainingSet:
-    """Return the training set with a basis in place of each smooth."""
-    X, terms = design.expand(training.X), design.ordinary_terms
-    terms += tuple(term for term, _ in design.curves())
-    if any(term.kind == "offset" for term in training.terms):
-        X = np.column_stack([X, design.offset(training.X)])
-        terms += (Term("offset", "offset", design.width, ("offset",)),)
-    return replace(training, X=X, terms=terms)
 
 
 def _summarise(

@@ -6,7 +6,7 @@ the information moves with the coefficients, so the rounds settle where the exac
 stationary: the answer of mgcv's nested iteration, without its refit at every trial value.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,7 +22,7 @@ _MOST_ROUNDS = 200
 _TOLERANCE = 1e-3  # on the last change in any linear predictor
 _SAFE_CHANGE = 1.0  # a Newton step that moves no linear predictor further always goes downhill
 _RANGE = np.log(1e6)  # how far a penalty may outweigh the information, or fall short of it
-_BLOCK_ROWS = 512
+_BLOCK_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -57,17 +57,20 @@ class Problem:
 
 @dataclass(frozen=True)
 class Selection:
-    """Smoothing parameters, and coefficients near their optimum if all of them are determined."""
+    """Smoothing parameters. If the data determine every coefficient, `point` is the likelihood
+    one small step from the optimum, and `residual` holds w (y - risk) there.
+    """
 
     sp: Floats
-    coef: Floats | None = None
     converged: bool = True
+    point: Point | None = None
+    residual: Floats | None = None
 
 
 def select_penalties(problem: Problem, criterion: str) -> Selection:
     """Choose the smoothing parameters, setting aside aliased columns and separated rows."""
     straight = problem.roughness == 0
-    X = problem.X.compress(straight, axis=1)
+    X = problem.X.take(np.flatnonzero(straight), axis=1)
     rows, columns = np.ones(len(X), bool), np.ones(len(straight), bool)
     while True:
         w = problem.w * rows
@@ -84,7 +87,9 @@ def select_penalties(problem: Problem, criterion: str) -> Selection:
     start = np.zeros(columns.sum())
     start[straight[columns]] = line.coef
     selection = _iterate(problem.part(rows, columns), start, criterion)
-    return selection if rows.all() and columns.all() else replace(selection, coef=None)
+    return (
+        selection if rows.all() and columns.all() else Selection(selection.sp, selection.converged)
+    )
 
 
 def _iterate(problem: Problem, start: Floats, criterion: str) -> Selection:
@@ -92,9 +97,9 @@ def _iterate(problem: Problem, start: Floats, criterion: str) -> Selection:
     rough = problem.roughness > 0
     roughness = problem.roughness[rough]
     membership = np.eye(problem.curve.max() + 1)[problem.curve]
-    point, drift = likelihood.at(start), np.zeros(len(start))
+    point, drift, drifting = likelihood.at(start), np.zeros(len(start)), False
     search = _Search(np.diag(point.information)[rough], roughness, problem.curve)
-    for _ in range(_MOST_ROUNDS):
+    for rounds_done in range(_MOST_ROUNDS):
         target = point.information @ point.coef + point.score
         reduced = _profile(np.column_stack([point.information, target, drift]), rough)
         information, target, drift = reduced[:, :-2], reduced[:, -2], reduced[:, -1]
@@ -104,11 +109,13 @@ def _iterate(problem: Problem, start: Floats, criterion: str) -> Selection:
             point.score - penalty * point.coef
         )
         change = np.abs(problem.X @ step).max()
-        if change < _TOLERANCE:
-            return Selection(np.exp(search.rho), point.coef + step)
+            print(change, search.rho)
+        if change < _TOLERANCE and drifting:
+            return Selection(np.exp(search.rho), True, point, likelihood.residual)
         point = _advance(likelihood, penalty, point, step, change)
-        drift = _drift(problem, point, penalty, criterion)
-    return Selection(np.exp(search.rho), point.coef, converged=False)
+        drifting = rounds_done > 0  # the first step is long, and the drift can wait for it
+        drift = _drift(problem, point, penalty, criterion) if drifting else np.zeros(len(start))
+    return Selection(np.exp(search.rho), converged=False)
 
 
 class _Search:
