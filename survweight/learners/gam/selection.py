@@ -27,7 +27,7 @@ _BLOCK_ROWS = 256
 
 @dataclass(frozen=True)
 class Problem:
-    """A logistic likelihood with a diagonal penalty. The weights are taken as counts of subjects."""
+    """A logistic likelihood with a diagonal penalty. Its weights count as subjects."""
 
     X: Floats
     y: Floats
@@ -109,7 +109,6 @@ def _iterate(problem: Problem, start: Floats, criterion: str) -> Selection:
             point.score - penalty * point.coef
         )
         change = np.abs(problem.X @ step).max()
-            print(change, search.rho)
         if change < _TOLERANCE and drifting:
             return Selection(np.exp(search.rho), True, point, likelihood.residual)
         point = _advance(likelihood, penalty, point, step, change)
