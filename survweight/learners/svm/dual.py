@@ -17,7 +17,7 @@ MOST_DENSE = 1024  # a power of 2, for the mask below
 
 _INDEX_BITS = MOST_DENSE - 1
 _LEAST_DENSE = 256
-_ROOM = 1.5
+_ROOM = 1.5  # a dense subset's size, over the number of variables inside their bounds
 _DENSE_STEPS = 5000
 _SUBSET_SIZE = 2048
 _SUBSET_ROUNDS = 24
@@ -44,15 +44,16 @@ class Dual:
 
     def among(self, rows: Integers) -> "Dual":
         """Return the problem in some variables, the others staying as they are."""
-        parts = self.target, self.low, self.high, self.coef, self.fitted
-        return Dual(*(part[rows] for part in parts))
+        return Dual(
+            self.target[rows], self.low[rows], self.high[rows], self.coef[rows], self.fitted[rows]
+        )
 
     def violation(self) -> float:
         """Return the largest violation of the KKT conditions."""
         return _violation(self.target, self.low, self.high, self.coef, self.fitted)
 
     def allowance(self, tolerance: float) -> float:
-        """Return the violation to stop at: less if the scores barely vary, as their order counts."""
+        """Return the violation to stop at: less if the scores barely vary, to keep their order."""
         spread = _spread(self.fitted, self.low, self.high)
         return tolerance * min(max(spread, _LEAST_SPREAD), 1.0)
 
@@ -105,10 +106,10 @@ def _pull(residual: float, coef: float, low: float, high: float) -> float:
 
 @kernel
 def _violation(target: Floats, low: Floats, high: Floats, coef: Floats, fitted: Floats) -> float:
-    worst = 0
+    worst = 0  # the bits of a number that is not negative, as in `_tagged`
     for i in range(len(coef)):
         pull = _pull(target[i] - fitted[i], coef[i], low[i], high[i])
-        worst = max(worst, np.float64(pull).view(np.int64))
+        worst = max(worst, int(np.float64(pull).view(np.int64)))
     return np.int64(worst).view(np.float64)
 
 
@@ -172,7 +173,7 @@ def _count_inside(low: Floats, high: Floats, coef: Floats) -> int:
 @kernel
 def _tagged(value: float, index: int) -> int:
     """Pack a number and its position into an integer, since only integer maxima vectorise."""
-    return (np.float64(value).view(np.int64) & ~_INDEX_BITS) | index
+    return (int(np.float64(value).view(np.int64)) & ~_INDEX_BITS) | index
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -219,14 +219,14 @@ def _class_prices(cost_sensitive: bool, event_share: float) -> tuple[str, float,
     return ("cost-sensitive ", event_share, 1 - event_share) if cost_sensitive else ("", 1.0, 1.0)
 
 
-def _checked_values(name: str, value: object) -> object:
+def _checked_values(name: str, value: Any) -> Any:
     """Return None or a number as it is, and a sequence of numbers as a tuple."""
     if value is None:
         return None
     if isinstance(value, np.ndarray):
         value = value.tolist()
     several = isinstance(value, Iterable) and not isinstance(value, str)
-    values = tuple(value) if several else (value,)  # type: ignore[arg-type]
+    values = tuple(value) if several else (value,)
     if not 1 <= len(values) <= _MOST_VALUES:
         raise SettingError(
             f"{name} must hold from 1 to {_MOST_VALUES} values; got {len(values):,}."

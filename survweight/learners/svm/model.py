@@ -87,11 +87,10 @@ class SVMModel:
         return f"{text}. Scores became risks by Platt scaling of out-of-fold scores."
 
     def _settings(self) -> str:
-        kernel = {
-            "gaussian": f"a Gaussian kernel (sigma {self.sigma:.3g})",
-            "linear": "a linear kernel" + (f" (sigma {self.sigma:.3g})" * (self.sigma != 1)),
-            "polynomial": f"a polynomial kernel (degree {self.kernel.degree}, sigma {self.sigma:.3g})",
-        }[self.kernel.name]
+        details = [f"degree {self.kernel.degree}"] * (self.kernel.name == "polynomial")
+        details += [f"sigma {self.sigma:.3g}"] * (self.kernel.name != "linear" or self.sigma != 1)
+        kernel = f"a {self.kernel.name.replace('gaussian', 'Gaussian')} kernel"
+        kernel += f" ({', '.join(details)})" if details else ""
         return f"{kernel}{', an intercept' * bool(self.kernel.constant)} and cost {self.cost:.3g}"
 
 

@@ -8,7 +8,6 @@ from survweight.numerics.arrays import Floats
 from survweight.numerics.logistic import expit, fit_logistic
 
 _LEAST_SLOPE = 1e-3  # log odds per standard deviation: flat in effect, yet it keeps the order
-_LEAST_SPREAD = 1e-100
 
 
 @dataclass(frozen=True)
@@ -19,16 +18,19 @@ class Platt:
     slope: float
 
     @classmethod
-    def learn(cls, score: Floats, y: Floats, w: Floats, shrinkage: float = 1.0) -> "Platt":
-        """Fit by weighted likelihood, then multiply the slope by `shrinkage`."""
+    def learn(
+        cls, score: Floats, y: Floats, w: Floats, shrinkage: float, resolution: float
+    ) -> "Platt":
+        """Fit by weighted likelihood, then multiply the slope by `shrinkage`.
+
+        Differences in score well below `resolution` are rounding error, and are not magnified.
+        """
         # Platt's targets, a little inside 0 and 1, keep the slope finite under separation.
         w = w * (w.sum() / (w @ w))
         events, others = w @ y, w @ (1 - y)
         target = y * (events + 1) / (events + 2) + (1 - y) / (others + 2)
         centre = np.average(score, weights=w)
-        spread = np.sqrt(np.average((score - centre) ** 2, weights=w))
-        if spread <= max(1e-12 * abs(centre), _LEAST_SPREAD):  # only rounding error varies
-            spread = 1.0
+        spread = max(np.sqrt(np.average((score - centre) ** 2, weights=w)), resolution)
         z = (score - centre) / spread
         design = np.column_stack([np.ones(len(z)), z])
         start = np.array([np.log(events / others), 0.0])
@@ -37,6 +39,10 @@ class Platt:
         slope = max(shrinkage * free_slope, _LEAST_SLOPE)
         level = fit_logistic(np.ones((len(z), 1)), y, w, offset=slope * z, start=start[:1]).coef[0]
         return cls(float(level - slope * centre / spread), float(slope / spread))
+
+    def centred_at(self, score: float) -> "Platt":
+        """Return the curve moved so that `score` takes the place of 0."""
+        return Platt(self.intercept - self.slope * score, self.slope)
 
     def risk(self, score: Floats) -> Floats:
         """Return the risk at each score."""

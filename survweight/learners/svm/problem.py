@@ -58,7 +58,7 @@ class Problem:
     def weights(self, rows: Flags | None = None) -> Floats:
         """Return each variable's weight among the marked training rows."""
         weight = self.entry_weight if rows is None else self.entry_weight * rows[self.entry_row]
-        return np.bincount(self.entry_variable, weight, len(self.points))
+        return np.bincount(self.entry_variable, weight, len(self.points)).astype(float)
 
     def bounds(self, rows: Flags | None = None) -> Floats:
         """Return each variable's signed bound at cost 1, when training on the marked rows.

@@ -18,6 +18,7 @@ from survweight.learners.svm.solver import Solver
 from survweight.learners.svm.tuning import FOLDS, MOST_TUNING_ROWS, Choice, Grid
 from survweight.numerics.arrays import Flags, Floats, Integers
 
+_ROUNDING = 1e-10
 _FOLD_LENIENCY = 10  # a fold's scores feed only an AUC or a curve, so they need fewer digits
 
 
@@ -46,7 +47,7 @@ class Procedure:
             kernel,
             cost,
             *self._expansion(kernel, whole),
-            self._platt(parts, choice.shrinkage),
+            self._platt(parts, choice.shrinkage).centred_at(self._mean_score(whole, parts)),
             whole.iterations,
             whole.violation(),
             whole.duality_gap(),
@@ -66,8 +67,23 @@ class Procedure:
             )
         nested = choice.scores is not None and self.training.validation is None
         basis = f"{'nested ' * nested}{FOLDS}-fold cross-validated predictions"
-        held_out = partial(_held_out, self, choice, parts)
+        rows = TrainingSet(self.training.X, self.training.y, self.training.w, self.training.terms)
+        held_out = partial(replace(self, training=rows)._held_out, choice, parts)  # this pickles
         return Trained(model, held_out, basis, tuple(notes), converged)
+
+    def _held_out(self, choice: Choice, best_parts: list[Dual]) -> Floats:
+        """Predict each fold from the others, with settings and a curve that they alone chose."""
+        solved, solver = {choice.best: best_parts}, self._rough_solver()
+        risk = np.empty(len(self.folds))
+        for fold, point in enumerate(choice.for_fold):
+            if point not in solved:
+                solved[point] = self._solve_folds(point, solver)
+            rows, kernel, dual = self.folds == fold, self.grid[point][0], solved[point][fold]
+            expansion = self._expansion(kernel, dual)
+            score = kernel_sum(self.coordinates, kernel, *expansion, self.training.X[rows])
+            platt = self._platt(solved[point], choice.shrinkage, ~rows)
+            risk[rows] = platt.centred_at(self._mean(dual, rows)).risk(score)
+        return risk
 
     def _rough_solver(self) -> Solver:
         return replace(self.solver, tolerance=_FOLD_LENIENCY * self.solver.tolerance)
@@ -105,13 +121,36 @@ class Procedure:
         return parts
 
     def _platt(self, parts: list[Dual], shrinkage: float, rows: Flags | None = None) -> Platt:
-        """Fit the curve to the out-of-fold scores of the marked rows."""
+        """Fit a curve to the marked rows' out-of-fold scores, each less the mean of its fold.
+
+        The level of the scores can differ between folds by more than they vary within one.
+        """
         problem = self.problem
         entries = slice(None) if rows is None else rows[problem.entry_row]
         variable, fold = problem.entry_variable[entries], self.folds[problem.entry_row[entries]]
-        fitted = np.array([dual.fitted for dual in parts])[fold, variable]
+        scores = problem.formulation.risk_sign * np.array([dual.fitted for dual in parts])
+        centred = scores[fold, variable] - self._held_out_means(parts)[fold]
         y, w = problem.is_event[variable].astype(float), problem.entry_weight[entries]
-        return Platt.learn(problem.formulation.risk_sign * fitted, y, w, shrinkage)
+        resolution = _ROUNDING * np.abs(parts[0].coef).sum()
+        return Platt.learn(centred, y, w, shrinkage, resolution)
+
+    def _held_out_means(self, parts: list[Dual]) -> Floats:
+        return np.array([self._mean(dual, self.folds == k) for k, dual in enumerate(parts)])
+
+    def _mean_score(self, whole: Dual, parts: list[Dual]) -> float:
+        """Estimate the mean score that the final model will give to new subjects.
+
+        That of the folds' models is the first guess. But the mean on the training rows is known,
+        and the folds show how far new subjects lie from it. With more rows that gap narrows.
+        """
+        outside = self._held_out_means(parts).mean()
+        inside = np.mean([self._mean(dual, self.folds != k) for k, dual in enumerate(parts)])
+        limits = self._mean(whole) + (outside - inside) * np.array([0.5, 1.0])
+        return float(np.clip(outside, limits.min(), limits.max()))
+
+    def _mean(self, dual: Dual, rows: Flags | None = None) -> float:
+        mean = np.average(dual.fitted, weights=self.problem.weights(rows))
+        return float(self.problem.formulation.risk_sign * mean)
 
     def _expansion(self, kernel: Kernel, dual: Dual) -> tuple[Floats, Floats]:
         """Return the support vectors and their coefficients in the score."""
@@ -132,23 +171,10 @@ def split(training: TrainingSet, seed: int) -> Integers:
         if len(np.unique(folds[present])) < FOLDS:
             found = f"the data have {np.count_nonzero(present):,}"
             if training.groups is not None:
-                found += f", in {len(np.unique(training.groups[present])):,} clusters"
+                count = len(np.unique(training.groups[present]))
+                found += f", in {count:,} cluster{'s' * (count != 1)}"
             raise FitError(
                 f"An SVM is calibrated on {FOLDS} folds that each need {name}; {found}. "
                 "Use more data, or logistic regression."
             )
     return folds
-
-
-def _held_out(procedure: Procedure, choice: Choice, best_parts: list[Dual]) -> Floats:
-    """Predict each fold from the others, with settings and a curve that they alone chose."""
-    solved, solver = {choice.best: best_parts}, procedure._rough_solver()
-    risk = np.empty(len(procedure.folds))
-    for fold, point in enumerate(choice.for_fold):
-        if point not in solved:
-            solved[point] = procedure._solve_folds(point, solver)
-        rows, kernel = procedure.folds == fold, procedure.grid[point][0]
-        expansion = procedure._expansion(kernel, solved[point][fold])
-        score = kernel_sum(procedure.coordinates, kernel, *expansion, procedure.training.X[rows])
-        risk[rows] = procedure._platt(solved[point], choice.shrinkage, ~rows).risk(score)
-    return risk

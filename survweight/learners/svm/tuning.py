@@ -43,8 +43,7 @@ class Grid:
     def pick(self, scores: Floats, events: float) -> int:
         """Return the point with the best AUC, or the simplest within a standard error of it."""
         top = scores.max()
-        # Hanley and McNeil's variance, when the other class is much the larger.
-        margin = np.sqrt(max(top**2 * (1 - top) / (1 + top), 0) / events) if self.one_se else 0.0
+        margin = _standard_error(top, events) if self.one_se else 0.0
         by_cost = np.arange(len(self)).reshape(-1, len(self.costs)).T.ravel()
         return int(by_cost[np.argmax(scores[by_cost] >= top - margin)])
 
@@ -90,7 +89,7 @@ def default_sigmas(problem: Problem, kernel: str) -> Floats:
         return np.geomspace(typical, 4 * typical, 3)
     # With many predictors even neighbours are far apart, and a narrow kernel would see none.
     nearest = np.median(np.where(apart, distances, np.inf).min(axis=1))
-    return np.geomspace(max(typical / 15, nearest / 3), 2 * typical, _SIGMA_COUNT)
+    return np.geomspace(max(typical / 15, nearest), 2 * typical, _SIGMA_COUNT)
 
 
 def default_costs(problem: Problem, kernel: str) -> Floats:
@@ -141,11 +140,13 @@ def tune_by_folds(problem: Problem, grid: Grid, folds: Integers, solver: Solver)
                 inner[point, fold] += auc(small[trained], scored) / (FOLDS - 1)
 
     scores = outer.mean(axis=1)
-    events = _events(problem.is_event[problem.entry_variable], problem.entry_weight)
+    events = _events(outcome[problem.entry_variable], problem.entry_weight)
     best = grid.pick(scores, events)
     for_fold = tuple(grid.pick(column, events * (FOLDS - 1) / FOLDS) for column in inner.T)
     lead, honest_lead = scores[best] - 0.5, outer[for_fold, range(FOLDS)].mean() - 0.5
-    shrinkage = float(np.clip(honest_lead / lead, 0, 1)) if lead > 0 else 0.0
+    # The inner choices rest on few rows, so they can fall short by more than luck could add.
+    luck = np.clip(lead - honest_lead, 0, 2 * _standard_error(scores[best], events))
+    shrinkage = float(1 - luck / lead) if lead > luck else 0.0
     return Choice(best, for_fold, scores, shrinkage)
 
 
@@ -178,6 +179,11 @@ def _sweep(
 def _auc(score: Floats, y: Floats, w: Floats) -> float:
     """Return the AUC, counting as tied the scores too close to give different risks."""
     return weighted_auc(score + score.std(), y, w)
+
+
+def _standard_error(auc: float, events: float) -> float:
+    """Return Hanley and McNeil's error for an AUC, when the other class is much the larger."""
+    return float(np.sqrt(max(auc**2 * (1 - auc) / (1 + auc), 0) / events))
 
 
 def _events(y: Floats, w: Floats) -> float:
