@@ -11,7 +11,7 @@ from survweight.checks import check_choice, check_integer, check_number
 from survweight.errors import SettingError
 from survweight.learners.base import Trained, TrainingSet
 from survweight.learners.trees.bagging import Bagging
-from survweight.learners.trees.growing import CRITERIA, limits
+from survweight.learners.trees.growing import CRITERIA, limits, total_weight
 from survweight.learners.trees.nodes import Nodes, sum_by_term
 from survweight.learners.trees.selection import first_not_worse
 from survweight.learners.trees.splitting import Limits
@@ -172,7 +172,7 @@ class Forest:
     def _tune(self, bagging: Bagging, mtry: int) -> tuple[float, dict[str, Floats]]:
         """Try leaf sizes in small forests, doubling and halving until the best is not at an end."""
         judged = bagging.training.validation or bagging.training
-        weights, total = judged.w[judged.w > 0], bagging.data.w.sum()
+        weights, total = judged.w[judged.w > 0], total_weight(bagging.data)
         usual = float(math.ceil(math.sqrt(total) / 2))
         losses: dict[float, Floats] = {}
         wanted = {usual, *_neighbours(usual, total)}

@@ -19,6 +19,7 @@ from survweight.parallel import row_blocks, thread_map
 CRITERIA = {"gini": "Gini impurity", "information": "information gain"}
 
 _CELLS_PER_TASK = 100_000
+_VISITS_PER_CALL = 20_000_000  # then back to Python, which can hear Ctrl-C
 
 
 def rank_predictors(training: TrainingSet, columns: Floats) -> Ranked:
@@ -76,6 +77,11 @@ def limits(
     )
 
 
+def total_weight(data: Ranked) -> float:
+    """Return the sum of the weights, less the rounding error that could tip a default size."""
+    return float(f"{data.w.sum():.11g}")
+
+
 def most_levels(data: Ranked) -> int:
     """Return the number of levels of the largest factor, or 0 if there is none."""
     return int(np.diff(data.starts)[data.is_factor].max(initial=0))
@@ -94,7 +100,9 @@ def grow(data: Ranked, rules: Limits, members: Flags, seed: int = 0) -> tuple[No
     space = _workspace(data)
     waiting, size, sets = count, count, 0
     while waiting:
-        waiting, size, sets = grow_some(data, rules, trees, space, waiting, size, sets)
+        waiting, size, sets = grow_some(
+            data, rules, trees, space, waiting, size, sets, _VISITS_PER_CALL
+        )
     nodes = Nodes(
         roots=np.arange(count),
         left=trees.left[:size].copy(),
@@ -126,8 +134,9 @@ def _seedlings(
         gain=np.empty(room),
         rows=rows.astype(np.uint32),
         pending=pending,
+        seeds=np.random.SeedSequence(seed).generate_state(count, np.uint64),
         least_gain=np.zeros(1),
-        random_state=np.array([seed], np.uint64),
+        random_state=np.zeros(1, np.uint64),
     )
 
 
@@ -138,8 +147,9 @@ def _workspace(data: Ranked) -> Workspace:
         sums=np.zeros((distinct, 2)),
         marks=np.zeros(distinct // 64 + 1, np.uint64),
         marked_words=np.zeros(distinct // 4096 + 1, np.uint64),
+        ranks_before=np.empty(distinct // 64 + 1, np.uint32),
         present=np.empty(distinct + 1, np.uint32),
         node_w=np.empty(2 * size),
         spare=np.empty(size, np.uint32),
-        order=np.arange(width, dtype=np.int64),
+        order=np.empty(width, np.int64),
     )

@@ -57,7 +57,7 @@ class Nodes:
     def __post_init__(self) -> None:
         # The kernels index with these arrays unchecked, and they may come from a file.
         for name, (dtype, dimensions) in _LAYOUT.items():
-            array = np.require(getattr(self, name), dtype, "CW")
+            array = np.require(getattr(self, name), dtype, ["C", "W"])
             if array.ndim != dimensions:
                 raise ValueError(f"A tree's {name} must have {dimensions} dimensions.")
             object.__setattr__(self, name, array)
@@ -125,7 +125,7 @@ class Nodes:
         thread_map(add, row_blocks(len(X), len(X) // blocks + 1))  # of equal size
         return total / len(self.roots)
 
-    def totals(self, at_leaves: Floats) -> Floats:
+    def totals(self, at_leaves: Floats | Integers | Flags) -> Floats:
         """Return, for each node, the sum of a quantity over the leaves beneath it."""
         return _sum_upwards(self.left, at_leaves.astype(np.float64))
 

@@ -55,7 +55,7 @@ class Judge:
         self.data = data = training.validation or training
         self.columns = by_column(data.X) if training.validation else columns
         fold_of = data.folds(folds, seed)
-        weights = np.bincount(fold_of, data.w)
+        weights = np.bincount(fold_of, data.w).astype(np.float64)
         self.held_out = [fold_of == fold for fold in np.flatnonzero(weights)]
         self.fold_weights = weights[weights > 0]
         if len(self.held_out) < 2 and not training.validation:

@@ -15,10 +15,6 @@ from survweight.numerics.compiled import kernel
 ROUNDING = 1e-10
 """Gains or weights that differ by less than this share are equal, whatever the row order."""
 
-_VISITS_PER_CALL = 20_000_000  # then back to Python, which can hear Ctrl-C
-_DE_BRUIJN = np.uint64(0x03F79D71B4CB0A89)
-_BIT_POSITION = np.argsort([(int(_DE_BRUIJN) << bit) % 2**64 >> 58 for bit in range(64)])
-
 
 class Ranked(NamedTuple):
     """The rows that have weight, with each predictor as ranks, or as level numbers."""
@@ -54,16 +50,18 @@ class Growth(NamedTuple):
     gain: Floats
     rows: Integers  # each node owns a stretch of these
     pending: Integers  # a stack of (node, start, stop, depth)
-    least_gain: Floats  # for the tree in hand
+    seeds: Integers  # one for each tree, so that no tree depends on another's outcomes
+    least_gain: Floats  # this and the next are for the tree in hand
     random_state: Integers
 
 
 class Workspace(NamedTuple):
     """Scratch arrays. `sums`, `marks` and `marked_words` are zero between uses."""
 
-    sums: Floats  # w and wy at each rank
+    sums: Floats  # w and wy at each of `present`
     marks: Integers  # a bit for each rank in use
     marked_words: Integers  # a bit for each word of `marks` in use
+    ranks_before: Integers  # how many ranks in use come before each word of `marks`
     present: Integers  # the ranks that a node holds, in the order to be cut
     node_w: Floats  # w and wy of a node's rows, side by side
     spare: Integers
@@ -79,10 +77,11 @@ def grow_some(
     waiting: int,
     size: int,
     sets: int,
+    most_visits: int,
 ) -> tuple[int, int, int]:
     """Split pending nodes for a while. Return the counts of pending nodes, nodes and subsets."""
     pending, visits = trees.pending, 0
-    while waiting and visits < _VISITS_PER_CALL:
+    while waiting and visits < most_visits:
         waiting -= 1
         node, start, stop, depth = (
             pending[waiting, 0], pending[waiting, 1], pending[waiting, 2], pending[waiting, 3]
@@ -94,6 +93,9 @@ def grow_some(
         trees.left[node] = trees.column[node] = trees.subset[node] = -1
         trees.threshold[node] = trees.gain[node] = 0.0
         if depth == 0:
+            trees.random_state[0] = trees.seeds[node]
+            for k in range(len(space.order)):
+                space.order[k] = k
             trees.least_gain[0] = limits.min_gain * _impurity(weight, events, limits.information)
         if depth == limits.max_depth or weight < 2 * limits.min_weight or not 0 < events < weight:
             continue
@@ -147,27 +149,22 @@ def _best_split(
         j = order[tried]
         distinct = data.starts[j + 1] - data.starts[j]
         if distinct <= 4 * len(rows):
-            count = _tally_dense(data.ranks, j, rows, distinct, space.node_w, sums, present)
+            count = _tally_dense(data.ranks[j], rows, distinct, space.node_w, sums, present)
         else:
-            count = _tally_sparse(
-                data.ranks, j, rows, distinct, space.node_w, sums, present,
-                space.marks, space.marked_words,
-            )  # fmt: skip
+            count = _tally_sparse(data.ranks[j], rows, distinct, space)
         cost = 0.0
         if data.is_factor[j] and count > 2:
             _sort_by_risk(present[:count], sums)
             cost = limits.level_cost * (0.5 if limits.information else variance) * (count - 2)
-        cut, gain, left_weight = _best_cut(
-            present, count, sums, weight, events, limits, to_beat + cost
-        )
+        cut, gain, left_weight = _best_cut(sums[:count], weight, events, limits, to_beat + cost)
         if cut > 0:
             best, best_gain, to_beat = j, gain, (gain - cost) * (1 + ROUNDING)
-            below, above = np.int64(present[cut - 1]), np.int64(present[cut])
+            below, above = present[cut - 1], present[cut]
             if data.is_factor[j]:
                 right_is_heavier = 2 * left_weight < weight * (1 - ROUNDING)
                 _write_subset(trees.subsets[sets], present[:count], cut, right_is_heavier)
         for k in range(count):
-            sums[present[k], 0] = sums[present[k], 1] = 0.0
+            sums[k, 0] = sums[k, 1] = 0.0
     return best, best_gain, below, above
 
 
@@ -184,65 +181,67 @@ def _gather(w: Floats, wy: Floats, rows: Integers, node_w: Floats) -> tuple[floa
 
 @kernel
 def _tally_dense(
-    ranks: Integers,
-    j: int,
-    rows: Integers,
-    distinct: int,
-    node_w: Floats,
-    sums: Floats,
-    present: Integers,
-) -> int:
-    """Fill `sums` and `present`, looking at every rank. Return the number present."""
+    ranks: Integers, rows: Integers, distinct: int, node_w: Floats, sums: Floats, present: Integers
+) -> np.int64:
+    """Fill `present` and `sums`, looking at every rank. Return the number present."""
     for i in range(len(rows)):
-        rank = ranks[np.uint64(j), rows[i]]
+        rank = ranks[rows[i]]
         sums[rank, 0] += node_w[2 * i]
         sums[rank, 1] += node_w[2 * i + 1]
     count = np.uint64(0)
     for rank in range(distinct):
-        present[count] = rank
-        count += np.uint64(sums[rank, 0] > 0)
+        weight, events = sums[rank, 0], sums[rank, 1]
+        sums[rank, 0] = sums[rank, 1] = 0.0
+        present[count], sums[count, 0], sums[count, 1] = rank, weight, events
+        count += np.uint64(weight > 0)
     return np.int64(count)
 
 
 @kernel
-def _tally_sparse(
-    ranks: Integers,
-    j: int,
-    rows: Integers,
-    distinct: int,
-    node_w: Floats,
-    sums: Floats,
-    present: Integers,
-    marks: Integers,
-    marked_words: Integers,
-) -> int:
-    """Do the same for a node that holds few of the ranks, skipping up to 4,096 at a time."""
+def _tally_sparse(ranks: Integers, rows: Integers, distinct: int, space: Workspace) -> np.int64:
+    """Do the same for a node that holds few of the ranks, skipping up to 4,096 at a time.
+
+    A rank's place in `present` is the number of marks before its own, so nothing as long as
+    the list of all ranks has to pass through the cache.
+    """
+    sums, present, node_w, node_ranks = space.sums, space.present, space.node_w, space.spare
+    marks, marked_words, ranks_before = space.marks, space.marked_words, space.ranks_before
     one, six, low_bits = np.uint64(1), np.uint64(6), np.uint64(63)
+    for i in range(len(rows)):  # a loop this short keeps many fetches from memory in flight
+        node_ranks[i] = ranks[rows[i]]
     for i in range(len(rows)):
-        rank = np.uint64(ranks[np.uint64(j), rows[i]])
-        sums[rank, 0] += node_w[2 * i]
-        sums[rank, 1] += node_w[2 * i + 1]
-        word = rank >> six
-        marks[word] |= one << (rank & low_bits)
+        word = node_ranks[i] >> six
+        marks[word] |= one << (node_ranks[i] & low_bits)
         marked_words[word >> six] |= one << (word & low_bits)
     count = np.uint64(0)
     for group in range(distinct // 4096 + 1):
         words, marked_words[group] = marked_words[group], 0
         while words:
-            word = np.uint64(64 * group + _lowest_bit(words))
+            word = np.uint64(64 * group) + _count_bits(~words & (words - one))
             words &= words - one
-            bits, marks[word] = marks[word], 0
+            bits, ranks_before[word] = marks[word], count
             while bits:
-                present[count] = (word << six) + np.uint64(_lowest_bit(bits))
+                present[count] = (word << six) + _count_bits(~bits & (bits - one))
                 bits &= bits - one
                 count += one
+    for i in range(len(rows)):
+        word, lower = node_ranks[i] >> six, (one << (node_ranks[i] & low_bits)) - one
+        place = ranks_before[word] + _count_bits(marks[word] & lower)
+        sums[place, 0] += node_w[2 * i]
+        sums[place, 1] += node_w[2 * i + 1]
+    for k in range(count):
+        marks[present[k] >> six] = 0
     return np.int64(count)
 
 
 @kernel
-def _lowest_bit(bits: np.uint64) -> int:
-    lowest = bits & (~bits + np.uint64(1))
-    return _BIT_POSITION[lowest * _DE_BRUIJN >> np.uint64(58)]
+def _count_bits(bits: np.uint64) -> np.uint64:
+    """Count the set bits, in the standard form that the compiler turns into one instruction."""
+    pairs, fours = np.uint64(0x5555555555555555), np.uint64(0x3333333333333333)
+    bits = bits - (bits >> np.uint64(1) & pairs)
+    bits = (bits & fours) + (bits >> np.uint64(2) & fours)
+    bits = (bits + (bits >> np.uint64(4))) & np.uint64(0x0F0F0F0F0F0F0F0F)
+    return bits * np.uint64(0x0101010101010101) >> np.uint64(56)
 
 
 @kernel
@@ -252,35 +251,29 @@ def _sort_by_risk(levels: Integers, sums: Floats) -> None:
     while gap > 1:
         gap = gap // 3 | 1
         for i in range(gap, len(levels)):
-            level, k = levels[i], i
+            level, weight, events, k = levels[i], sums[i, 0], sums[i, 1], i
             while k >= gap:
-                other = levels[k - gap]
-                ours, theirs = sums[level, 1] * sums[other, 0], sums[other, 1] * sums[level, 0]
+                other = k - gap
+                ours, theirs = events * sums[other, 0], sums[other, 1] * weight
                 tied = abs(ours - theirs) <= ROUNDING * ours
-                if other < level if tied else theirs < ours:
+                if (levels[other] < level) if tied else (theirs < ours):
                     break
-                levels[k] = other
-                k -= gap
-            levels[k] = level
+                levels[k], sums[k, 0], sums[k, 1] = levels[other], sums[other, 0], sums[other, 1]
+                k = other
+            levels[k], sums[k, 0], sums[k, 1] = level, weight, events
 
 
 @kernel
 def _best_cut(
-    present: Integers,
-    count: int,
-    sums: Floats,
-    weight: float,
-    events: float,
-    limits: Limits,
-    to_beat: float,
+    sums: Floats, weight: float, events: float, limits: Limits, to_beat: float
 ) -> tuple[int, float, float]:
     """Return how many ranks go left (0 if no cut beats `to_beat`), the gain and their weight."""
     cut, best_gain, best_weight = 0, 0.0, 0.0
     left = left_events = 0.0
     whole = _impurity(weight, events, True) if limits.information else 0.0
-    for k in range(count - 1):
-        left += sums[present[k], 0]
-        left_events += sums[present[k], 1]
+    for k in range(len(sums) - 1):
+        left += sums[k, 0]
+        left_events += sums[k, 1]
         right = weight - left
         if right < limits.min_weight:
             break
@@ -325,7 +318,7 @@ def _write_subset(bits: Integers, levels: Integers, cut: int, right_is_heavier: 
 
 
 @kernel
-def _part(rows: Integers, ranks: Integers, above: int, bits: Integers, spare: Integers) -> int:
+def _part(rows: Integers, ranks: Integers, above: int, bits: Integers, spare: Integers) -> np.int64:
     """Move the rows that go left to the front, and count them. `above` is -1 for a factor."""
     kept = moved = np.uint64(0)
     for row in rows:
@@ -340,7 +333,7 @@ def _part(rows: Integers, ranks: Integers, above: int, bits: Integers, spare: In
 
 
 @kernel
-def _draw(state: Integers, count: int) -> int:
+def _draw(state: Integers, count: int) -> np.int64:
     """Return a whole number below `count`, from the top bits of Knuth's 64-bit generator."""
     state[0] = state[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
     return np.int64(state[0] >> np.uint64(33)) * count >> 31

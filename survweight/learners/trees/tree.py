@@ -10,7 +10,14 @@ import pandas as pd
 
 from survweight.checks import check_choice, check_flag, check_integer, check_number
 from survweight.learners.base import Trained, TrainingSet
-from survweight.learners.trees.growing import CRITERIA, grow, limits, most_levels, rank_predictors
+from survweight.learners.trees.growing import (
+    CRITERIA,
+    grow,
+    limits,
+    most_levels,
+    rank_predictors,
+    total_weight,
+)
 from survweight.learners.trees.nodes import Nodes, by_column, sum_by_term
 from survweight.learners.trees.pruning import GrownTree
 from survweight.learners.trees.rules import node_depths, node_rules, outline
@@ -193,7 +200,7 @@ class Tree:
         """Grow the tree, and prune it if asked."""
         columns = by_column(training.X)
         data, known = rank_predictors(training, columns), training.w > 0
-        total = float(data.w.sum())
+        total = total_weight(data)
 
         def grow_on(min_leaf: float, charge_levels: bool, rows: Flags) -> GrownTree:
             rules = limits(
