@@ -10,6 +10,7 @@ from survweight.numerics.arrays import Floats
 _MOST_STEPS = 60
 _LONGEST_STEP = 3.0  # in a log smoothing parameter
 _STEP_TOLERANCE = 1e-6
+_LOADS = (1e-14, 1e-12, 1e-9, 1e-6, 1e-3, 1.0, 1e6)
 
 
 @dataclass(frozen=True)
@@ -72,15 +73,20 @@ class Expansion:
         return float(value), gradient, hessian + mixed + mixed.T + np.diag(own)
 
 
+def cholesky(matrix: Floats) -> Floats:
+    """Return the lower root, loading the diagonal where rounding has left it indefinite."""
+    root, failed = scipy.linalg.lapack.dpotrf(matrix, lower=True)
+    for load in _LOADS if failed else ():
+        loaded = matrix + np.diag(load * np.abs(np.diag(matrix)) + 1e-200)
+        root, failed = scipy.linalg.lapack.dpotrf(loaded, lower=True)
+        if not failed:
+            break
+    return root
+
+
 def inverse(matrix: Floats) -> tuple[Floats, float]:
     """Return the inverse and log determinant of a positive definite matrix."""
-    jitter = 0.0
-    while True:
-        loaded = matrix + np.diag(jitter * np.maximum(np.diag(matrix), 1e-100))
-        root, failed = scipy.linalg.lapack.dpotrf(loaded, lower=True)
-        if not failed or jitter > 1:
-            break
-        jitter = max(100 * jitter, 1e-14)  # rounding has made it indefinite
+    root = cholesky(matrix)
     inverse_root, _ = scipy.linalg.lapack.dtrtri(root, lower=True)
     return inverse_root.T @ inverse_root, float(2 * np.log(np.diag(root)).sum())
 

@@ -50,6 +50,7 @@ def estimate(
             settled = replace(point, score=penalty[kept] * coef)  # no step is left to take
             results = fit_glmgam(design, X, problem, selection.sp, kept, settled, worth)
             fit = replace(fit, statsmodels=results)
+    fit = _without_broken_covariance(fit)
     set_covariance(fit.statsmodels, fit.predictor.coefficients.vcov[np.ix_(kept, kept)])
     fit.statsmodels.mle_retvals.update(converged=fit.converged, warnflag=int(not fit.converged))
     information = np.zeros((size, size))
@@ -64,3 +65,17 @@ def _expanded(training: TrainingSet, design: AdditiveDesign, worth: float) -> Tr
         X = np.column_stack([X, design.offset(training.X)])
         terms += (Term("offset", "offset", design.width, ("offset",)),)
     return replace(training, X=X, w=worth * training.w, terms=terms)
+
+
+def _without_broken_covariance(fit: LinearFit) -> LinearFit:
+    """Withdraw the standard errors if rounding has left a variance that is not positive."""
+    predictor = fit.predictor
+    if not (np.diag(predictor.coefficients.vcov) <= 0).any():
+        return fit
+    size = len(predictor.estimate)
+    predictor = replace(predictor, valid=np.zeros(size, bool), undetermined=np.eye(size))
+    note = (
+        "The fit is too ill-conditioned for standard errors. Look for extreme values in the "
+        "variables of the smooths, and take logs of skewed ones."
+    )
+    return replace(fit, predictor=predictor, notes=(*fit.notes, note))

@@ -9,8 +9,9 @@ stationary: the answer of mgcv's nested iteration, without its refit at every tr
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 
-from survweight.learners.gam.criteria import Expansion, inverse
+from survweight.learners.gam.criteria import Expansion, cholesky, inverse
 from survweight.learners.identification import undetermined_directions
 from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.linalg import task_blocks
@@ -19,9 +20,12 @@ from survweight.numerics.newton import Point
 from survweight.parallel import row_blocks, thread_map
 
 _MOST_ROUNDS = 200
-_TOLERANCE = 1e-3  # on the last change in any linear predictor
-_SAFE_CHANGE = 1.0  # a Newton step that moves no linear predictor further always goes downhill
-_RANGE = np.log(1e6)  # how far a penalty may outweigh the information, or fall short of it
+_MOST_HALVINGS = 40
+_FREE_MOVES = 25  # beyond these the criterion is flat or has rival minima, and moves are reined in
+_LONGEST_STEP = 1e50  # keeps squares finite
+_TOLERANCE = 1e-3  # on the last step, in standard errors
+# A penalty lies between these multiples of the information: no effect, and a straight line.
+_WEAKEST, _STRONGEST = 1e-4, 1e6
 _BLOCK_ROWS = 256
 
 
@@ -97,23 +101,22 @@ def _iterate(problem: Problem, start: Floats, criterion: str) -> Selection:
     rough = problem.roughness > 0
     roughness = problem.roughness[rough]
     membership = np.eye(problem.curve.max() + 1)[problem.curve]
-    point, drift, drifting = likelihood.at(start), np.zeros(len(start)), False
+    point = straight = likelihood.at(start)
     search = _Search(np.diag(point.information)[rough], roughness, problem.curve)
+    drift: Floats = np.zeros(len(start))
+    trusted = True  # whether the likelihood is near enough to its expansion
     for rounds_done in range(_MOST_ROUNDS):
-        target = point.information @ point.coef + point.score
-        reduced = _profile(np.column_stack([point.information, target, drift]), rough)
-        information, target, drift = reduced[:, :-2], reduced[:, -2], reduced[:, -1]
-        search.move(Expansion(criterion, information, target, drift, roughness, membership))
+        if trusted:
+            search.move(Expansion(criterion, *_profile(point, drift, rough), roughness, membership))
         penalty = problem.penalty(np.exp(search.rho))
-        step = inverse(point.information + np.diag(penalty))[0] @ (
-            point.score - penalty * point.coef
-        )
-        change = np.abs(problem.X @ step).max()
-        if change < _TOLERANCE and drifting:
+        covariance, _ = inverse(point.information + np.diag(penalty))
+        score = point.score - penalty * point.coef
+        step = covariance @ score
+        if step @ score < _TOLERANCE**2 and rounds_done > 1 and trusted:
             return Selection(np.exp(search.rho), True, point, likelihood.residual)
-        point = _advance(likelihood, penalty, point, step, change)
-        drifting = rounds_done > 0  # the first step is long, and the drift can wait for it
-        drift = _drift(problem, point, penalty, criterion) if drifting else np.zeros(len(start))
+        point, trusted = _advance(likelihood, penalty, point, step, straight)
+        if rounds_done and trusted:  # the first step is long, and the drift can wait for it
+            drift = _drift(problem, point, penalty, criterion)
     return Selection(np.exp(search.rho), converged=False)
 
 
@@ -123,11 +126,11 @@ class _Search:
     def __init__(self, information: Floats, roughness: Floats, curve: Integers) -> None:
         balance = np.log(np.maximum(information, 1e-8) / roughness)
         by_curve = [balance[curve == j] for j in range(curve.max() + 1)]
-        self.low = np.array([part.min() - _RANGE for part in by_curve])
-        self.high = np.array([part.max() + _RANGE for part in by_curve])
+        self.low = np.array([part.min() + np.log(_WEAKEST) for part in by_curve])
+        self.high = np.array([part.max() + np.log(_STRONGEST) for part in by_curve])
         self.rho = np.array([np.median(part) + 1 for part in by_curve])
         self.reach = self.high - self.low
-        self.last_move = np.zeros(len(by_curve))
+        self.last_move, self.moves = np.zeros(len(by_curve)), 0
 
     def move(self, expansion: Expansion) -> None:
         """Go towards the minimum of `expansion`."""
@@ -135,29 +138,40 @@ class _Search:
         high = np.minimum(self.high, self.rho + self.reach)
         move = expansion.minimum(self.rho, low, high) - self.rho
         cycling = (move * self.last_move < 0) & (np.abs(move) > np.abs(self.last_move) / 2)
-        self.reach = np.where(cycling, np.abs(move) / 2, 1.3 * self.reach)
+        self.moves += 1
+        growth = 1.3 if self.moves < _FREE_MOVES else 0.7
+        self.reach = np.where(cycling, np.abs(move) / 2, growth * self.reach)
         self.rho, self.last_move = self.rho + move, move
 
 
-def _profile(system: Floats, kept: Flags) -> Floats:
-    """Eliminate the unknowns not `kept` from equations that have their right sides attached."""
-    columns = np.append(kept, np.ones(system.shape[1] - len(kept), bool))
-    if kept.all():
-        return system
-    solved = inverse(system[np.ix_(~kept, ~columns)])[0] @ system[np.ix_(~kept, columns)]
-    return system[np.ix_(kept, columns)] - system[np.ix_(kept, ~columns)] @ solved
+def _profile(point: Point, drift: Floats, rough: Flags) -> tuple[Floats, Floats, Floats]:
+    """Return the information, target and drift once the unpenalised columns are eliminated."""
+    order, free = np.argsort(rough, kind="stable"), np.count_nonzero(~rough)
+    root = cholesky(point.information[np.ix_(order, order)])
+    sides = np.column_stack([point.information @ point.coef + point.score, drift])[order]
+    absorbed = scipy.linalg.solve_triangular(root[:free, :free], sides[:free], lower=True)
+    target, drift = (sides[free:] - root[free:, :free] @ absorbed).T
+    return root[free:, free:] @ root[free:, free:].T, target, drift
 
 
 def _advance(
-    likelihood: LogisticLikelihood, penalty: Floats, point: Point, step: Floats, change: float
-) -> Point:
-    """Take a Newton step, halved until it lowers the penalised deviance."""
+    likelihood: LogisticLikelihood, penalty: Floats, point: Point, step: Floats, straight: Point
+) -> tuple[Point, bool]:
+    """Halve a Newton step until it lowers the penalised deviance, and say if it stayed whole.
+
+    After a rise in the penalty almost anything beats the last point, so a step must also beat the
+    `straight` fit, which no penalty touches.
+    """
     before = point.deviance + penalty @ point.coef**2
-    while True:
-        trial = likelihood.at(point.coef + step)
-        if not change > _SAFE_CHANGE or trial.deviance + penalty @ trial.coef**2 <= before:
-            return trial
-        step, change = step / 2, change / 2
+    ceiling = min(before, straight.deviance) * (1 + 1e-10)
+    step = step * min(1, _LONGEST_STEP / max(np.abs(step).max(), 1))
+    for halvings in range(_MOST_HALVINGS):
+        trial = likelihood.at(point.coef + step / 2**halvings)
+        if trial.deviance + penalty @ trial.coef**2 <= ceiling:
+            return trial, halvings == 0
+        if before > ceiling:
+            return likelihood.at(straight.coef), False
+    return likelihood.at(point.coef), False
 
 
 def _drift(problem: Problem, point: Point, penalty: Floats, criterion: str) -> Floats:

@@ -50,13 +50,20 @@ class _Branch:
 class ForwardPass:
     """Grows a model from the intercept. The weights are taken as counts of subjects."""
 
+    variance: Floats  # the working weights
+    axes: Floats  # the terms, made orthonormal under those weights; one row each
+    residual: Floats  # of the least squares, times the working weights
+    outcomes: Floats  # each row's count of events and of non-events
+    moved: float  # the weighted sum of squared changes in the log odds since they were set
+    branches: list[_Branch]
+
     def __init__(
         self, X: Floats, y: Floats, w: Floats, grid: Grid, complexity: Complexity, degree: int
     ) -> None:
         self.X, self.y, self.w = X, y, w
         self.grid, self.complexity, self.degree = grid, complexity, degree
         self.products: list[Product] = [()]
-        self.columns = [np.ones(len(y))]
+        self.columns: list[Floats] = [np.ones(len(y))]
         self.coef: Floats | None = None
         self._renew()
 
@@ -156,7 +163,7 @@ class ForwardPass:
         self.outcomes = np.column_stack([w * (y + p) / 2, w * (2 - y - p) / 2])
         gram = weighted_gram(basis, self.variance)
         root = np.linalg.cholesky(gram + 1e-13 * np.diag(np.diag(gram)))
-        self.axes = scipy.linalg.lapack.dtrtri(root, lower=True)[0] @ basis.T  # orthonormal rows
+        self.axes = scipy.linalg.lapack.dtrtri(root, lower=True)[0] @ basis.T
         residual = w * (y - p)
         self.residual = residual - self.variance * (self.axes @ residual @ self.axes)
         self.moved = 0.0
