@@ -14,13 +14,10 @@ from survweight.learners.bayesnet import structure
 from survweight.learners.bayesnet.estimation import Sample, dependence, fit_gaussian, fit_table
 from survweight.learners.bayesnet.model import BayesNetModel
 from survweight.learners.bayesnet.nodes import Node
-from survweight.numerics.arrays import Floats
-from survweight.numerics.logistic import fit_logistic
+from survweight.learners.recalibration import Recalibration
 from survweight.terms import Coding
 
 _FOLDS = 5
-_SLOPE_PRECISION = 4.0  # of a normal prior about 1, which matters only with a handful of events
-_LEAST_SLOPE = 1e-3  # calibration may flatten the risks, but never reverses their order
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,12 +132,12 @@ class BayesNet:
             )
             nodes.append(node)
             evidence += held_out
-        non_events, events = np.bincount(sample.part & 1, sample.w)
-        intercept, slope = float(np.log(events / non_events)), 1.0
         if self.calibrate:
-            intercept, slope = _calibrate(evidence, sample, intercept)
+            link = Recalibration.learn(evidence, (sample.part & 1).astype(float), sample.w)
+        else:
+            link = Recalibration.straight(np.log(training.mean_risk / (1 - training.mean_risk)))
         learned = self.parents == "learn"
-        return Trained(BayesNetModel(tuple(nodes), intercept, slope, bool(self.calibrate), learned))
+        return Trained(BayesNetModel(tuple(nodes), link, bool(self.calibrate), learned))
 
 
 def _learn_tree(variables: Mapping[str, structure.Variable], sample: Sample) -> structure.Parents:
@@ -156,23 +153,6 @@ def _learn_tree(variables: Mapping[str, structure.Variable], sample: Sample) -> 
     for i, j in pairs:
         gains[i, j] = gains[j, i] = dependence(axes[i], axes[j], sample)
     return structure.spanning_forest(list(levels), gains)
-
-
-def _calibrate(evidence: Floats, sample: Sample, log_odds: float) -> tuple[float, float]:
-    """Return the intercept and slope of the outcome on held-out evidence."""
-    # Within each class, rows of nearly equal evidence are merged: the fit then takes no time.
-    steps = np.rint(np.arcsinh(evidence) * 128).astype(np.intp)
-    cells = 2 * (steps - steps.min()) + (sample.part & 1)
-    totals = np.bincount(cells, sample.w)
-    filled = np.flatnonzero(totals)
-    w, y = totals[filled], (filled & 1).astype(float)
-    x = np.bincount(cells, sample.w * evidence)[filled] / w
-    X = np.column_stack([np.ones(len(x)), x])
-    penalty = np.diag([0, _SLOPE_PRECISION])
-    change = fit_logistic(X, y, w, offset=x, penalty=penalty, start=np.array([log_odds, -1])).coef
-    if 1 + change[1] >= _LEAST_SLOPE:
-        return float(change[0]), float(1 + change[1])
-    return float(fit_logistic(X[:, :1], y, w, offset=_LEAST_SLOPE * x).coef[0]), _LEAST_SLOPE
 
 
 def _entries(setting: str, value: object, example: str) -> dict[str, Any]:

@@ -6,8 +6,8 @@ import numpy as np
 
 from survweight.learners.bayesnet.nodes import Node
 from survweight.learners.bayesnet.readings import Columns
+from survweight.learners.recalibration import Recalibration
 from survweight.numerics.arrays import Floats
-from survweight.numerics.logistic import expit
 from survweight.parallel import row_blocks, thread_map
 from survweight.tables import Block, Table
 
@@ -18,22 +18,18 @@ _BLOCK_ROWS = 32_768
 class BayesNetModel:
     """A network in which the outcome is a parent of every node.
 
-    The log odds of an event are ``intercept + slope * evidence``, where the evidence is the sum
-    of the nodes' log likelihood ratios.
-
     Attributes
     ----------
     nodes
         In formula order. Each has `names` (several if it is joint), `parents` and `distribution`.
-    intercept, slope
-        The prior log odds and 1, unless `calibrated`.
+    link
+        Turns the `evidence` into a risk. Unless `calibrated`, it just adds the prior log odds.
     learned
         Whether the edges were learned from the data.
     """
 
     nodes: tuple[Node, ...]
-    intercept: float
-    slope: float
+    link: Recalibration
     calibrated: bool
     learned: bool
 
@@ -60,7 +56,7 @@ class BayesNetModel:
 
     def risk(self, X: Floats) -> Floats:
         """Return the probability of an event given each row."""
-        return expit(self.intercept + self.slope * self.evidence(X))
+        return self.link.risk(self.evidence(X))
 
     def describe(self) -> list[Block]:
         """Return the nodes and the calibration."""
@@ -69,9 +65,7 @@ class BayesNetModel:
             "Distribution": [node.distribution for node in self.nodes],
             "Parents": [", ".join(["outcome", *node.parents]) for node in self.nodes],
         }
-        line = (
-            f"Calibrated log odds = {self.intercept:.3f} + {self.slope:.3f} x log likelihood ratio"
-        )
+        line = "Risks are recalibrated on cross-validated predictions."
         return [Table(table), line] if self.calibrated else [Table(table)]
 
     def method(self) -> str:
@@ -86,7 +80,7 @@ class BayesNetModel:
         text = f"Risk was estimated by {network}, fitted to the weighted data."
         if self.calibrated:
             text += (
-                " Its log likelihood ratio was recalibrated by weighted logistic regression on "
-                f"cross-validated values (slope {self.slope:.2f})."
+                " Its cross-validated log likelihood ratio was recalibrated by a weighted, "
+                "piecewise linear logistic regression."
             )
         return text

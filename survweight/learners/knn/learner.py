@@ -6,22 +6,22 @@ from typing import ClassVar
 
 import numpy as np
 
-from survweight.checks import check_choice, check_integer, check_number
+from survweight.checks import check_choice, check_flag, check_integer, check_number
 from survweight.errors import FitError, SettingError
 from survweight.learners.base import Trained, TrainingSet
 from survweight.learners.coordinates import Coordinates
 from survweight.learners.knn import metrics
-from survweight.learners.knn.model import DISTANCES, KNNModel, smoothing_unit
-from survweight.learners.knn.neighbours import Neighbours, smoothed_risk
+from survweight.learners.knn.model import DISTANCES, KNNModel
+from survweight.learners.knn.neighbours import Neighbours, event_share, log_odds_ratio
+from survweight.learners.recalibration import Recalibration
 from survweight.numerics.arrays import Floats, Integers
 from survweight.parallel import thread_map
 from survweight.terms import Coding
 
 _FOLDS = 5
-_SMOOTHINGS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
 _STEPS_PER_DOUBLING = 2
 _LARGEST_SPATIAL_K = 2_000  # in several dimensions, a search takes time in proportion to k
-_SCORED_PER_CLASS = 4_000
+_SCORED_PER_CLASS = 5_000
 _MOST_COORDINATES = 3_000
 _MOST_ENTRIES = 250_000_000
 
@@ -40,9 +40,9 @@ class KNN:
     metric : {"supervised", "euclidean", "mahalanobis"}
         "supervised" measures distance along the canonical direction of the predictors against
         the outcome. "euclidean" standardises each predictor; "mahalanobis" also decorrelates.
-    smoothing : float, optional
-        Adds rows at the mean risk to every neighbourhood, enough to hold this many events, so
-        that no risk is exactly 0. By default it is tuned along with `k`, and 0 if `k` is given.
+    calibrate : bool, optional
+        Recalibrate the shares on leave-one-out predictions. Plain shares can be exactly 0, and
+        are too low for those at the highest risk. By default True if `k` is tuned, else False.
     ridge : float, optional
         Penalty that steadies the supervised direction; 0 gives the plain canonical direction.
         By default it is chosen by marginal likelihood.
@@ -65,7 +65,7 @@ class KNN:
 
     k: int | None = None
     metric: str = "supervised"
-    smoothing: float | None = None
+    calibrate: bool | None = None
     ridge: float | None = None
     seed: int = 0
 
@@ -73,8 +73,8 @@ class KNN:
         if self.k is not None:
             check_integer("k", self.k, 1)
         check_choice("metric", self.metric, DISTANCES)
-        if self.smoothing is not None:
-            check_number("smoothing", self.smoothing, 0, 1e6, closed=True)
+        if self.calibrate is not None:
+            check_flag("calibrate", self.calibrate)
         if self.ridge is not None:
             check_number("ridge", self.ridge, 0, 1e6, closed=True)
             if self.metric != "supervised":
@@ -96,10 +96,11 @@ class KNN:
         elif self.metric == "mahalanobis":
             projection = metrics.whitening(coordinates, X)
         points = metrics.place(coordinates, projection, X)
-        k, smoothing = int(self.k or 1), float(self.smoothing or 0)
-        model = KNNModel(k, self.metric, smoothing, ridge, coordinates, projection, points, y, w)
+        model = KNNModel(
+            int(self.k or 1), self.metric, ridge, coordinates, projection, points, y, w
+        )
         leave_out = _LeaveOut(training.groups, cross_fit)
-        if self.k is None:
+        if self.k is None or self.calibrate:
             model = self._tune(model, leave_out, training.validation)
         return Trained(model, partial(_held_out, model, leave_out), "leave-one-out predictions")
 
@@ -151,32 +152,34 @@ class KNN:
     def _tune(
         self, model: KNNModel, leave_out: "_LeaveOut", validation: TrainingSet | None
     ) -> KNNModel:
-        """Score every k and smoothing from one search, and keep the best pair."""
-        ks = _candidate_ks(*model.points.shape)
+        """Recalibrate and score every candidate k from one search, and keep the best."""
+        ks = np.array([model.k], np.int64) if self.k else _candidate_ks(*model.points.shape)
         if validation is None:
-            rows, w = _sample_known(model.y, model.w, self.seed)
+            rows, w = _sample_known(model.points, model.y, model.w, self.seed)
             y, sums = model.y[rows], leave_out.sums(model, rows, ks)
         else:
-            rows, w = _sample_known(validation.y, validation.w, self.seed)
-            queries = metrics.place(model.coordinates, model.projection, validation.X[rows])
-            y, sums = (
-                validation.y[rows],
-                Neighbours(model.points, model.y, model.w).sums(queries, ks),
-            )
-        w = w / w.sum()
-        mean_risk, unit = float(model.w @ model.y / model.w.sum()), smoothing_unit(model.y, model.w)
+            points = metrics.place(model.coordinates, model.projection, validation.X)
+            rows, w = _sample_known(points, validation.y, validation.w, self.seed)
+            y = validation.y[rows]
+            sums = Neighbours(model.points, model.y, model.w).sums(points[rows], ks)
 
-        def losses(smoothing: float) -> Floats:
-            return _cross_entropy(smoothed_risk(sums, mean_risk, smoothing * unit), y[:, None])
-
-        smoothings = _SMOOTHINGS if self.smoothing is None else (float(self.smoothing),)
-        scores = np.array(thread_map(lambda smoothing: w @ losses(smoothing), smoothings))
-        chosen = int(scores.min(axis=1).argmin())
-        score, loss = scores[chosen], losses(smoothings[chosen])
+        links: list[Recalibration | None] = [None] * len(ks)
+        if self.calibrate is None or self.calibrate:
+            scores = np.ascontiguousarray(log_odds_ratio(sums, model.y, model.w).T)
+            risks = np.empty_like(scores)
+            for j, values in enumerate(scores):
+                links[j] = link = Recalibration.learn(values, y, w)
+                risks[j] = link.risk(values)
+        else:
+            risks = event_share(sums, float(model.w @ model.y / model.w.sum())).T
+        loss, w = _cross_entropy(risks, y), w / w.sum()
+        score = loss @ w
         best = np.flatnonzero(score <= score.min() * (1 + 1e-12))[-1]
-        excess = loss - loss[:, [best]] - (score - score[best])
-        tuning = {"k": ks.astype(float), "score": score, "se": np.sqrt(w**2 @ excess**2)}
-        return replace(model, k=int(ks[best]), smoothing=smoothings[chosen], tuning=tuning)
+        excess = loss - loss[best] - (score - score[best])[:, None]
+        path = {"k": ks.astype(float), "score": score, "se": np.sqrt(excess**2 @ w**2)}
+        return replace(
+            model, k=int(ks[best]), recalibration=links[best], tuning=None if self.k else path
+        )
 
 
 @dataclass(frozen=True)
@@ -194,15 +197,12 @@ class _LeaveOut:
     groups: Integers | None
     cross_fit: _CrossFit | None
 
-    def codes(self, rows: int) -> Integers:
-        """Number the groups from 0."""
-        if self.groups is None:
-            return np.arange(rows)
-        return np.unique(self.groups, return_inverse=True)[1]
-
     def sums(self, model: KNNModel, rows: Integers, ks: Integers) -> Floats:
         """Return `Neighbours.sums` for these training rows."""
-        codes = self.codes(len(model.w))
+        if self.groups is None:
+            codes = np.arange(len(model.w))
+        else:
+            codes = np.unique(self.groups, return_inverse=True)[1]
 
         def search(points: Floats, asked: Integers) -> Floats:
             neighbours = Neighbours(points, model.y, model.w)
@@ -223,32 +223,37 @@ class _LeaveOut:
 def _held_out(model: KNNModel, leave_out: _LeaveOut) -> Floats:
     y, w = model.y, model.w
     sums = leave_out.sums(model, np.arange(len(w)), np.array([model.k], np.int64))[:, 0]
-    codes = leave_out.codes(len(w))
-    weight, events = np.bincount(codes, w), np.bincount(codes, w * y)
-    others = np.column_stack([weight.sum() - weight, events.sum() - events])
-    mean_risk = smoothed_risk(others, float(w @ y / w.sum()), 0.0)[codes]
-    return smoothed_risk(sums, mean_risk, model.smoothing * smoothing_unit(y, w))
+    if model.recalibration is not None:
+        return model.recalibration.risk(log_odds_ratio(sums, y, w))
+    return event_share(sums, float(w @ y / w.sum()))
 
 
 def _candidate_ks(rows: int, dimensions: int) -> Integers:
     largest = max(rows - 1 if dimensions == 1 else min(rows - 1, _LARGEST_SPATIAL_K), 1)
-    smallest = min(max(5, largest // 2_000), largest)
+    smallest = min(max(int(np.sqrt(rows) / 4), 3), largest)
     steps = int(np.log2(largest / smallest) * _STEPS_PER_DOUBLING) + 2
     return np.unique(np.geomspace(smallest, largest, steps).round().astype(np.int64))
 
 
-def _sample_known(y: Floats, w: Floats, seed: int) -> tuple[Integers, Floats]:
-    """Return rows to score and their weights: all known rows, or a sample of each class."""
-    rng = np.random.default_rng(seed)
+def _sample_known(points: Floats, y: Floats, w: Floats, seed: int) -> tuple[Integers, Floats]:
+    """Return rows to score, and weights for them that sum to the effective sample size.
+
+    A large class is sampled evenly along the first coordinate, which adds almost no noise
+    when that is the supervised direction.
+    """
+    phase = np.random.default_rng(seed).random()
     rows, weights = [], []
     for members in (np.flatnonzero((w > 0) & (y == 1)), np.flatnonzero((w > 0) & (y < 1))):
+        drawn = members
+        if len(members) > _SCORED_PER_CLASS:
+            places = (np.arange(_SCORED_PER_CLASS) + phase) * len(members) / _SCORED_PER_CLASS
+            drawn = members[np.argsort(points[members, 0], kind="stable")][places.astype(np.intp)]
         if len(members):
-            drawn = rng.choice(members, min(len(members), _SCORED_PER_CLASS), replace=False)
             rows.append(drawn)
-            weights.append(w[drawn] * len(members) / len(drawn))
-    return np.concatenate(rows), np.concatenate(weights)
+            weights.append(w[drawn] * w[members].sum() / w[drawn].sum())
+    return np.concatenate(rows), np.concatenate(weights) * w.sum() / (w @ w)
 
 
 def _cross_entropy(risk: Floats, y: Floats) -> Floats:
-    risk = np.clip(risk, 1e-6, 1 - 1e-6)  # without smoothing, a risk can be exactly 0 or 1
+    risk = np.clip(risk, 1e-6, 1 - 1e-6)  # a plain share can be exactly 0 or 1
     return -(y * np.log(risk) + (1 - y) * np.log(1 - risk))

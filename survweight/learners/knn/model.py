@@ -8,7 +8,8 @@ import numpy as np
 
 from survweight.learners.coordinates import Coordinates
 from survweight.learners.knn.metrics import place
-from survweight.learners.knn.neighbours import Neighbours, smoothed_risk
+from survweight.learners.knn.neighbours import Neighbours, event_share, log_odds_ratio
+from survweight.learners.recalibration import Recalibration
 from survweight.numerics.arrays import Floats
 from survweight.tables import Block
 
@@ -25,12 +26,14 @@ class KNNModel:
 
     Attributes
     ----------
-    k, metric, smoothing, ridge
+    k, metric, ridge
         The settings used, after tuning.
     coordinates, projection
         Standardise the predictors, then map them to where the metric is Euclidean.
     points, y, w
         One entry for each training row. `y` is 0 where `w` is.
+    recalibration
+        Turns a neighbourhood's log odds ratio into a risk. None for the plain share of events.
     tuning
         The path that chose `k`: "k", its held-out cross-entropy "score", and "se", the standard
         error of its difference from the best. None if `k` was given.
@@ -38,13 +41,13 @@ class KNNModel:
 
     k: int
     metric: str
-    smoothing: float
     ridge: float
     coordinates: Coordinates
     projection: Floats | None
     points: Floats
     y: Floats
     w: Floats
+    recalibration: Recalibration | None = None
     tuning: dict[str, Floats] | None = None
 
     def __post_init__(self) -> None:
@@ -69,18 +72,19 @@ class KNNModel:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def risk(self, X: Floats) -> Floats:
-        """Return the weighted share of events among each row's neighbours."""
+        """Return the risk among each row's neighbours."""
         queries = place(self.coordinates, self.projection, X)
         sums = self._neighbours.sums(queries, np.array([self.k], np.int64))[:, 0]
-        mean_risk = float(self.w @ self.y / self.w.sum())
-        return smoothed_risk(sums, mean_risk, self.smoothing * smoothing_unit(self.y, self.w))
+        if self.recalibration is None:
+            return event_share(sums, 0.0)
+        return self.recalibration.risk(log_odds_ratio(sums, self.y, self.w))
 
     def describe(self) -> list[Block]:
         """Return the settings used."""
         chosen = "" if self.tuning is None else " (tuned)"
         lines = [f"k = {self.k:,}{chosen} of {len(self.points):,} rows; {self.metric} metric"]
-        if self.smoothing:
-            lines.append(f"Smoothing toward the mean risk: {self.smoothing:g} events")
+        if self.recalibration is not None:
+            lines.append("Risks are recalibrated on leave-one-out predictions.")
         return ["\n".join(lines)]
 
     def method(self) -> str:
@@ -90,14 +94,11 @@ class KNNModel:
             f"Risk was the weighted proportion of events among the {self.k:,} nearest training "
             f"subjects, by {DISTANCES[self.metric]}{ridge}"
         )
-        if self.smoothing:
-            text += f", shrunk toward the mean risk by a prior worth {self.smoothing:g} events"
+        if self.recalibration is not None:
+            text += (
+                ", recalibrated by a weighted, piecewise linear logistic regression on "
+                "leave-one-out predictions"
+            )
         if self.tuning is not None:
             text += ". The number of neighbours minimised the held-out cross-entropy"
         return text + "."
-
-
-def smoothing_unit(y: Floats, w: Floats) -> float:
-    """Return the weight of rows that holds one event on average, or one non-event if rarer."""
-    mean_risk = w @ y / w.sum()
-    return float(w.mean() / min(mean_risk, 1 - mean_risk))

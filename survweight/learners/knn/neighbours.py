@@ -48,8 +48,19 @@ def _index(points: Floats, masses: Floats) -> LineIndex | SpaceIndex:
     return (LineIndex if points.shape[1] == 1 else SpaceIndex)(points, masses)
 
 
-def smoothed_risk(sums: Floats, mean_risk: Floats | float, prior_weight: float) -> Floats:
-    """Return the weighted mean outcome, after adding `prior_weight` at the mean risk."""
-    weight, events = sums[..., 0] + prior_weight, sums[..., 1] + prior_weight * mean_risk
-    risk = np.divide(events, weight, out=np.zeros_like(weight) + mean_risk, where=weight > 0)
-    return np.minimum(risk, 1.0)
+def event_share(sums: Floats, default: Floats | float) -> Floats:
+    """Return the weighted mean outcome, or `default` where there is no weight."""
+    weight, events = sums[..., 0], sums[..., 1]
+    risk = np.divide(events, weight, out=np.zeros_like(weight) + default, where=weight > 0)
+    return np.clip(risk, 0.0, 1.0)
+
+
+def log_odds_ratio(sums: Floats, y: Floats, w: Floats) -> Floats:
+    """Return a neighbourhood's log odds less those of all the rows, `y` and `w`.
+
+    It is kept finite by adding rows at the mean risk: enough to hold half an event.
+    """
+    risk = w @ y / w.sum()
+    prior = 0.5 * w.mean() / min(risk, 1 - risk)
+    events, others = sums[..., 1], sums[..., 0] - sums[..., 1]
+    return np.log((events / risk + prior) / (others / (1 - risk) + prior))

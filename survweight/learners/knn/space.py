@@ -14,6 +14,7 @@ from survweight.parallel import row_blocks, thread_map
 
 _BOX = 128  # points in a box
 _PRODUCT_SIZE = 2**23  # entries of one matrix product: 32 MB a thread
+_WORD = 64  # flags in one integer
 _FAR = 1e37  # squared distance to the padding of the last box
 _PRUNED_DIMENSIONS = 24  # with more, hardly any box is out of reach
 
@@ -90,9 +91,8 @@ class SpaceIndex:
     ) -> tuple[Integers, Floats]:
         """Return each query's candidate points, ascending, and their exact squared distances."""
         rough, limits = _screen(queries, lifted, wanted)
-        hits = np.flatnonzero(rough <= limits.astype(np.float32)[:, None])
-        starts = np.searchsorted(hits, np.arange(len(queries) + 1) * len(lifted))
-        return _measure(self._points, queries, boxes, hits, starts, np.diff(starts).max())
+        masks, most = _flag(rough, limits.astype(np.float32))
+        return _measure(self._points, queries, boxes, masks, most)
 
 
 def _screen(queries: Floats, lifted: Floats, wanted: int) -> tuple[Floats, Floats]:
@@ -215,22 +215,52 @@ def _strided_minima(values: Floats, sets: int) -> Floats:
 
 
 @vector_kernel
+def _flag(values: Floats, limits: Floats) -> tuple[Integers, int]:
+    """Return a bit for each value within its row's limit, and the most that are set in a row."""
+    masks = np.empty((len(values), values.shape[1] // _WORD), np.int64)
+    most = 0
+    for i, limit in enumerate(limits):
+        row, count = values[i], 0
+        for word in range(masks.shape[1]):
+            mask = 0
+            for bit in range(_WORD):
+                mask |= int(row[np.uint64(word * _WORD + bit)] <= limit) << bit
+            masks[i, word] = mask
+            count += _bit_count(mask)
+        most = max(most, count)
+    return masks, most
+
+
+@kernel
+def _bit_count(mask: int) -> int:
+    count = 0
+    while mask:  # the compiler knows this loop, and makes it one instruction
+        mask &= mask - 1
+        count += 1
+    return count
+
+
+@vector_kernel
 def _measure(
-    points: Floats, queries: Floats, boxes: Integers, hits: Integers, starts: Integers, width: int
+    points: Floats, queries: Floats, boxes: Integers, masks: Integers, width: int
 ) -> tuple[Integers, Floats]:
-    """Turn positions in the matrix product into points and distances, padded with -1 and _FAR."""
+    """Return the flagged points and their squared distances, padded with -1 and _FAR."""
     found = np.full((len(queries), width), -1, np.int32)
     distances = np.full((len(queries), width), _FAR)
     for i in range(len(queries)):
-        query = queries[i]
-        for place in range(starts[i + 1] - starts[i]):
-            column = hits[starts[i] + place] - i * len(boxes) * _BOX
-            point = boxes[column // _BOX] * _BOX + column % _BOX
-            coordinates = points[point]
-            total = 0.0
-            for j in range(len(query)):
-                total += (coordinates[j] - query[j]) ** 2
-            found[i, place], distances[i, place] = point, total
+        size = 0
+        for word in range(masks.shape[1]):
+            mask = masks[i, word]
+            while mask:
+                column = word * _WORD + _bit_count((mask & -mask) - 1)
+                found[i, size] = boxes[column // _BOX] * _BOX + column % _BOX
+                mask &= mask - 1
+                size += 1
+        for place in range(size):
+            point, total = found[i, place], 0.0
+            for j in range(points.shape[1]):
+                total += (points[point, j] - queries[i, j]) ** 2
+            distances[i, place] = total
     return found, distances
 
 

@@ -1,0 +1,66 @@
+"""A gentle correction of log odds that are already roughly right."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from survweight.numerics.arrays import Floats
+from survweight.numerics.logistic import expit, fit_logistic
+
+_SLOPE_PRECISION = 4.0  # of a normal prior about 1, which matters only with few events
+_BEND_PRECISION = 10.0  # of a normal prior about 0, for each change of slope
+_LEAST_SLOPE = 1e-3
+_STEPS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Recalibration:
+    """A rising broken line from a score to log odds. It never changes the order of risks.
+
+    The log odds are `intercept` + `slope` x score, plus `bends[j]` x the excess over `knots[j]`.
+    """
+
+    intercept: float
+    slope: float
+    knots: Floats
+    bends: Floats
+
+    @classmethod
+    def straight(cls, intercept: float, slope: float = 1.0) -> "Recalibration":
+        """Return a line without bends."""
+        return cls(float(intercept), float(slope), np.empty(0), np.empty(0))
+
+    @classmethod
+    def learn(cls, score: Floats, y: Floats, w: Floats) -> "Recalibration":
+        """Fit held-out scores on a log odds scale. `w` must sum to the effective sample size."""
+        x, y, w = _merge(score, y, w)
+        mean_risk = np.clip(w @ y / w.sum(), 1e-12, 1 - 1e-12)
+        start = np.log(mean_risk / (1 - mean_risk))
+        # One knot at the median of each class; a knot at either end would bend nothing.
+        medians = [np.searchsorted(np.cumsum(part), part.sum() / 2) for part in (w * y, w - w * y)]
+        for knots in (np.unique(x[[m for m in medians if 0 < m < len(x) - 1]]), np.empty(0)):
+            X = np.column_stack([np.ones(len(x)), x, np.maximum(x[:, None] - knots, 0)])
+            penalty = np.diag([0, _SLOPE_PRECISION, *[_BEND_PRECISION] * len(knots)])
+            flat = np.r_[start, -1, np.zeros(len(knots))]
+            coef = fit_logistic(X, y, w, offset=x, penalty=penalty, start=flat).coef
+            if (1 + np.cumsum(coef[1:]) >= _LEAST_SLOPE).all():
+                return cls(float(coef[0]), float(1 + coef[1]), knots, coef[2:])
+        level = fit_logistic(X[:, :1], y, w, offset=_LEAST_SLOPE * x, start=flat[:1]).coef[0]
+        return cls.straight(level, _LEAST_SLOPE)
+
+    def risk(self, score: Floats) -> Floats:
+        """Return the risk at each score."""
+        log_odds = self.intercept + self.slope * score
+        for knot, bend in zip(self.knots, self.bends, strict=True):
+            log_odds += bend * np.maximum(score - knot, 0)
+        return expit(log_odds)
+
+
+def _merge(score: Floats, y: Floats, w: Floats) -> tuple[Floats, Floats, Floats]:
+    """Merge rows of nearly equal score, in rising order, so that a fit takes no time."""
+    steps = np.rint(np.arcsinh(score) * _STEPS).astype(np.intp)
+    steps -= steps.min()
+    totals = np.bincount(steps, w)
+    filled = totals > 0
+    x, events = (np.bincount(steps, w * values)[filled] / totals[filled] for values in (score, y))
+    return x, np.minimum(events, 1.0), totals[filled]
