@@ -36,8 +36,8 @@ class KernelMachine:
         over by AUC. By default, ten that suit the distances between rows (three for the
         polynomial kernel, and just 1 for the linear).
     one_se : bool
-        Tune to the lowest cost, and then the lowest sigma, whose AUC is within one standard
-        error of the best. With few events the very best is mostly luck.
+        Tune to the lowest cost whose best AUC is within one standard error of the best of all.
+        With few events the lead of a higher cost is mostly luck.
     kernel : {"gaussian", "linear", "polynomial"}
         ``exp(-|x - z|^2 / (2 sigma^2))``, ``x'z / sigma^2`` or ``(1 + x'z / sigma^2)^degree``.
     degree : int

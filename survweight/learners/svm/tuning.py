@@ -41,11 +41,12 @@ class Grid:
         return self.kernels[point // len(self.costs)], self.costs[point % len(self.costs)]
 
     def pick(self, scores: Floats, events: float) -> int:
-        """Return the point with the best AUC, or the simplest within a standard error of it."""
+        """Return the best point, or the best at the lowest cost within a standard error of it."""
         top = scores.max()
         margin = _standard_error(top, events) if self.one_se else 0.0
-        by_cost = np.arange(len(self)).reshape(-1, len(self.costs)).T.ravel()
-        return int(by_cost[np.argmax(scores[by_cost] >= top - margin)])
+        table = scores.reshape(-1, len(self.costs))
+        cost = np.argmax(table.max(axis=0) >= top - margin)
+        return int(table[:, cost].argmax() * len(self.costs) + cost)
 
     def record(self, scores: Floats) -> dict[str, Floats]:
         """Return the grid with its scores, as a model keeps it."""
@@ -142,7 +143,8 @@ def tune_by_folds(problem: Problem, grid: Grid, folds: Integers, solver: Solver)
     scores = outer.mean(axis=1)
     events = _events(outcome[problem.entry_variable], problem.entry_weight)
     best = grid.pick(scores, events)
-    for_fold = tuple(grid.pick(column, events * (FOLDS - 1) / FOLDS) for column in inner.T)
+    # On half the rows a higher cost shows about half its lead, so it gets half the margin.
+    for_fold = tuple(grid.pick(column, 4 * events) for column in inner.T)
     lead, honest_lead = scores[best] - 0.5, outer[for_fold, range(FOLDS)].mean() - 0.5
     # The inner choices rest on few rows, so they can fall short by more than luck could add.
     luck = np.clip(lead - honest_lead, 0, 2 * _standard_error(scores[best], events))
