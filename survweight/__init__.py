@@ -1,1 +1,65 @@
 """R-style clinical risk prediction from censored follow-up and for rare events."""
+
+from survweight import datasets
+from survweight.errors import SurvweightError, SurvweightWarning
+from survweight.fit import Fit
+from survweight.learners.bayesnet import BayesNet
+from survweight.learners.gam import GAM
+from survweight.learners.glm import GLM
+from survweight.learners.knn import KNN
+from survweight.learners.mars import MARS
+from survweight.learners.svm import OCSVM, OPSVM, SVM
+from survweight.learners.trees import Forest, Tree
+from survweight.metrics.records import CalibrationTest, Estimate
+from survweight.models import (
+    ipcw_bayesnet,
+    ipcw_fit,
+    ipcw_forest,
+    ipcw_gam,
+    ipcw_glm,
+    ipcw_knn,
+    ipcw_mars,
+    ipcw_svm,
+    ipcw_tree,
+    oc_svm,
+    op_svm,
+    tc_svm,
+)
+from survweight.scores import assess, ipc_weights
+from survweight.summary import Summary
+from survweight.tables import Table
+
+__all__ = [
+    "GAM",
+    "GLM",
+    "KNN",
+    "MARS",
+    "OCSVM",
+    "OPSVM",
+    "SVM",
+    "BayesNet",
+    "CalibrationTest",
+    "Estimate",
+    "Fit",
+    "Forest",
+    "Summary",
+    "SurvweightError",
+    "SurvweightWarning",
+    "Table",
+    "Tree",
+    "assess",
+    "datasets",
+    "ipc_weights",
+    "ipcw_bayesnet",
+    "ipcw_fit",
+    "ipcw_forest",
+    "ipcw_gam",
+    "ipcw_glm",
+    "ipcw_knn",
+    "ipcw_mars",
+    "ipcw_svm",
+    "ipcw_tree",
+    "oc_svm",
+    "op_svm",
+    "tc_svm",
+]

@@ -1,12 +1,14 @@
 """The package's errors and its warning."""
 
 import difflib
+import os
 import sys
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
+from types import FrameType
 
-_PACKAGE_FOLDER = str(Path(__file__).parent)
+_PACKAGE_FOLDER = str(Path(__file__).parent) + os.sep
 
 
 class SurvweightError(ValueError):
@@ -43,6 +45,10 @@ class CensoringError(FitError):
     """The data cannot support the censoring model."""
 
 
+class NotAvailableError(SurvweightError, AttributeError):
+    """This kind of fit does not have what was asked for."""
+
+
 class StorageError(SurvweightError):
     """A model cannot be saved, or a file is not a whole saved model."""
 
@@ -59,12 +65,17 @@ class SurvweightWarning(UserWarning):
     """
 
 
+def users_frame() -> tuple[FrameType, int]:
+    """Return the nearest calling frame outside the package, and how far up it is."""
+    frame, distance = sys._getframe(), 0
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
+        frame, distance = frame.f_back, distance + 1
+    return frame, distance
+
+
 def warn(message: str) -> None:
     """Issue a `SurvweightWarning` that points at the user's own line."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, SurvweightWarning, stacklevel=level)
+    warnings.warn(message, SurvweightWarning, stacklevel=users_frame()[1])
 
 
 def did_you_mean(name: object, options: Iterable[object]) -> str:

@@ -7,8 +7,10 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
+
+from survweight.checks import check_integer
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -109,12 +111,42 @@ def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> lis
     if threads == 1 or len(work) < 2:
         return [function(item) for item in work]
 
-    def run(item: Item) -> Result:
-        with as_worker():
-            return function(item)
-
     with serial_blas():
-        return list(_pool(threads).map(run, work))
+        return list(_pool(threads).map(partial(_in_worker, function), work))
+
+
+def job_map(
+    function: Callable[..., Result],
+    tasks: list[tuple[Any, ...]],
+    n_jobs: int | None,
+    label: str,
+    progress: bool,
+) -> list[Result]:
+    """Call `function` with each tuple of arguments through joblib, and return results in order.
+
+    It uses threads unless ``joblib.parallel_config`` chooses another back end, such as Dask.
+    """
+    import joblib
+
+    if n_jobs is not None:
+        check_integer("n_jobs, unless -1 for all cores,", 1 if n_jobs == -1 else n_jobs, 1)
+    if _state.in_worker:
+        return [function(*task) for task in tasks]
+    configured = joblib.parallel.get_active_backend()[1]
+    workers = joblib.Parallel(
+        n_jobs or configured or thread_count(), prefer="threads", return_as="generator"
+    )
+    results = []
+    with progress_bar(label, len(tasks), progress) as bar:
+        for result in workers(joblib.delayed(_in_worker)(function, *task) for task in tasks):
+            results.append(result)
+            bar.update()
+    return results
+
+
+def _in_worker(function: Callable[..., Result], *arguments: Any) -> Result:
+    with as_worker():
+        return function(*arguments)
 
 
 def row_blocks(rows: int, size: int) -> list[slice]:

@@ -60,6 +60,7 @@ def fit_glm(
     labels: list[str],
     evaluate: Callable[[Floats], Point],
     start: Floats,
+    converged: bool,
 ) -> Any:
     """Let statsmodels take the last Newton step from `start`, and return its results."""
     model = LeanGLM(
@@ -71,8 +72,10 @@ def fit_glm(
         hasconst=labels[0] == "Intercept",
     )
     model.evaluate = evaluate
-    # Any step is within this tolerance, which is on coefficients and so depends on their units.
-    results = model.fit(start, method="newton", tol=np.finfo(float).max, ridge_factor=0)
+    # The caller judges convergence, on the linear predictor. Statsmodels would judge it on the
+    # coefficients, and so by their units.
+    results = model.fit(start, method="newton", maxiter=1, ridge_factor=0, warn_convergence=False)
+    results.mle_retvals.update(converged=converged, warnflag=int(not converged))
     model.evaluate = None
     return results
 

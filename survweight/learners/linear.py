@@ -11,14 +11,13 @@ from survweight.learners import identification
 from survweight.learners.base import TrainingSet
 from survweight.learners.coefficients import Coefficients
 from survweight.numerics.arrays import Flags, Floats
-from survweight.numerics.linalg import solve_symmetric
+from survweight.numerics.linalg import far_centre, solve_symmetric
 from survweight.numerics.logistic import LogisticLikelihood
 from survweight.numerics.newton import Ascent, Point
 from survweight.terms import Term, column_labels
 
 # Newton's method squares the error, and two more steps follow a move this small.
 _HANDOVER_TOLERANCE = 3e-3
-_FAR_FROM_ZERO = 30  # standard deviations; such a column is centred to keep its precision
 
 
 @dataclass(frozen=True)
@@ -104,7 +103,7 @@ def fit_linear(
     y, w = training.y[known], training.w[known]
     size = X.shape[1]
     penalty = np.zeros((size, size)) if penalty is None else penalty
-    centre = _centre(X) if terms[0].kind == "intercept" else np.zeros(size)
+    centre = far_centre(X) if terms[0].kind == "intercept" else np.zeros(size)
     Z = X - centre if centre.any() else X
 
     kept, free = identification.undetermined_directions(Z, w, penalty)
@@ -124,7 +123,9 @@ def fit_linear(
     from survweight.learners import lean_statsmodels
 
     evaluate = _uncentred(likelihood, S, recentre)
-    results = lean_statsmodels.fit_glm(X, y, w, offset, labels, evaluate, uncentre @ ascent.coef)
+    results = lean_statsmodels.fit_glm(
+        X, y, w, offset, labels, evaluate, uncentre @ ascent.coef, ascent.converged
+    )
     params = results._results.params
 
     determined = np.ones(len(params), bool)
@@ -156,15 +157,6 @@ def fit_linear(
     )
     lean_statsmodels.set_covariance(results, predictor.coefficients.vcov[np.ix_(kept, kept)])
     return LinearFit(predictor, tuple(notes), ascent.converged or ascent.unbounded, results)
-
-
-def _centre(X: Floats) -> Floats:
-    """Return the rough mean of each column that lies far from zero, and 0 for the others."""
-    some = X[:: max(len(X) // 256, 1)]
-    mean = some.mean(axis=0)
-    far = np.abs(mean) > _FAR_FROM_ZERO * some.std(axis=0)
-    far[0] = False
-    return np.where(far, mean, 0.0)
 
 
 def _uncentring(centre: Floats) -> Floats:

@@ -3,12 +3,13 @@
 import numpy as np
 import scipy
 
-from survweight.numerics.arrays import Flags, Floats
-from survweight.numerics.compiled import vector_kernel
+from survweight.numerics.arrays import Flags, Floats, Integers
+from survweight.numerics.compiled import kernel, vector_kernel
 from survweight.parallel import row_blocks, thread_map
 
 _CACHED_CELLS = 1 << 15  # a scaled copy of this many cells stays in the processor's cache
 _TASK_CELLS = 1 << 18  # enough work to be worth handing to a thread
+_FAR_FROM_ZERO = 30  # standard deviations
 _FEWEST_ROWS = 512  # BLAS needs some depth to run at speed on a wide matrix
 
 
@@ -41,6 +42,27 @@ def _scale_rows(X: Floats, factor: Floats) -> Floats:
         for j in range(X.shape[1]):
             scaled[i, j] = X[i, j] * factor[i]
     return scaled
+
+
+@kernel
+def add_rows(sums: Floats, codes: Integers, X: Floats, factor: Floats) -> None:
+    """Add ``factor[i] * X[i]`` to ``sums[codes[i]]`` for every row."""
+    for i in range(X.shape[0]):
+        for j in range(X.shape[1]):
+            sums[codes[i], j] += factor[i] * X[i, j]
+
+
+def far_centre(X: Floats) -> Floats:
+    """Return the rough mean of each column that lies far from zero, and 0 for the others.
+
+    Cross-products of such a column, a calendar year say, lose precision unless it is centred.
+    A first column of ones is left alone.
+    """
+    some = X[:: max(len(X) // 256, 1)]
+    mean = some.mean(axis=0)
+    far = np.abs(mean) > _FAR_FROM_ZERO * some.std(axis=0)
+    far[0] &= mean[0] != 1
+    return np.where(far, mean, 0.0)
 
 
 def solve_symmetric(matrix: Floats, right: Floats) -> Floats:

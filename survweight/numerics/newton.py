@@ -9,7 +9,6 @@ from survweight.numerics.arrays import Floats
 from survweight.numerics.linalg import solve_symmetric
 
 _MOST_HALVINGS = 30
-_FLAT = 1e-7  # a gain in log likelihood too small to matter
 _DRIFT = 0.5  # a linear predictor moves by about 1 a step on its way to infinity
 
 
@@ -62,11 +61,12 @@ def ascend(
         score = point.score - S @ point.coef
         step = solve_symmetric(point.information + S, score)
         gain = step @ score
-        if gain < max(_FLAT, tolerance**2 * len(X)):  # only then is a pass over X worth making
+        flat = max(1e-7, 1e-11 * abs(point.deviance))  # a gain too small to matter
+        if gain < max(flat, tolerance**2 * len(X)):  # only then is a pass over X worth making
             movement = np.abs(X @ step).max()
             if movement < tolerance:
                 return Ascent(point, step, converged=True)
-            flat_steps = flat_steps + 1 if gain < _FLAT and movement > _DRIFT else 0
+            flat_steps = flat_steps + 1 if gain < flat and movement > _DRIFT else 0
             if flat_steps == 3:
                 return Ascent(point, step, converged=False, unbounded=True)
         if not remaining:

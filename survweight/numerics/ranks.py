@@ -1,8 +1,9 @@
-"""Ranks with ties, and the weighted area under the ROC curve that follows from them."""
+"""Orders and ranks with ties, and the weighted area under the ROC curve."""
 
 import numpy as np
 
-from survweight.numerics.arrays import Floats, Integers
+from survweight.numerics.arrays import Flags, Floats, Integers
+from survweight.numerics.compiled import kernel
 
 
 def dense_ranks(values: Floats) -> Integers:
@@ -13,6 +14,38 @@ def dense_ranks(values: Floats) -> Integers:
     ranks[order[:1]] = 0
     ranks[order[1:]] = np.cumsum(ordered[1:] != ordered[:-1])
     return ranks
+
+
+def order_by_time(time: Floats, censored: Flags, tolerance: float) -> tuple[Integers, Integers]:
+    """Sort by time, with events before censorings among times within `tolerance` of the next.
+
+    Returns the order and a rising key for each position: equal for tied rows of one kind, even
+    for events and odd for censorings.
+    """
+    order = np.argsort(time)
+    return _split_ties(order, time[order], censored[order], tolerance)
+
+
+@kernel
+def _split_ties(
+    order: Integers, time: Floats, censored: Flags, tolerance: float
+) -> tuple[Integers, Integers]:
+    size = len(order)
+    split, key = np.empty(size, np.int64), np.empty(size, np.int64)
+    start = 0
+    while start < size:
+        stop, events = start + 1, 1 - censored[start]
+        while stop < size and not time[stop] - time[stop - 1] > tolerance:
+            events += 1 - censored[stop]
+            stop += 1
+        next_event, next_censored = start, start + events
+        for m in range(start, stop):
+            place = next_censored if censored[m] else next_event
+            split[place], key[place] = order[m], 2 * start + censored[m]
+            next_censored += censored[m]
+            next_event += 1 - censored[m]
+        start = stop
+    return split, key
 
 
 def share_below(ranks: Integers, w: Floats) -> Floats:

@@ -1,0 +1,1 @@
+"""R formulas: from text and a data frame to an outcome and a design matrix."""

@@ -1,0 +1,232 @@
+"""An encoding of the predictors, learned once and replayed on any rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from survweight.errors import DataError, FormulaError, did_you_mean, listing
+from survweight.formula.evaluation import Evaluator
+from survweight.formula.formula import Formula
+from survweight.formula.frame import Frame
+from survweight.formula.functions import Smooth
+from survweight.formula.matrix import MOST_COLUMNS, ContrastCoder, Shape, contrast_coder
+from survweight.formula.screening import check_factor
+from survweight.formula.syntax import Call, Name, Node
+from survweight.formula.values import LOGICAL, Factor, as_factor, as_numbers, logical
+from survweight.numerics.arrays import Flags, Floats
+from survweight.terms import Coding, Term, TermKind
+
+MOST_CELLS = 1 << 32
+
+_SPECIAL: dict[str, TermKind] = {"s": "smooth", "strata": "strata", "offset": "offset"}
+
+
+def special_kind(node: Node) -> TermKind | None:
+    """Return the kind of a factor that is not coded as an ordinary predictor."""
+    return _SPECIAL.get(node.function) if isinstance(node, Call) else None
+
+
+@dataclass(frozen=True)
+class Design:
+    """All that turns data into a model matrix.
+
+    Attributes
+    ----------
+    shapes
+        One for each factor of the formula.
+    memories
+        Knots, means and the like, by the text of the call that learned them.
+    terms
+        The columns. Smooths, strata and offsets come last, in that order.
+    """
+
+    formula: Formula
+    coding: Coding
+    shapes: tuple[Shape, ...]
+    memories: dict[str, dict[str, Any]]
+    terms: tuple[Term, ...]
+
+    @classmethod
+    def learn(cls, formula: Formula, frame: Frame, coding: Coding) -> tuple["Design", Floats]:
+        """Learn the encoding from complete rows, and return it with their matrix."""
+        evaluator = formula.evaluator(frame)
+        values = [_per_row_value(evaluator, node) for node in formula.factors]
+        shapes = tuple(map(_shape, formula.factors, values))
+        memories = {text: memory for text, memory in evaluator.memories.items() if memory}
+        design = cls(formula, coding, shapes, memories, _lay_out(formula, coding, shapes, values))
+        return design, design._build(frame, values, strict=True)[0]
+
+    def matrix(self, frame: Frame, strict: bool = True) -> tuple[Floats, Flags | None]:
+        """Return the matrix of the usable rows, and which those are (None for all).
+
+        A row with a missing value is not usable. Nor, unless `strict` makes it an error, is one
+        with a level that the training rows lacked.
+        """
+        gaps = self.formula.incomplete_rows(frame, self.formula.factors, self.memories)
+        usable = ~np.any(list(gaps.values()), axis=0) if gaps else None
+        complete = frame if usable is None else frame.take(np.flatnonzero(usable))
+        if not len(complete):
+            return np.empty((0, self.width)), usable
+        evaluator = self.formula.evaluator(complete, self.memories)
+        values = [_per_row_value(evaluator, node) for node in self.formula.factors]
+        X, seen = self._build(complete, values, strict)
+        if usable is None or seen is None:
+            return X, seen if usable is None else usable
+        usable[usable] = seen
+        return X, usable
+
+    @cached_property
+    def width(self) -> int:
+        """The number of columns."""
+        return sum(len(term.labels) for term in self.terms)
+
+    def _build(self, frame: Frame, values: list[Any], strict: bool) -> tuple[Floats, Flags | None]:
+        if len(frame) * self.width > MOST_CELLS:
+            raise DataError(
+                f"A matrix of {len(frame):,} rows and {self.width:,} columns is over the limit of "
+                f"{MOST_CELLS * 8 >> 30} GiB. Use fewer rows or terms."
+            )
+        arrays, seen = {}, None
+        for j, (shape, value) in enumerate(zip(self.shapes, values, strict=True)):
+            arrays[j], unseen = _encode(shape, value, frame, strict)
+            if unseen is not None:
+                seen = ~unseen if seen is None else seen & ~unseen
+        if seen is not None:
+            arrays = {j: array[seen] for j, array in arrays.items()}
+        X = np.empty((len(frame) if seen is None else int(seen.sum()), self.width))
+        coder, as_they_are = _plan(self.formula, self.coding, self.shapes)
+        start = 0
+        if coder is not None:
+            start = sum(map(len, coder.labels))
+            coder.fill({j: v for j, v in arrays.items() if j not in as_they_are}, X[:, :start])
+        if as_they_are and len(X):
+            _stack([arrays[j].reshape(len(X), -1) for j in as_they_are], X[:, start:])
+        return X, seen
+
+
+def _stack(parts: list[np.ndarray], out: Floats) -> None:
+    """Put columns side by side, a cache-sized block of rows at a time."""
+    step = max(50_000 // out.shape[1], 1_024)
+    for start in range(0, len(out), step):
+        rows = slice(start, start + step)
+        np.concatenate([part[rows] for part in parts], axis=1, out=out[rows])
+
+
+def _per_row_value(evaluator: Evaluator, node: Node) -> Any:
+    value = evaluator.value(node)
+    column = value.x if isinstance(value, Smooth) else getattr(value, "codes", value)
+    if not isinstance(column, np.ndarray) or column.shape[:1] != (len(evaluator.frame),):
+        raise FormulaError(
+            f"{node.text} does not give a value for each row. Every term must use a column of "
+            "the data."
+        )
+    if isinstance(value, Smooth) != (special_kind(node) == "smooth"):
+        raise FormulaError(f"In {node.text}, s() must stand alone as a term.")
+    return value
+
+
+def _shape(node: Node, value: Any) -> Shape:
+    name = node.name if isinstance(node, Name) else node.text
+    factor = value.by if isinstance(value, Smooth) else value
+    if not isinstance(factor, Factor):
+        return Shape(name, factor.shape[1] if np.ndim(factor) == 2 else 1)
+    check_factor(factor, name, f"factor({node.text})")
+    return Shape(name, 1, factor.used_levels(), factor.contrast)
+
+
+def _plan(
+    formula: Formula, coding: Coding, shapes: tuple[Shape, ...]
+) -> tuple[ContrastCoder | None, list[int]]:
+    """Return the coder of the contrast columns, and the factors that follow them uncoded."""
+    kinds = [special_kind(node) for node in formula.factors]
+    uncoded = [None] if coding == "codes" else []
+    as_they_are = [
+        j for k in (*uncoded, *_SPECIAL.values()) for j, kind in enumerate(kinds) if kind == k
+    ]
+    if coding == "codes":
+        return None, as_they_are
+    position = {node: j for j, node in enumerate(formula.factors)}
+    terms = tuple(tuple(position[node] for node in term) for term in _ordinary_terms(formula))
+    return (contrast_coder(terms, shapes) if terms else None), as_they_are
+
+
+def _ordinary_terms(formula: Formula) -> list[tuple[Node, ...]]:
+    for term in formula.terms:
+        if len(term) > 1 and (special := next(filter(special_kind, term), None)):
+            advice = " Write s(x, by = factor)." if special_kind(special) == "smooth" else ""
+            raise FormulaError(f"{special.text} cannot be part of an interaction.{advice}")
+    return [term for term in formula.terms if not any(map(special_kind, term))]
+
+
+def _lay_out(
+    formula: Formula, coding: Coding, shapes: tuple[Shape, ...], values: list[Any]
+) -> tuple[Term, ...]:
+    coder, as_they_are = _plan(formula, coding, shapes)
+    shape_of = dict(zip(formula.factors, shapes, strict=True))
+    terms: list[Term] = []
+
+    def add(nodes: tuple[Node, ...], labels: tuple[str, ...], size: int | None = None) -> None:
+        levels = shape_of[nodes[0]].levels if len(nodes) == 1 else ()
+        kind: TermKind = "interaction" if nodes else "intercept"
+        if len(nodes) == 1:
+            kind = special_kind(nodes[0]) or ("factor" if levels else "numeric")
+        name = ":".join(shape_of[node].name for node in nodes) or "Intercept"
+        start = terms[-1].columns.stop if terms else 0
+        terms.append(Term(name, kind, start, labels, levels, formula.columns_in(*nodes), size))
+
+    for nodes, labels in zip(_ordinary_terms(formula), coder.labels if coder else (), strict=False):
+        add(nodes, labels)
+    for j in as_they_are:
+        smooth = values[j] if isinstance(values[j], Smooth) else None
+        by = (f"{shapes[j].name}[by]",) if smooth and smooth.by is not None else ()
+        add((formula.factors[j],), shapes[j].labels + by, smooth.basis_size if smooth else None)
+    if terms and terms[-1].columns.stop > MOST_COLUMNS:
+        raise FormulaError(f"The model has over {MOST_COLUMNS:,} columns, the limit. Drop terms.")
+    return tuple(terms)
+
+
+def _encode(
+    shape: Shape, value: Any, frame: Frame, strict: bool
+) -> tuple[np.ndarray, Flags | None]:
+    """Return a factor as numbers or as codes of the training levels, and its unseen rows."""
+    if isinstance(value, Smooth):
+        x = _finite(shape.name, value.x, frame)
+        if value.by is None:
+            return x, None
+        codes, unseen = _encode(shape, value.by, frame, strict)
+        return np.c_[x, codes], unseen
+    if not shape.levels:
+        numbers = _finite(shape.name, as_numbers(value, shape.name), frame)
+        if numbers.size != len(frame) * shape.width:
+            raise FormulaError(f"{shape.name} no longer gives {shape.width} column(s).")
+        return numbers, None
+    if set(shape.levels) <= set(LOGICAL) and np.isin(getattr(value, "codes", value), (0, 1)).all():
+        value = value if isinstance(value, Factor) else logical(value == 1)
+    factor = as_factor(value)
+    codes = factor.relabelled(shape.levels).codes
+    if codes.min() >= 0:
+        return codes, None
+    row = int(np.argmin(codes))
+    if factor.codes[row] < 0:
+        raise DataError(f"{shape.name} has no value in {frame.row_name(row)}. Drop that row.")
+    if strict:
+        level = factor.levels[factor.codes[row]]
+        advice = did_you_mean(level, shape.levels) or f" It knows: {listing(shape.levels)}."
+        raise DataError(
+            f"{shape.name} is {level!r} in {frame.row_name(row)}, a level that the model was "
+            f"not fitted on.{advice}"
+        )
+    return codes, codes < 0
+
+
+def _finite(name: str, numbers: Floats, frame: Frame) -> Floats:
+    if numbers.min() > -1e100 and numbers.max() < 1e100:  # beyond that, squares overflow
+        return numbers
+    bad = np.argwhere(~(np.abs(numbers) < 1e100))
+    raise DataError(
+        f"{name} is {numbers[tuple(bad[0])]:g} in {frame.row_name(bad[0, 0])}, and is not a "
+        f"usable number in {len(np.unique(bad[:, 0])):,} row(s) in all. Correct the values or "
+        "the expression (log(x + 1), say), or drop those rows."
+    )

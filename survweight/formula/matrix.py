@@ -1,0 +1,122 @@
+"""Evaluated factors to a model matrix, through patsy."""
+
+import itertools
+import math
+from collections import OrderedDict
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import patsy
+
+from survweight.checks import check_choice
+from survweight.errors import FormulaError
+from survweight.formula.functions import CONTRASTS
+from survweight.numerics.arrays import Floats
+from survweight.parallel import row_blocks, thread_map
+
+MOST_COLUMNS = 5_000
+
+# Patsy fills a row-major matrix column by column, which is fast only while it fits the cache.
+_BLOCK_CELLS = 100_000
+_FEWEST_BLOCK_ROWS = 2_048
+_ALREADY_CHECKED = patsy.NAAction("raise", [])
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What a factor of a term was on the training rows: `width` numbers, or `levels`."""
+
+    name: str
+    width: int = 1
+    levels: tuple[str, ...] = ()
+    contrast: str = "Treatment"
+
+    def __post_init__(self) -> None:
+        check_choice("contrast", self.contrast, CONTRASTS)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The names of its columns when it is numeric."""
+        numbered = tuple(f"{self.name}[{j + 1}]" for j in range(self.width))
+        return numbered if self.width > 1 else (self.name,)
+
+
+@dataclass(frozen=True)
+class ContrastCoder:
+    """Patsy's plan for a list of terms, and the labels of each term's columns."""
+
+    info: Any
+    dtypes: dict[int, pd.CategoricalDtype]
+    labels: tuple[tuple[str, ...], ...]
+
+    def fill(self, values: dict[int, np.ndarray], out: Floats) -> None:
+        """Write the columns into `out`, given each factor's numbers or level codes."""
+
+        def fill_block(rows: slice) -> None:
+            block = {
+                f"x{j}": pd.Categorical.from_codes(v[rows], dtype=self.dtypes[j], validate=False)
+                if j in self.dtypes
+                else v[rows]
+                for j, v in values.items()
+            }
+            out[rows] = patsy.build_design_matrices([self.info], block, _ALREADY_CHECKED)[0]
+
+        if not self.info.factor_infos:
+            out[:] = 1  # patsy cannot count the rows of an intercept alone
+            return
+        size = max(_BLOCK_CELLS // out.shape[1], _FEWEST_BLOCK_ROWS)
+        thread_map(fill_block, row_blocks(len(out), size))
+
+
+@lru_cache(maxsize=32)
+def contrast_coder(terms: tuple[tuple[int, ...], ...], shapes: tuple[Shape, ...]) -> ContrastCoder:
+    """Plan the columns of `terms`, each a tuple of positions in `shapes`."""
+    _check_width(terms, shapes)
+    used = sorted({j for term in terms for j in term})
+    dtypes = {j: pd.CategoricalDtype(shapes[j].levels) for j in used if len(shapes[j].levels) > 1}
+    factors = {j: patsy.LookupFactor(f"x{j}") for j in used}
+    shape_of = {factors[j]: shapes[j] for j in used}
+    example = {
+        f"x{j}": patsy.builtins.C([], getattr(patsy, shapes[j].contrast), levels=shapes[j].levels)
+        if j in dtypes
+        else np.zeros((1, shapes[j].width))
+        for j in used
+    }
+    patsy_terms = [patsy.Term([factors[j] for j in term]) for term in terms]
+    info = patsy.design_matrix_builders([patsy_terms], lambda: iter([example]), 0)[0]
+    codings = OrderedDict((term, info.term_codings[term]) for term in patsy_terms)  # our order
+    labels = tuple(
+        tuple(label for subterm in subterms for label in _labels(subterm, shape_of))
+        for subterms in codings.values()
+    )
+    names = [str(j) for j in range(sum(map(len, labels)))]
+    return ContrastCoder(patsy.DesignInfo(names, info.factor_infos, codings), dtypes, labels)
+
+
+def _check_width(terms: tuple[tuple[int, ...], ...], shapes: tuple[Shape, ...]) -> None:
+    widths = [math.prod(max(len(shapes[j].levels), shapes[j].width) for j in t) for t in terms]
+    if sum(widths) > MOST_COLUMNS:
+        widest = ":".join(shapes[j].name for j in terms[int(np.argmax(widths))])
+        raise FormulaError(
+            f"The model needs about {sum(widths):,} columns, {max(widths):,} of them for "
+            f"{widest}, and the limit is {MOST_COLUMNS:,}. Merge levels or drop terms."
+        )
+
+
+def _labels(subterm: Any, shape_of: dict[Any, Shape]) -> list[str]:
+    """Name a subterm's columns, the first factor varying fastest."""
+    choices = []
+    for factor in subterm.factors:
+        shape = shape_of[factor]
+        if factor not in subterm.contrast_matrices:
+            choices.append(shape.labels)
+            continue
+        suffixes = subterm.contrast_matrices[factor].column_suffixes
+        if shape.contrast == "Treatment":
+            suffixes = [f"[{level}]" for level in shape.levels[-len(suffixes) :]]
+        choices.append(tuple(shape.name + suffix for suffix in suffixes))
+    combinations = itertools.product(*reversed(choices))
+    return [":".join(reversed(names)) or "Intercept" for names in combinations]

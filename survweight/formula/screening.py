@@ -1,0 +1,82 @@
+"""Refusal of columns that would make a model that nobody meant."""
+
+import re
+
+import numpy as np
+
+from survweight.errors import DataError
+from survweight.formula.values import COMMA_NUMBER, NUMBER, Column, Factor, as_numbers
+
+MOST_LEVELS = 2_000
+
+_DATE = re.compile(r"\d{1,4}[-/. ](\d{1,2}|[A-Za-z]{3})[-/. ]\d{1,4}\b.*|\d\d[A-Za-z]{3}\d{4}")
+_NUMBER_WITH_UNIT = re.compile(r"[<>$€£]?\s*[+-]?\d[\d.,' \u00a0\u202f]*\s*[^\d]{0,8}")
+_ID_NAME = re.compile(
+    r"(.*[_. ])?(p|pt|pat|patient|subj|subject|usubj|person|record|row|case|study)?_?id"
+    r"|id[_. ].*|mrn|seqn|rownames|index|unnamed: 0",
+    re.IGNORECASE,
+)
+_FEW = 20  # below this many rows or levels, being all different means nothing
+
+
+def check_factor(factor: Factor, name: str, remedy: str) -> None:
+    """Refuse a predictor's levels if they are numbers, dates, variants or identifiers.
+
+    `remedy` is how the user would declare it a factor.
+    """
+    levels = factor.levels
+    if not factor.declared:
+        _check_text(factor, name, remedy)
+    if len(levels) > MOST_LEVELS or (
+        len(levels) > max(_FEW, len(factor) / 2) and not factor.declared
+    ):
+        raise DataError(
+            f"{name} has {len(levels):,} different values in {len(factor):,} rows, such as "
+            f"{levels[0]!r}. If it identifies subjects, leave it out (~ . - {name}). "
+            f"Otherwise merge its levels; the limit is {MOST_LEVELS:,}."
+        )
+
+
+def _check_text(factor: Factor, name: str, remedy: str) -> None:
+    levels = factor.levels[: 2 * MOST_LEVELS]
+    if levels and sum(bool(_DATE.fullmatch(level)) for level in levels) > len(levels) / 2:
+        raise DataError(
+            f"{name} holds dates as text, such as {levels[0]!r}. Convert it with "
+            "pd.to_datetime(), giving the format, or leave it out."
+        )
+    patterns = (NUMBER, COMMA_NUMBER, *([_NUMBER_WITH_UNIT] if len(levels) > _FEW else []))
+    numbers = [level for level in levels if any(p.fullmatch(level) for p in patterns)]
+    if len(numbers) >= len(levels) / 2 and any(len(number) > 1 for number in numbers):
+        try:
+            as_numbers(factor, name)
+        except DataError as error:
+            raise DataError(f"{error} If it holds categories, write {remedy}.") from None
+        raise DataError(
+            f"{name} holds numbers stored as text, such as {numbers[-1]!r}. Write "
+            f"as.numeric({name}) for a quantity or {remedy} for categories, or leave it out."
+        )
+    spellings: dict[str, str] = {}
+    for level in levels:
+        other = spellings.setdefault(level.casefold(), level)
+        if other != level:
+            raise DataError(
+                f"{name} has both {other!r} and {level!r}, which differ only by case. Write "
+                f"tolower({name}) if they are one level, or {remedy} if they are two."
+            )
+
+
+def check_not_identifier(column: Column, name: str, spelling: str) -> None:
+    """Refuse whole numbers that label the rows, in a column that ``.`` swept in."""
+    if isinstance(column, Factor) or len(column) < _FEW:
+        return
+    named = _ID_NAME.fullmatch(name) is not None
+    if not named and np.ptp(column) != len(column) - 1:
+        return
+    distinct = len(np.unique(column))
+    if (column == np.round(column)).all() and (
+        distinct > _FEW if named else distinct == len(column)
+    ):
+        raise DataError(
+            f"{name} looks like an identifier, with {distinct:,} different whole numbers, and . "
+            f"would make it a predictor. Write . - {spelling}, or . + {spelling} to use it."
+        )

@@ -1,0 +1,1 @@
+"""Statistics of predicted risks: arrays in, records out."""

@@ -1,0 +1,61 @@
+"""One answer from several: across imputations, or across repeats of cross-validation."""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy
+
+from survweight.metrics.evaluation import ESTIMATES
+from survweight.metrics.records import CalibrationTest, Estimate
+from survweight.numerics.arrays import Floats
+
+
+def rubin(
+    estimates: Floats, variances: Floats, complete_df: float
+) -> tuple[Floats, Floats, Floats]:
+    """Return the pooled estimate, its variance and Barnard and Rubin's degrees of freedom.
+
+    Both arrays have one row for each imputation.
+    """
+    count = len(estimates)
+    between = (1 + 1 / count) * estimates.var(axis=0, ddof=1)
+    total = variances.mean(axis=0) + between
+    missing = between / np.maximum(total, 1e-300)
+    observed = (complete_df + 1) / (complete_df + 3) * complete_df * (1 - missing)
+    df = (count - 1) * observed / (count - 1 + missing**2 * observed)
+    return estimates.mean(axis=0), total, df
+
+
+def pooled_pvalue(statistics: Floats, df: float) -> float:
+    """Combine chi-squared statistics across imputations (Li, Meng, Raghunathan and Rubin's D2)."""
+    count = len(statistics)
+    if not np.isfinite(statistics).all():
+        return np.nan if np.isnan(statistics).any() else 0.0
+    increase = (1 + 1 / count) * np.sqrt(statistics).var(ddof=1)
+    ratio = (statistics.mean() / df - (count + 1) / (count - 1) * increase) / (1 + increase)
+    denominator = df ** (-3 / count) * (count - 1) * (1 + 1 / max(increase, 1e-6)) ** 2
+    return float(scipy.special.fdtrc(df, denominator, max(ratio, 0.0)))
+
+
+def pool_estimates(name: str, parts: list[Estimate], imputed: bool, rows: int) -> Estimate:
+    """Average estimates. Imputations add their spread to the variance; repeats do not."""
+    if failed := next((part for part in parts if part.reason), None):
+        return failed
+    kind = ESTIMATES[name]
+    values, errors = np.array([(part.estimate, part.se) for part in parts]).T
+    if imputed:
+        value, variance, df = map(float, rubin(values, errors**2, rows - 1))
+    else:
+        value, variance, df = values.mean(), np.mean(errors**2), np.inf
+    return Estimate.wald(kind.label, value, np.sqrt(variance), kind.bounds, kind.log_scale, df)
+
+
+def pool_tests(parts: list[CalibrationTest], imputed: bool) -> CalibrationTest:
+    """Return the middle test. Across imputations, the statistic and p-value use them all."""
+    if failed := next((part for part in parts if part.reason), None):
+        return failed
+    middle = sorted(parts, key=lambda part: part.pvalue)[len(parts) // 2]
+    alike = np.array([part.statistic for part in parts if part.df == middle.df])
+    if not imputed or len(alike) < 2:
+        return middle
+    return replace(middle, statistic=float(alike.mean()), pvalue=pooled_pvalue(alike, middle.df))
