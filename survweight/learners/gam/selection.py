@@ -6,7 +6,7 @@ the information moves with the coefficients, so the rounds settle where the exac
 stationary: the answer of mgcv's nested iteration, without its refit at every trial value.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy
@@ -14,7 +14,7 @@ import scipy
 from survweight.learners.gam.criteria import Expansion, cholesky, inverse
 from survweight.learners.identification import undetermined_directions
 from survweight.numerics.arrays import Flags, Floats, Integers
-from survweight.numerics.linalg import task_blocks
+from survweight.numerics.linalg import far_centre, task_blocks
 from survweight.numerics.logistic import LogisticLikelihood, expit
 from survweight.numerics.newton import Point
 from survweight.parallel import row_blocks, thread_map
@@ -72,7 +72,16 @@ class Selection:
 
 
 def select_penalties(problem: Problem, criterion: str) -> Selection:
-    """Choose the smoothing parameters, setting aside aliased columns and separated rows."""
+    """Choose the smoothing parameters."""
+    centre = np.where(problem.roughness == 0, far_centre(problem.X), 0)
+    if not (centre.any() and (problem.X[:, 0] == 1).all()):
+        return _select(problem, criterion)
+    selection = _select(replace(problem, X=problem.X - centre), criterion)
+    return Selection(selection.sp, selection.converged)  # the point is in other coordinates
+
+
+def _select(problem: Problem, criterion: str) -> Selection:
+    """Set aside aliased columns and separated rows, and search from the straight fit."""
     straight = problem.roughness == 0
     X = problem.X.take(np.flatnonzero(straight), axis=1)
     rows, columns = np.ones(len(X), bool), np.ones(len(straight), bool)

@@ -40,11 +40,12 @@ class Piece:
         if self.shape == "level":
             return f"{term.name}[{term.levels[int(self.knot)]}]"
         name = term.labels[self.column - term.start]
+        style = ".6g" if abs(self.knot) < 1e3 else ".12g"  # a date needs all its digits
         if self.shape == "below":
-            return f"h({self.knot:.10g} - {name})"
+            return f"h({self.knot:{style}} - {name})"
         if self.knot == 0:
             return name if self.shape == "line" else f"h({name})"
-        shifted = f"({name} {'-' if self.knot > 0 else '+'} {abs(self.knot):.10g})"
+        shifted = f"({name} {'-' if self.knot > 0 else '+'} {abs(self.knot):{style}})"
         return shifted if self.shape == "line" else f"h{shifted}"
 
 

@@ -50,7 +50,8 @@ class _Branch:
 class ForwardPass:
     """Grows a model from the intercept. The weights are taken as counts of subjects."""
 
-    variance: Floats  # the working weights
+    eta: Floats  # the log odds at the last refit
+    variance: Floats  # the working weights there
     axes: Floats  # the terms, made orthonormal under those weights; one row each
     residual: Floats  # of the least squares, times the working weights
     outcomes: Floats  # each row's count of events and of non-events
@@ -65,7 +66,8 @@ class ForwardPass:
         self.products: list[Product] = [()]
         self.columns: list[Floats] = [np.ones(len(y))]
         self.coef: Floats | None = None
-        self._renew()
+        self._refit()
+        self.branches = self._sprout(0)
 
     def run(self, most_terms: int) -> None:
         """Add terms until `most_terms` is reached, or two steps in a row would not pay."""
@@ -143,7 +145,10 @@ class ForwardPass:
         steps = added @ self.residual
         self.moved += steps @ steps
         if self.moved > _STALE**2 * self.variance.sum():
-            self._renew()
+            self._refit()
+            if self.products[-1][-1].shape in ("above", "below"):
+                self._move_knot(before)
+            self.branches = self._sprout(0)
         elif len(added):
             self.residual -= self.variance * (steps @ added)
             weighted = np.ascontiguousarray((added * self.variance).T)
@@ -151,12 +156,29 @@ class ForwardPass:
             self.branches += self._sprout(before)
         return len(added) > 0
 
-    def _renew(self) -> None:
-        """Refit the logistic model, and start every sum afresh from its weights."""
+    def _move_knot(self, first: int) -> None:
+        """Place the knot of the terms from `first` on again, under the weights that they led to.
+
+        Weights from before a large step pull its knot towards the high risks.
+        """
+        *parent, piece = self.products[first]
+        kept, last = self.axes[:first], self.axes[first:]
+        residual = self.residual + self.variance * (last @ (self.variance * self.eta) @ last)
+        branch = self._branch(self.products.index(tuple(parent)), self._weighted(kept, residual))
+        branch.allowed &= (self.grid.column == piece.column) & self.grid.is_hinge
+        _, products = self._best(branch, pairs=True)
+        if len(products) == len(last) and products != self.products[first:]:
+            self.products[first:] = products
+            self.columns[first:] = [evaluate(product, self.X) for product in products]
+            self._refit()
+
+    def _refit(self) -> None:
+        """Refit the logistic model, and take the working weights and residuals from it."""
         basis, y, w = self.basis(), self.y, self.w
         start = None if self.coef is None else np.pad(self.coef, (0, len(basis.T) - len(self.coef)))
         self.coef = LogisticLikelihood(basis, y, w).maximise(None, start, 0.5, most_steps=8).coef
-        p, mean = expit(basis @ self.coef), w @ y / w.sum()
+        self.eta = basis @ self.coef
+        p, mean = expit(self.eta), w @ y / w.sum()
         self.variance = w * np.maximum(p * (1 - p), _LEAST_VARIANCE * mean * (1 - mean))
         # Averaging seen and expected outcomes admits a small group that has far more events than
         # expected, and a large one that has far fewer.
@@ -167,7 +189,6 @@ class ForwardPass:
         residual = w * (y - p)
         self.residual = residual - self.variance * (self.axes @ residual @ self.axes)
         self.moved = 0.0
-        self.branches = self._sprout(0)
 
     def _sprout(self, first: int) -> list[_Branch]:
         """Return a branch for each term from `first` on that may be multiplied further."""
@@ -175,10 +196,15 @@ class ForwardPass:
         parents = [j for j in terms if len(self.products[j]) < self.degree]
         if not parents:
             return []
-        weighted = np.empty((len(self.y), len(self.axes) + 1))
-        np.multiply(self.axes.T, self.variance[:, None], out=weighted[:, :-1])
-        weighted[:, -1] = self.residual
+        weighted = self._weighted(self.axes, self.residual)
         return self._each(lambda j: self._branch(j, weighted), parents)
+
+    def _weighted(self, axes: Floats, residual: Floats) -> Floats:
+        """Return the axes times the working weights, then the residual, as columns."""
+        weighted = np.empty((len(self.y), len(axes) + 1))
+        np.multiply(axes.T, self.variance[:, None], out=weighted[:, :-1])
+        weighted[:, -1] = residual
+        return weighted
 
     def _branch(self, term: int, weighted: Floats) -> _Branch:
         grid, product, values = self.grid, self.products[term], self.columns[term]

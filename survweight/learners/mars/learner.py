@@ -79,7 +79,7 @@ class MARS:
         final = GLM(ridge).fit(TrainingSet(chosen.basis, y, w, columns))
         assert isinstance(final.model, GLMModel)
         coef = np.nan_to_num(final.model.predictor.estimate)
-        shares = _shares(chosen, coef, ridge, training.terms)
+        shares = _shares(chosen, coef, training.terms)
         model = MARSModel(
             training.terms,
             tuple(chosen.products),
@@ -103,7 +103,7 @@ class MARS:
         return prune(full, y, counts, complexity)
 
 
-def _shares(chosen: Subset, coef: Floats, ridge: float, terms: tuple[Term, ...]) -> Floats:
+def _shares(chosen: Subset, coef: Floats, terms: tuple[Term, ...]) -> Floats:
     """Return each predictor's share of the Wald statistics for dropping all of its terms."""
     covariance, wald = chosen.covariance, np.zeros(len(terms))
     for k, term in enumerate(terms):

@@ -1,0 +1,235 @@
+"""The GAM against mgcv, SciPy's splines, statsmodels' own iteration and known truths."""
+
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.integrate import quad
+from scipy.interpolate import CubicSpline
+from scipy.special import expit, logit
+from scipy.stats import norm
+
+import survweight as sw
+from survweight.errors import FitError, SettingError
+from survweight.learners.gam.criteria import Expansion
+from survweight.learners.gam.splines import Splines, penalised_basis
+
+MGCV = json.loads((Path(__file__).parents[1] / "reference" / "gam.json").read_text())
+MAIN = "Surv(dtime, death) ~ size + hormon + s(age) + s(nodes, k=6)"
+BY_SIZE = MAIN + " + s(log1p(pgr), k=5, by=size)"
+HORIZON = {"tau": 3000.5, "censoring": "~ 1"}
+quick = settings(derandomize=True, deadline=None, max_examples=25)
+
+
+@pytest.fixture(scope="module")
+def rotterdam():
+    return sw.datasets.load("rotterdam")
+
+
+def binary_data(n=1500, seed=0):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame({"x": rng.normal(size=n), "z": rng.normal(size=n)})
+    data["g"] = rng.choice(["a", "b", "c"], n)
+    data["risk"] = expit(np.sin(2 * data["x"]) - 1)
+    return data.assign(y=(rng.random(n) < data["risk"]).astype(int))
+
+
+def assert_matches_mgcv(fit, expected, tolerance):
+    eta = logit(fit.predict(pd.DataFrame(MGCV["new"])))
+    assert_allclose(eta, expected["eta"], atol=tolerance)
+    assert_allclose(fit.coef[:4], expected["coef"], atol=tolerance)
+    assert_allclose([curve.edf for curve in fit.model.curves], expected["edf"], atol=tolerance)
+    assert_allclose([curve.df for curve in fit.model.curves], expected["df"], atol=tolerance)
+
+
+def test_fixed_penalties_match_mgcv_in_and_beyond_the_range(rotterdam):
+    fit = sw.ipcw_gam(BY_SIZE, rotterdam, sp=[200, 30, 5, 50, 500], **HORIZON)
+    assert_matches_mgcv(fit, MGCV["fixed"], 1e-8)
+
+
+@pytest.mark.parametrize("criterion", ["reml", "aic"])
+def test_chosen_penalties_match_mgcv(rotterdam, criterion):
+    fit = sw.ipcw_gam(MAIN, rotterdam, criterion=criterion, **HORIZON)
+    assert_allclose([curve.sp for curve in fit.model.curves], MGCV[criterion]["sp"], rtol=5e-4)
+    assert_matches_mgcv(fit, MGCV[criterion], 5e-4)
+
+
+def test_intervals_and_tests_match_mgcv_without_censoring(rotterdam):
+    formula = "chemo ~ s(pgr, k=5) + s(er) + offset(-age / 20) + s(year, k=6)"
+    fit = sw.ipcw_gam(formula, rotterdam, sp=[3000, 500, 40])
+    limits = logit(fit.predict(rotterdam.iloc[[0, 499, 1499, 2981]], interval=True))
+    assert_allclose(limits["risk"], MGCV["plain"]["eta"], atol=1e-8)
+    se = (limits["upper"] - limits["lower"]) / (2 * norm.ppf(0.975))
+    assert_allclose(se, MGCV["plain"]["se"], rtol=1e-7)
+    assert_allclose(fit.anova()["pvalue"], MGCV["plain"]["pvalue"], atol=2e-5)  # mgcv's accuracy
+
+
+def test_fixing_the_chosen_penalties_gives_the_same_fit(rotterdam):
+    chosen = sw.ipcw_gam(BY_SIZE, rotterdam, **HORIZON)
+    fixed = chosen.update(sp=[curve.sp for curve in chosen.model.curves])
+    assert_allclose(chosen.predict(), fixed.predict(), atol=1e-7)
+    assert_allclose(chosen.se, fixed.se, rtol=1e-3)
+
+
+def test_an_overwhelming_penalty_gives_the_glm_and_its_errors(rotterdam):
+    gam = sw.ipcw_gam(MAIN, rotterdam, sp=1e14, **HORIZON)
+    glm = sw.ipcw_glm("Surv(dtime, death) ~ size + hormon + age + nodes", rotterdam, **HORIZON)
+    assert_allclose(gam.predict(interval=True), glm.predict(interval=True), atol=1e-7)
+    assert_allclose(gam.anova(), glm.anova(), rtol=1e-5, atol=1e-12)
+
+
+def test_no_penalty_gives_the_natural_spline_glm():
+    data = binary_data()
+    gam = sw.ipcw_gam("y ~ s(x, k=5)", data, sp=0)
+    assert_allclose(gam.predict(), sw.ipcw_glm("y ~ ns(x, df=4)", data).predict(), atol=1e-7)
+
+
+def test_without_smooths_it_is_the_glm():
+    data = binary_data()
+    assert_allclose(sw.ipcw_gam("y ~ x + g", data).vcov, sw.ipcw_glm("y ~ x + g", data).vcov)
+
+
+@pytest.mark.parametrize("sp", [None, 20])
+def test_statsmodels_results_are_a_working_glmgam(rotterdam, sp):
+    from statsmodels.gam.generalized_additive_model import GLMGam
+
+    fit = sw.ipcw_gam(MAIN, rotterdam, sp=sp, **HORIZON)
+    results = pickle.loads(pickle.dumps(fit.statsmodels))
+    known = rotterdam[fit.weights > 0]
+    assert isinstance(results.model, GLMGam)
+    assert_allclose(results.params, fit.coef)
+    assert_allclose(results.bse, fit.se)
+    assert_allclose(results.edf.sum(), 4 + sum(curve.edf for curve in fit.model.curves))
+    risk = results.predict(results.model.exog_linear, known[["age", "nodes"]])
+    assert_allclose(risk, fit.predict(known))
+    assert np.isfinite(results.partial_values(0)).all()
+    assert "s(nodes, k=6).5" in str(results.summary())
+    assert_allclose(results.model.fit(tol=1e-12).params, fit.coef, atol=1e-6)  # from scratch
+
+
+def test_each_level_gets_its_own_curve():
+    rng = np.random.default_rng(1)
+    data = binary_data(9000)
+    truth = np.where(data["g"] == "b", np.sin(2 * data["x"]), 0)
+    data["y"] = (rng.random(len(data)) < expit(truth)).astype(int)
+    fit = sw.ipcw_gam("y ~ s(x, by=g) + g", data)
+    pvalue = fit.anova()["pvalue"]
+    assert pvalue["s(x, by=g)[b]"] < 1e-20
+    assert pvalue[["s(x, by=g)[a]", "s(x, by=g)[c]"]].min() > 0.01
+    x, curve, se = fit.model.effect("s(x, by=g)[b]", np.linspace(-2, 2, 9))
+    assert (np.abs(curve - np.sin(2 * x)) < 3 * se).all()
+    assert se.max() < 0.2
+
+
+def test_units_and_the_scale_of_case_weights_do_not_matter():
+    data = binary_data().assign(v=lambda d: 1 + (d["g"] == "a"))
+    fit = sw.ipcw_gam("y ~ s(x) + z", data, weights="v")
+    moved = data.assign(x=1e4 + data["x"] / 1e3, z=1e8 + 50 * data["z"], v=10 * data["v"])
+    assert_allclose(fit.update(data=moved).predict(), fit.predict(), atol=1e-5)
+
+
+def test_a_level_without_events_is_named_and_leaves_the_curve_alone():
+    data = binary_data()
+    data.loc[data["g"] == "a", "y"] = 0
+    with pytest.warns(sw.SurvweightWarning, match="no events with g = a"):
+        fit = sw.ipcw_gam("y ~ s(x) + g", data)
+    assert np.isnan(fit.anova().loc["g", "pvalue"])
+    assert fit.anova().loc["s(x)", "pvalue"] < 1e-6
+    others = data[data["g"] != "a"]
+    alone = sw.ipcw_gam("y ~ s(x) + g", others)
+    assert np.abs(fit.predict(others) - alone.predict()).mean() < 0.005  # the knots differ
+
+
+def test_a_separated_curve_gets_no_p_value():
+    data = binary_data()
+    data.loc[data["g"] == "c", "y"] = 0
+    with pytest.warns(sw.SurvweightWarning, match="no events with g = c"):
+        fit = sw.ipcw_gam("y ~ s(x, by=g) + g", data)
+    assert fit.anova()["pvalue"].isna().tolist() == [True, False, False, True]
+
+
+def test_a_line_repeated_by_a_smooth_is_named():
+    data = binary_data()
+    with pytest.warns(sw.SurvweightWarning, match=r"Aliased, so left out: s\(x\)\.1\."):
+        fit = sw.ipcw_gam("y ~ x + s(x)", data)
+    assert_allclose(fit.predict(), sw.ipcw_gam("y ~ s(x)", data).predict(), atol=1e-4)
+    assert np.isfinite(fit.model.effect("s(x)")).all()
+
+
+@pytest.mark.parametrize("values", [2, 3, 5])
+def test_few_distinct_values_shrink_the_basis(values):
+    data = binary_data().assign(x=lambda d: np.arange(len(d)) % values)
+    fit = sw.ipcw_gam("y ~ s(x)", data, sp=0)
+    assert_allclose(fit.predict(), data.groupby("x")["y"].transform("mean"), atol=1e-8)
+    assert 1 - 1e-6 < fit.update(sp=None).model.curves[0].edf < values - 1 + 1e-6
+
+
+def test_a_wild_value_does_not_spoil_the_rest_of_the_curve():
+    data = binary_data(4000)
+    data.loc[0, "x"] = 999
+    fit = sw.ipcw_gam("y ~ s(x)", data)
+    assert np.abs(fit.predict() - data["risk"])[1:].mean() < 0.025
+
+
+@pytest.mark.parametrize("sp", [-1, "1", [1, np.nan], [[1]], True, {"s(x)": 1}])
+def test_bad_penalties_are_refused(sp):
+    with pytest.raises(SettingError, match="sp must be a finite number of at least 0"):
+        sw.GAM(sp=sp)
+
+
+def test_mistakes_are_named():
+    data = binary_data()
+    with pytest.raises(SettingError, match=r"2 curves \(s\(x\), s\(z\)\); got 3"):
+        sw.ipcw_gam("y ~ s(x) + s(z)", data, sp=[1, 2, 3])
+    with pytest.raises(SettingError, match="Did you mean 'reml'"):
+        sw.GAM(criterion="REML")
+    sites = data.assign(g=pd.Categorical(np.arange(len(data)) % 300))
+    with pytest.raises(FitError, match=r"limit is 2,000. The largest is s\(x, by=g\)"):
+        sw.ipcw_gam("y ~ s(x, by=g)", sites)
+    with pytest.raises(ValueError, match="a value at each"):
+        Splines(np.arange(4.0), np.zeros((3, 2)))
+
+
+@quick
+@given(st.integers(0, 10_000), st.integers(3, 12))
+def test_the_basis_is_natural_splines_whose_roughness_is_the_squared_curvature(seed, size):
+    x = np.random.default_rng(seed).gamma(2, size=60)
+    basis, roughness = penalised_basis(x, size)
+    spline = CubicSpline(basis.knots, basis.values, bc_type="natural")
+    assert_allclose(basis(x), spline(x), atol=1e-9)
+    assert_allclose(basis(x).mean(axis=0), 0, atol=1e-9)
+    mixed = np.random.default_rng(seed).normal(size=(2, size - 1))
+    ends, inner = basis.knots[[0, -1]], basis.knots[1:-1]
+    areas = [quad(lambda t, b=b: (spline(t, 2) @ b) ** 2, *ends, points=inner)[0] for b in mixed]
+    penalties = mixed**2 @ roughness
+    assert areas[0] / areas[1] == pytest.approx(penalties[0] / penalties[1], rel=1e-6)
+
+
+@quick
+@given(st.integers(0, 10_000), st.sampled_from(["reml", "aic"]))
+def test_the_criteria_have_the_derivatives_they_claim(seed, criterion):
+    rng = np.random.default_rng(seed)
+    X, membership = rng.normal(size=(20, 6)), np.eye(3)[[0, 0, 0, 1, 1, 2]]
+    target, drift = 3 * rng.normal(size=(2, 6))
+    expansion = Expansion(criterion, X.T @ X, target, drift, rng.uniform(1, 9, 6), membership)
+    rho = rng.normal(size=3)
+    _, gradient, hessian = expansion.derivatives(rho)
+    for j, step in enumerate(1e-5 * np.eye(3)):
+        up, down = expansion.derivatives(rho + step), expansion.derivatives(rho - step)
+        assert (up[0] - down[0]) / 2e-5 == pytest.approx(gradient[j], abs=1e-6)
+        assert_allclose((up[1] - down[1]) / 2e-5, hessian[j], atol=1e-6)
+
+
+@quick
+@given(st.integers(0, 10_000), st.sampled_from([60, 200]), st.sampled_from(["reml", "aic"]))
+@pytest.mark.filterwarnings("ignore::survweight.errors.SurvweightWarning")
+def test_small_skewed_samples_give_a_calibrated_mean(seed, n, criterion):
+    data = binary_data(n, seed).assign(z=lambda d: np.exp(2 * d["z"]))
+    fit = sw.ipcw_gam("y ~ s(x) + s(z) + g", data, criterion=criterion)
+    assert fit.predict().mean() == pytest.approx(data["y"].mean(), abs=1e-4)
