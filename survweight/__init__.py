@@ -28,6 +28,12 @@ from survweight.models import (
 from survweight.scores import assess, ipc_weights
 from survweight.summary import Summary
 from survweight.tables import Table
+from survweight.workflow.comparison import compare
+from survweight.workflow.decisions import decision_curve, nri
+from survweight.workflow.imputation import impute
+from survweight.workflow.resampling import cross_validate, validate
+from survweight.workflow.stacking import stack
+from survweight.workflow.tuning import tune
 
 __all__ = [
     "GAM",
@@ -48,7 +54,11 @@ __all__ = [
     "Table",
     "Tree",
     "assess",
+    "compare",
+    "cross_validate",
     "datasets",
+    "decision_curve",
+    "impute",
     "ipc_weights",
     "ipcw_bayesnet",
     "ipcw_fit",
@@ -59,7 +69,11 @@ __all__ = [
     "ipcw_mars",
     "ipcw_svm",
     "ipcw_tree",
+    "nri",
     "oc_svm",
     "op_svm",
+    "stack",
     "tc_svm",
+    "tune",
+    "validate",
 ]

@@ -1,6 +1,7 @@
 """A fitted model, as the user holds it."""
 
 from collections import ChainMap
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -59,9 +60,11 @@ class Fit(Displayable):
         self._source, self._runs, self._findings = source, runs, findings
 
     @classmethod
-    def from_runs(cls, procedure: Procedure, source: Source, runs: list[Run]) -> "Fit":
+    def from_runs(
+        cls, procedure: Procedure, source: Source, runs: list[Run], notes: Iterable[str] = ()
+    ) -> "Fit":
         """Wrap one run, or pool one for each imputation, and issue their warnings."""
-        notes = [note for run in runs for note in run.notes]
+        notes = [*notes, *(note for run in runs for note in run.notes)]
         predictor = runs[0].predictor
         if len(runs) > 1:
             predictor = Pooled.of([run.predictor for run in runs], len(runs[0].sample))

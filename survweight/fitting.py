@@ -11,7 +11,7 @@ import pandas as pd
 from survweight.censoring.strategies import STRATEGIES, apply_strategy
 from survweight.censoring.weights import Subjects
 from survweight.checks import check_choice
-from survweight.errors import FormulaError, warn
+from survweight.errors import FitError, FormulaError, warn
 from survweight.formula.design import Design, special_kind
 from survweight.formula.formula import Formula
 from survweight.learners.base import Learner, TrainingSet
@@ -74,6 +74,14 @@ class Procedure(Protocol):
 
     def run(self, sample: Sample, inference: bool = True) -> Run:
         """Fit. Without `inference`, standard errors are skipped."""
+
+
+def converged_run(procedure: Procedure, sample: Sample) -> Run:
+    """Fit to a resample, where a fit that has not converged counts as a failure."""
+    run = procedure.run(sample, inference=False)
+    if not run.converged:
+        raise FitError("The fit did not converge.")
+    return run
 
 
 def formulas_of(*procedures: Procedure) -> list[Formula]:

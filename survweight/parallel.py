@@ -121,10 +121,12 @@ def job_map(
     n_jobs: int | None,
     label: str,
     progress: bool,
+    light: bool = False,
 ) -> list[Result]:
     """Call `function` with each tuple of arguments through joblib, and return results in order.
 
     It uses threads unless ``joblib.parallel_config`` chooses another back end, such as Dask.
+    `light` tasks run mostly in the interpreter, so by default they get one thread.
     """
     import joblib
 
@@ -134,7 +136,9 @@ def job_map(
         return [function(*task) for task in tasks]
     configured = joblib.parallel.get_active_backend()[1]
     workers = joblib.Parallel(
-        n_jobs or configured or thread_count(), prefer="threads", return_as="generator"
+        n_jobs or configured or (1 if light else thread_count()),
+        prefer="threads",
+        return_as="generator",
     )
     results = []
     with progress_bar(label, len(tasks), progress) as bar:

@@ -93,6 +93,11 @@ class Diagnostics:
         ]
 
 
+def row_lines(counts: Counts, diagnostics: Diagnostics) -> list[str]:
+    """Describe the rows and, for a censored outcome, their weights."""
+    return counts.lines() + ([] if counts.tau is None else diagnostics.lines())
+
+
 @dataclass(frozen=True)
 class Findings:
     """Everything that a summary reports, with no patient's row."""
@@ -249,12 +254,13 @@ class Summary(Displayable):
             columns[column] = [getattr(item, column, np.nan) for item in statistics.values()]
         return pd.DataFrame(columns, pd.Index(list(statistics), name="statistic"))
 
+    def row_lines(self) -> list[str]:
+        """Describe the rows and their weights."""
+        return row_lines(self.counts, self.diagnostics)
+
     def header_blocks(self) -> list[Block]:
         """Return the lines about the model and the rows."""
-        lines = self._heads.lines + self.counts.lines()
-        if self.counts.tau is not None:
-            lines += self.diagnostics.lines()
-        return ["\n".join(lines)]
+        return ["\n".join(self._heads.lines + self.row_lines())]
 
     def estimate_blocks(self) -> list[Block]:
         """Return the table of estimates."""

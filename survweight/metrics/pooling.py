@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import scipy
 
-from survweight.metrics.evaluation import ESTIMATES
+from survweight.metrics.evaluation import ESTIMATES, Kind
 from survweight.metrics.records import CalibrationTest, Estimate
 from survweight.numerics.arrays import Floats
 
@@ -37,17 +37,28 @@ def pooled_pvalue(statistics: Floats, df: float) -> float:
     return float(scipy.special.fdtrc(df, denominator, max(ratio, 0.0)))
 
 
+def combine(
+    label: str,
+    parts: list[tuple[float, float]],
+    rows: int,
+    kind: Kind | None = None,
+    imputed: bool = True,
+) -> Estimate:
+    """Average pairs of estimate and error. Imputations add their spread; repeats do not."""
+    values, errors = np.transpose(parts)
+    value, variance, df = values.mean(), np.mean(errors**2), np.inf
+    if imputed and len(parts) > 1:
+        value, variance, df = map(float, rubin(values, errors**2, rows - 1))
+    _, bounds, log_scale = kind or Kind(label)
+    return Estimate.wald(label, value, np.sqrt(variance), bounds, log_scale, df)
+
+
 def pool_estimates(name: str, parts: list[Estimate], imputed: bool, rows: int) -> Estimate:
-    """Average estimates. Imputations add their spread to the variance; repeats do not."""
+    """Return one of `ESTIMATES` from its value in each imputation or repeat."""
     if failed := next((part for part in parts if part.reason), None):
         return failed
-    kind = ESTIMATES[name]
-    values, errors = np.array([(part.estimate, part.se) for part in parts]).T
-    if imputed:
-        value, variance, df = map(float, rubin(values, errors**2, rows - 1))
-    else:
-        value, variance, df = values.mean(), np.mean(errors**2), np.inf
-    return Estimate.wald(kind.label, value, np.sqrt(variance), kind.bounds, kind.log_scale, df)
+    pairs = [(part.estimate, part.se) for part in parts]
+    return combine(parts[0].name, pairs, rows, ESTIMATES[name], imputed)
 
 
 def pool_tests(parts: list[CalibrationTest], imputed: bool) -> CalibrationTest:

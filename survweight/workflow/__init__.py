@@ -1,0 +1,1 @@
+"""Choosing and validating models: loops over the one fitting path."""

@@ -1,0 +1,225 @@
+"""What a model does for decisions: reclassification across strata, and net benefit."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from survweight.errors import DataError
+from survweight.fit import target
+from survweight.metrics import calibration, reclassification
+from survweight.metrics.evaluation import check_cuts
+from survweight.metrics.pooling import combine
+from survweight.metrics.records import Estimate, Unsupported, estimates_table
+from survweight.numerics.arrays import Floats
+from survweight.summary import Predictions
+from survweight.tables import Block, Displayable, Heading, Table
+from survweight.workflow.together import Panel, named, predict_together
+
+_NRI_LABELS = {
+    "events": "Events",
+    "non_events": "Non-events",
+    "total": "Sum",
+    "weighted": "Sum weighted by risk",
+}
+_TREAT_ALL, _TREAT_NONE = "treat all", "treat none"
+_THRESHOLDS, _PRINTED_THRESHOLDS = 100, 10
+
+
+def _probabilities(name: str, part: Predictions) -> Floats:
+    try:
+        return part.evaluation.probabilities()
+    except Unsupported as reason:
+        raise DataError(f"For {name}, {reason}. Give risks between 0 and 1.") from None
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Reclassification(Displayable):
+    """The censored net reclassification improvement of a new model over an old one.
+
+    Attributes
+    ----------
+    events, non_events, total, weighted : Estimate
+        For each kind of subject; their sum; and their sum weighted by how common each kind is.
+    table : DataFrame
+        Subjects by their stratum under the old model (rows) and the new (columns).
+    observed : DataFrame
+        The observed risk in each of those cells.
+    """
+
+    events: Estimate
+    non_events: Estimate
+    total: Estimate
+    weighted: Estimate
+    table: pd.DataFrame
+    observed: pd.DataFrame
+    panel: Panel
+
+    def _estimates(self) -> Table:
+        estimates = [getattr(self, name) for name in _NRI_LABELS]
+        return estimates_table(estimates, f"Improvement on {self.panel.basis}, with 95% intervals")
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return the four estimates."""
+        return self._estimates().to_frame().set_axis(pd.Index(list(_NRI_LABELS), name="nri"))
+
+    def blocks(self) -> list[Block]:
+        """Return the printed result."""
+        reason = self.total.reason
+        return [
+            Heading(f"Net reclassification: {target(self.panel.question)}"),
+            "\n".join(self.panel.row_lines()),
+            f"Not available, because {reason}." if reason else self._estimates(),
+            Table(self.table, "Subjects, by risk under the old model (rows) and the new"),
+            Table(self.observed, "Their observed risk", dict.fromkeys(self.observed, ".3f")),
+        ]
+
+
+def nri(
+    old: Any, new: Any, data: Any = None, *, cuts: Any = None, **options: Any
+) -> Reclassification:
+    """Measure how much better `new` sorts subjects into strata of risk than `old` does.
+
+    Parameters
+    ----------
+    old, new : Fit, str or array
+        Fits, or outside risks as a column's name or an array.
+    data : DataFrame, optional
+        Test data. Without it, the fits are cross-validated.
+    cuts : sequence of float, optional
+        Risks that bound the strata; 5, 10, 15 and 20% by default.
+    **options
+        As in `compare`.
+
+    Returns
+    -------
+    Reclassification
+
+    Examples
+    --------
+    >>> import survweight as sw
+    >>> cohort = sw.datasets.simulate_cohort(20_000)
+    >>> old = sw.ipcw_glm("Surv(time, event) ~ sbp", cohort[:10_000], tau=5)
+    >>> sw.nri(old, old.update(". ~ . + age"), cohort[10_000:]).total.lower > 0
+    True
+    """
+    edges = np.array(calibration.DEFAULT_CUTS if cuts is None else check_cuts(cuts))
+    panel = predict_together({"old": old, "new": new}, data, **options)
+    parts: dict[str, list[tuple[float, float]]] = {name: [] for name in _NRI_LABELS}
+    strata, reason = [], ""
+    for before, after in zip(panel.sets["old"], panel.sets["new"], strict=True):
+        risks = (_probabilities("old", before), _probabilities("new", after))
+        strata.append([calibration.risk_strata(risk, edges) for risk in risks])
+        evaluation = before.evaluation
+        try:
+            evaluation.need_both_outcomes()
+            overall = evaluation.linearised("observed_risk")
+            forms = reclassification.net_reclassification(*strata[-1], evaluation.weights, overall)
+        except Unsupported as error:
+            reason = str(error)
+            continue
+        for name, form in forms.items():
+            parts[name].append((form.value, evaluation.standard_error(name, form.influence)))
+    rows = len(panel.first[0].risk)
+    events, non_events, total, weighted = (
+        Estimate(label, reason=reason) if reason else combine(label, parts[name], rows)
+        for name, label in _NRI_LABELS.items()
+    )
+
+    labels = pd.Index(calibration.interval_labels(edges), name="old")
+    size = len(labels)
+    cells, codes = np.unique(strata[0][0] * size + strata[0][1], return_inverse=True)
+    counts, observed = np.zeros(size**2, int), np.full(size**2, np.nan)
+    counts[cells] = np.bincount(codes)
+    observed[cells] = calibration.observed_risks(codes, panel.first[0].evaluation.weights)[0]
+    table, risk = (
+        pd.DataFrame(v.reshape(size, size), labels, labels.rename("new"))
+        for v in (counts, observed)
+    )
+    return Reclassification(events, non_events, total, weighted, table, risk, panel)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class DecisionCurve(Displayable):
+    """Net benefit by threshold of risk.
+
+    Attributes
+    ----------
+    table : DataFrame
+        A column for each model, then "treat all" and "treat none".
+    """
+
+    table: pd.DataFrame
+    panel: Panel
+
+    @classmethod
+    def of(cls, panel: Panel, thresholds: Any = None) -> "DecisionCurve":
+        """Compute it from predictions."""
+        if thresholds is None:
+            risk = panel.first[0].evaluation.value("observed_risk")
+            top = next((t for t in (0.01, 0.02, 0.05, 0.1, 0.2, 0.5) if t >= 4 * risk), 0.8)
+            thresholds = np.round(top * np.arange(1, _THRESHOLDS + 1) / _THRESHOLDS, 10)
+        points = np.array(check_cuts(thresholds, "thresholds"))
+
+        def benefit(risks: list[Floats]) -> Floats:
+            weights = (part.evaluation.weights for part in panel.first)
+            pairs = zip(risks, weights, strict=True)
+            return np.mean([reclassification.net_benefit(r, w, points) for r, w in pairs], axis=0)
+
+        columns = {
+            name: benefit([_probabilities(name, part) for part in parts])
+            for name, parts in panel.sets.items()
+        }
+        columns[_TREAT_ALL] = benefit([np.ones(len(part.risk)) for part in panel.first])
+        columns[_TREAT_NONE] = np.zeros(len(points))
+        return cls(pd.DataFrame(columns, pd.Index(points, name="threshold")), panel)
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return `table`."""
+        return self.table.copy()
+
+    def short_table(self) -> Table:
+        """Return about ten of the thresholds."""
+        step = max(len(self.table) // _PRINTED_THRESHOLDS, 1)
+        formats = dict.fromkeys(self.table, ".4f") | {"threshold": ".3g"}
+        return Table(
+            self.table.iloc[step - 1 :: step], f"Net benefit on {self.panel.basis}", formats
+        )
+
+    def blocks(self) -> list[Block]:
+        """Return the printed result."""
+        title = Heading(f"Decision curve: {target(self.panel.question)}")
+        return [title, "\n".join(self.panel.row_lines()), self.short_table()]
+
+
+def decision_curve(
+    models: Any, data: Any = None, *, thresholds: Any = None, **options: Any
+) -> DecisionCurve:
+    """Compute the net benefit of treating by predicted risk, against treating all and none.
+
+    Parameters
+    ----------
+    models : Fit, dict or list
+        As in `compare`.
+    data : DataFrame, optional
+        Test data. Without it, the fits are cross-validated.
+    thresholds : sequence of float, optional
+        Rising risks at which one would treat. By default 100, up to a few times the mean risk.
+    **options
+        As in `compare`.
+
+    Returns
+    -------
+    DecisionCurve
+
+    Examples
+    --------
+    >>> import survweight as sw
+    >>> cohort = sw.datasets.simulate_cohort(10_000)
+    >>> fit = sw.ipcw_glm("Surv(time, event) ~ age + sbp", cohort[:5_000], tau=5)
+    >>> curve = sw.decision_curve({"glm": fit}, cohort[5_000:], thresholds=[0.05, 0.1])
+    >>> curve.to_frame().idxmax(axis=1).tolist()
+    ['glm', 'glm']
+    """
+    return DecisionCurve.of(predict_together(named(models), data, **options), thresholds)

@@ -1,0 +1,181 @@
+"""Choosing a learner's settings by cross-validation."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from survweight.arguments import with_settings
+from survweight.checks import check_choice, check_flag
+from survweight.errors import FitError, SettingError
+from survweight.fit import Fit, run_all
+from survweight.fitting import Procedure, Recipe, Run
+from survweight.metrics.evaluation import Evaluation, Grouping
+from survweight.sample import Sample
+from survweight.summary import Predictions
+from survweight.weighting import CensoringPlan, LazyWeighting
+from survweight.workflow.folds import Jobs, Population, check_fit, failure_notes
+
+CRITERIA = {"brier": "Brier score", "c": "Harrell's C", "k": "K-calibration"}
+_MOST_CANDIDATES = 1_000
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The `Procedure` that tries every combination in `grid`, and fits the best.
+
+    `recipe` holds the settings last chosen, and `tuning` the scores behind that choice.
+    """
+
+    recipe: Recipe
+    grid: dict[str, tuple[Any, ...]]
+    by: str
+    folds: int
+    one_se: bool
+    seed: int
+    tuning: dict[str, tuple[Any, ...]] = field(default_factory=dict)
+
+    @property
+    def recipes(self) -> tuple[Recipe, ...]:
+        """The chosen recipe."""
+        return (self.recipe,)
+
+    @property
+    def title(self) -> str:
+        """The kind of model, and the settings chosen."""
+        best = self.tuning["chosen"].index(True)
+        chosen = ", ".join(f"{name} = {self.tuning[name][best]}" for name in self.grid)
+        return f"{self.recipe.title}, tuned to {chosen}"
+
+    @property
+    def memorises(self) -> bool:
+        """Whether the learner can reproduce its training outcomes."""
+        return self.recipe.memorises
+
+    def with_plan(self, plan: CensoringPlan) -> Self:
+        """Return it with another censoring model."""
+        return replace(self, recipe=self.recipe.with_plan(plan))
+
+    def run(self, sample: Sample, inference: bool = True) -> Run:
+        """Tune on the sample, and fit to it."""
+        population = Population(sample, LazyWeighting(sample, self.recipe.plan))
+        return self.chosen(population, Jobs())[0].recipe.run(sample, inference)
+
+    def chosen(self, population: Population, jobs: Jobs) -> tuple[Self, list[str]]:
+        """Return it with the best settings for these rows, and notes on any failed folds."""
+        combinations = list(itertools.product(*self.grid.values()))
+        settings = [dict(zip(self.grid, values, strict=True)) for values in combinations]
+        recipes = [
+            replace(self.recipe, learner=with_settings(self.recipe.learner, s)) for s in settings
+        ]
+        candidates: list[Procedure] = list(recipes)
+        risks, failures = population.held_out(
+            candidates, [population.folds(self.folds, self.seed)], jobs
+        )
+        working = ~np.isnan(risks[:, 0]).all(axis=1)
+        judged, weighting = population.judged(risks[working, 0])
+        score, se, spread = np.full((3, len(recipes)), np.nan)
+        scores = [self._score(Predictions(risk, weighting).evaluation) for risk in judged]
+        (score[working], se[working]), spread[working] = np.transpose(scores), judged.var(axis=1)
+        if np.isnan(score).all():
+            raise FitError(f"The {CRITERIA[self.by]} of no setting can be computed. Tune by Brier.")
+
+        loss = -score if self.by == "c" else score
+        best = int(np.nanargmin(loss))
+        if self.one_se:
+            best = int(np.argmin(np.where(loss <= loss[best] + se[best], spread, np.inf)))
+        path = dict(zip(self.grid, zip(*combinations, strict=True), strict=True))
+        path |= {"score": tuple(score.tolist()), "se": tuple(se.tolist())}
+        path |= {"chosen": tuple(j == best for j in range(len(recipes)))}
+        notes = failure_notes(failures, len(recipes) * self.folds, "tuning folds")
+        return replace(self, recipe=recipes[best], tuning=path), notes
+
+    def _score(self, evaluation: Evaluation) -> tuple[float, float]:
+        if self.by == "k":
+            test = evaluation.test("k_calibration", Grouping(None, 10, "groups"))
+            return test.statistic, math.sqrt(2 * test.df)
+        estimate = evaluation.estimate("harrell_c" if self.by == "c" else "brier")
+        return estimate.estimate, estimate.se
+
+    def method(self) -> str:
+        """Describe the tuning for a paper."""
+        rule = " and the one-standard-error rule" if self.one_se else ""
+        return (
+            f"The setting(s) {', '.join(self.grid)} were chosen from {len(self.tuning['score'])} "
+            f"candidates by the {self.folds}-fold cross-validated {CRITERIA[self.by]}{rule}."
+        )
+
+
+def tune(
+    fit: Fit,
+    grid: Mapping[str, Any],
+    *,
+    by: str = "brier",
+    folds: int = 5,
+    one_se: bool = False,
+    seed: int = 0,
+    n_jobs: int | None = None,
+    progress: bool = True,
+) -> Fit:
+    """Refit a model with the settings that do best in cross-validation.
+
+    Resampling the result repeats the tuning in every resample.
+
+    Parameters
+    ----------
+    fit : Fit
+    grid : dict
+        For each setting, the values to try. Every combination is tried.
+    by : {"brier", "c", "k"}
+        The weighted Brier score, Harrell's C or K-calibration.
+    folds : int
+    one_se : bool
+        Among settings within one standard error of the best, take the most cautious: the one
+        whose held-out risks vary least.
+    seed, n_jobs, progress
+        As in `cross_validate`.
+
+    Returns
+    -------
+    Fit
+        Its `tuning` lists every candidate's `score` and `se`, and which was `chosen`.
+
+    Examples
+    --------
+    >>> import survweight as sw
+    >>> cohort = sw.datasets.simulate_cohort(3_000)
+    >>> tree = sw.ipcw_tree("Surv(time, event) ~ age + sbp", cohort, tau=5)
+    >>> list(sw.tune(tree, {"min_leaf": [50, 100, 200]}).tuning.columns)
+    ['min_leaf', 'score', 'se', 'chosen']
+    """
+    check_choice("by", by, CRITERIA)
+    check_flag("one_se", one_se)
+    if len(check_fit(fit).procedure.recipes) > 1:
+        raise SettingError("A stack has no settings. Tune its members, and stack the results.")
+    procedure = Tuning(fit.recipe, _checked_grid(grid), by, folds, one_se, seed)
+    procedure, notes = procedure.chosen(Population.of(fit), Jobs(n_jobs, progress))
+    return Fit.from_runs(procedure, fit.source, run_all(procedure.recipe, fit.source), notes)
+
+
+def _checked_grid(grid: object) -> dict[str, tuple[Any, ...]]:
+    lists = (list, tuple, range, np.ndarray)
+    if not (
+        isinstance(grid, Mapping)
+        and grid
+        and all(isinstance(v, lists) and len(v) for v in grid.values())
+    ):
+        raise SettingError(
+            f'grid must give a list for each setting, such as {{"min_leaf": [50, 100]}}; '
+            f"got {grid!r}."
+        )
+    if (count := math.prod(map(len, grid.values()))) > _MOST_CANDIDATES:
+        raise SettingError(
+            f"grid has {count:,} combinations, and the limit is {_MOST_CANDIDATES:,}. Try fewer."
+        )
+    return {
+        name: tuple(value.item() if isinstance(value, np.generic) else value for value in values)
+        for name, values in grid.items()
+    }
