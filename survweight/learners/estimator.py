@@ -1,8 +1,6 @@
 """Any scikit-learn classifier as a learner, with the weights sure to reach it."""
 
-import inspect
 import warnings
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, ClassVar
@@ -13,6 +11,17 @@ import pandas as pd
 from survweight.checks import check_integer
 from survweight.errors import FitError, SettingError, listing
 from survweight.learners.base import Trained, TrainingSet
+from survweight.learners.estimator_parts import (
+    all_parts,
+    class_name,
+    deciders,
+    final_step,
+    fit_weighted,
+    inner_parts,
+    is_estimator,
+    require_weights,
+    takes_weights,
+)
 from survweight.numerics.arrays import Floats, Integers
 from survweight.numerics.folds import assign_folds
 from survweight.tables import Block, Verbatim
@@ -47,14 +56,14 @@ class EstimatorModel:
         risk = np.asarray(probabilities, np.float64)[:, 1]
         if not ((risk >= 0) & (risk <= 1 + 1e-6)).all():
             raise FitError(
-                f"{_name(self.estimator)} gave probabilities that are missing or outside [0, 1]. "
+                f"{class_name(self.estimator)} gave probabilities that are missing or outside [0, 1]. "
                 "Look for constant predictors, or choose another classifier."
             )
         return np.minimum(risk, 1.0)
 
     def describe(self) -> list[Block]:
         """Return the estimator, and what a search chose."""
-        best = getattr(_final(self.estimator), "best_params_", None)
+        best = getattr(final_step(self.estimator), "best_params_", None)
         return [Verbatim(repr(self.estimator)), *([f"Chosen: {best}"] if best else [])]
 
     def method(self) -> str:
@@ -101,24 +110,27 @@ class Estimator:
             raise SettingError(
                 f"estimator must be an instance, not a class: write {self.estimator.__name__}()."
             )
-        if not _is_estimator(self.estimator):
+        if not is_estimator(self.estimator):
             raise SettingError(
                 "estimator must be a model class such as Tree(), or a scikit-learn classifier "
                 f"with fit and get_params; got {self.estimator!r}."
             )
-        if not any(_is_search(part) for part in _deciders(self.estimator)):
-            _require_probabilities(self.estimator)  # a search may swap the classifier
-        _require_weights(self.estimator)
+        if not list(inner_parts(final_step(self.estimator))):  # a wrapper may only know once fitted
+            _require_probabilities(self.estimator)
+        require_weights(self.estimator)
+        from sklearn import clone
+
+        object.__setattr__(self, "estimator", clone(self.estimator))  # safe from later changes
 
     def fit(self, training: TrainingSet) -> Trained:
         """Fit a clone to the rows of known status."""
         terms = [term for term in training.terms if term.kind != "intercept"]
         if not terms:
-            raise FitError(f"{_name(self.estimator)} needs a predictor; the formula has none.")
+            raise FitError(f"{class_name(self.estimator)} needs a predictor; the formula has none.")
         columns = np.r_[tuple(term.columns for term in terms)]
         labels = tuple(label for term in terms for label in term.labels)
         rows, y, w, groups = _whole_outcomes(training)
-        for part in _deciders(self.estimator):
+        for part in deciders(self.estimator):
             _refuse_if_deaf(part, len(columns), self.seed)
 
         failures = []
@@ -134,15 +146,15 @@ class Estimator:
                 _require_probabilities(estimator)
                 return Trained(EstimatorModel(estimator, columns, names), notes=self._notes())
         raise FitError(
-            f"{_name(self.estimator)} could not be fitted to the columns "
+            f"{class_name(self.estimator)} could not be fitted to the columns "
             f"{listing(labels)}: {failures[0]}"
         ) from failures[0]
 
     def _notes(self) -> tuple[str, ...]:
         return tuple(
-            f"{_name(part)} has class_weight={part.class_weight!r}, so its probabilities are not "
+            f"{class_name(part)} has class_weight={part.class_weight!r}, so its probabilities are not "
             "risks. Remove it, or wrap the classifier in CalibratedClassifierCV."
-            for part in [_final(self.estimator)]
+            for part in [final_step(self.estimator)]
             if getattr(part, "class_weight", None) is not None
         )
 
@@ -167,23 +179,18 @@ def _whole_outcomes(training: TrainingSet) -> tuple[Integers, Integers, Floats, 
 def _fit_clone(
     template: Any, X: Any, y: Integers, w: Floats, groups: Integers | None, seed: int
 ) -> Any:
-    import sklearn
+    from sklearn import clone
 
-    estimator = sklearn.clone(template)
+    estimator = clone(template)
     _seed(estimator, seed)
     if groups is not None:
-        _keep_groups_whole(_final(estimator), X, y, groups, seed)
-    routed = _uses_routing(estimator)
-    with sklearn.config_context(enable_metadata_routing=routed):
-        if routed:
-            _request_weights(estimator)
-        keyword = "sample_weight" if routed else _weight_keyword(estimator)
-        estimator.fit(X, y, **{keyword: w.copy()})
+        _keep_groups_whole(final_step(estimator), X, y, groups, seed)
+    fit_weighted(estimator, X, y, w)
     return estimator
 
 
 def _seed(estimator: Any, seed: int) -> None:
-    for part in _parts(estimator):
+    for part in all_parts(estimator):
         if part.get_params(deep=False).get("random_state", seed) is None:
             part.set_params(random_state=seed)
         splitter = getattr(part, "cv", None)
@@ -194,9 +201,9 @@ def _seed(estimator: Any, seed: int) -> None:
 def _keep_groups_whole(estimator: Any, X: Any, y: Integers, groups: Integers, seed: int) -> None:
     """Give an estimator that cross-validates itself folds that never divide a group."""
     cv = estimator.get_params(deep=False).get("cv", False)
-    if "Group" in _name(cv):
+    if "Group" in class_name(cv):
         estimator.set_params(cv=list(cv.split(X, y, groups)))
-    elif cv is None or _name(cv) in ("int", "KFold", "StratifiedKFold"):
+    elif cv is None or class_name(cv) in ("int", "KFold", "StratifiedKFold"):
         count = cv if isinstance(cv, Integral) else getattr(cv, "n_splits", _DEFAULT_FOLDS)
         folds = assign_folds(y, int(count), seed, groups)
         splits = [
@@ -205,113 +212,19 @@ def _keep_groups_whole(estimator: Any, X: Any, y: Integers, groups: Integers, se
         estimator.set_params(cv=splits)
 
 
-def _weight_keyword(estimator: Any) -> str:
-    if not _is_pipeline(estimator):
-        return "sample_weight"
-    name, step = estimator.steps[-1]
-    return f"{name}__{_weight_keyword(step)}"
-
-
-def _uses_routing(estimator: Any) -> bool:
-    """Return whether to use metadata routing: the only way to weight a pipeline's scores."""
-    import sklearn
-
-    try:
-        for part in _parts(estimator):
-            getattr(part, "get_metadata_routing", lambda: None)()
-    except NotImplementedError:
-        return False
-    final = _final(estimator)
-    if sklearn.get_config()["enable_metadata_routing"] and final is not estimator:
-        return True  # the user may have sent weights to a transformer too
-    nested = list(_deciders(final))[1:]
-    return bool(nested) and (
-        not _takes_weights(final.fit) or not all(_takes_weights(part.fit) for part in nested)
-    )
-
-
-def _request_weights(estimator: Any) -> None:
-    """Send weights to classifiers and their scorers, and to transformers only on request."""
-    deciders = {id(part) for part in _deciders(estimator)}
-    for part in _parts(estimator):
-        wanted = id(part) in deciders
-        for method in ("fit", "score"):
-            setter = getattr(part, f"set_{method}_request", None)
-            if setter is None or not _takes_weights(getattr(part, method, None)):
-                continue
-            if wanted or not _request(part, method):
-                setter(sample_weight=wanted)
-        if _scoring(part) is not None:
-            part.set_params(scoring=_routed_scoring(_scoring(part), wanted))
-
-
-def _routed_scoring(scoring: Any, wanted: bool) -> Any:
-    from sklearn.metrics import get_scorer
-
-    if isinstance(scoring, list | tuple | set):
-        scoring = {name: name for name in scoring}
-    if isinstance(scoring, Mapping):
-        return {name: _routed_scoring(one, wanted) for name, one in scoring.items()}
-    scorer = get_scorer(scoring)
-    if hasattr(scorer, "set_score_request"):
-        scorer.set_score_request(sample_weight=wanted)
-    return scorer
-
-
 def _require_probabilities(estimator: Any) -> None:
     if not hasattr(estimator, "predict_proba"):
         raise SettingError(
-            f"{_name(_final(estimator))} gives no probabilities (it has no predict_proba), so no "
+            f"{class_name(final_step(estimator))} gives no probabilities (it has no predict_proba), so no "
             "risks. Use a classifier that does, or wrap it in CalibratedClassifierCV."
         )
-
-
-def _require_weights(estimator: Any) -> None:
-    """Refuse an estimator of which any part that decides the risk would go unweighted."""
-
-    def refuse(subject: str, remedy: str) -> SettingError:
-        return SettingError(f"{subject}, so censoring would bias the risks. {remedy}")
-
-    if _name(_final(estimator)) == "FrozenEstimator":
-        raise refuse("FrozenEstimator would ignore the weights", "Pass the unfrozen classifier.")
-    for part in _deciders(estimator):
-        name = _name(part)
-        passes_on = _is_pipeline(part) or (list(_children(part)) and _takes_keywords(part.fit))
-        if not (_takes_weights(part.fit) or passes_on):
-            ours = " For nearest neighbours, use ipcw_knn." * ("Neighbors" in name)
-            raise refuse(
-                f"{name} cannot take weights (its fit has no sample_weight)",
-                f"Choose a classifier that can.{ours}",
-            )
-        if _request(part, "fit") is False:
-            raise refuse(
-                f"{name} would ignore the weights", "Remove set_fit_request(sample_weight=False)."
-            )
-        scoring = _scoring(part)
-        for scorer in scoring.values() if isinstance(scoring, Mapping) else [scoring]:
-            if callable(scorer) and not _takes_weights(getattr(scorer, "_score_func", None)):
-                raise refuse(
-                    f"The scoring of {name} would ignore the weights",
-                    "Name a scorer, or use make_scorer on a metric that takes sample_weight.",
-                )
-        if _is_search(part) and not (_uses_routing(estimator) or _weights_scores_unrouted(part)):
-            raise refuse(
-                f"{name} would score {_name(_final(part.estimator))} without weights",
-                "Search over the bare classifier, with scikit-learn 1.7 or later.",
-            )
-
-
-def _weights_scores_unrouted(search: Any) -> bool:
-    return _takes_weights(search.estimator.fit) and hasattr(
-        search, "_check_scorers_accept_sample_weight"
-    )
 
 
 def _refuse_if_deaf(part: Any, width: int, seed: int) -> None:
     """Refuse a classifier from outside scikit-learn that accepts weights but does not use them."""
     from sklearn import clone
 
-    if type(part).__module__.startswith("sklearn.") or not _takes_weights(part.fit):
+    if type(part).__module__.startswith("sklearn.") or not takes_weights(part.fit):
         return
     X = np.repeat(np.random.default_rng(0).random((100, width)), 2, axis=0)
     y = np.arange(200) % 2
@@ -328,75 +241,6 @@ def _refuse_if_deaf(part: Any, width: int, seed: int) -> None:
             return
     if np.array_equal(*risks):
         raise SettingError(
-            f"{_name(part)} accepts sample_weight but ignores it: opposite weights gave the same "
+            f"{class_name(part)} accepts sample_weight but ignores it: opposite weights gave the same "
             "probabilities, so censoring would bias the risks. Choose a classifier that uses it."
         )
-
-
-def _parts(estimator: Any) -> Iterator[Any]:
-    """Yield an estimator and all those inside it, including the candidates of a search."""
-    yield estimator
-    for child in _children(estimator):
-        yield from _parts(child)
-
-
-def _deciders(estimator: Any) -> Iterator[Any]:
-    """Yield the parts that model the outcome, as against those that prepare the predictors."""
-    yield estimator
-    children = _found_in(estimator.steps[-1]) if _is_pipeline(estimator) else _children(estimator)
-    for child in children:
-        if hasattr(child, "predict") or _is_pipeline(child) or _is_search(child):
-            yield from _deciders(child)
-
-
-def _children(estimator: Any) -> Iterator[Any]:
-    return _found_in(estimator.get_params(deep=False))
-
-
-def _found_in(value: Any) -> Iterator[Any]:
-    if _is_estimator(value):
-        if _name(value) != "FrozenEstimator":  # a clone shares it, and it is not fitted again
-            yield value
-    elif isinstance(value, list | tuple | Mapping):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _found_in(item)
-
-
-def _final(estimator: Any) -> Any:
-    return _final(estimator.steps[-1][1]) if _is_pipeline(estimator) else estimator
-
-
-def _request(part: Any, method: str) -> Any:
-    """Return what the user asked, by set_fit_request or the like, about sample weights."""
-    requests = getattr(getattr(part, "_metadata_request", None), method, None)
-    return getattr(requests, "requests", {}).get("sample_weight")
-
-
-def _scoring(part: Any) -> Any:
-    """Return the scoring of a part that cross-validates."""
-    settings = part.get_params(deep=False)
-    return settings.get("scoring") if "cv" in settings else None
-
-
-def _is_estimator(value: Any) -> bool:
-    return hasattr(value, "fit") and hasattr(value, "get_params") and not isinstance(value, type)
-
-
-def _is_pipeline(part: Any) -> bool:
-    return hasattr(part, "steps") and hasattr(part, "named_steps")
-
-
-def _is_search(part: Any) -> bool:
-    return hasattr(part, "_run_search")
-
-
-def _takes_weights(function: Any) -> bool:
-    return function is not None and "sample_weight" in inspect.signature(function).parameters
-
-
-def _takes_keywords(function: Any) -> bool:
-    return any(p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values())
-
-
-def _name(value: Any) -> str:
-    return type(value).__name__

@@ -3,6 +3,7 @@
 Estimates carry a leading axis: one for each fold, made without that fold, and last the whole.
 """
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -13,7 +14,10 @@ from survweight.learners.bayesnet import nodes
 from survweight.learners.bayesnet.readings import Columns, Levels
 from survweight.learners.bayesnet.structure import GaussianPlan, TablePlan
 from survweight.numerics.arrays import Floats, Integers
+from survweight.numerics.compiled import kernel
+from survweight.parallel import Item, Result, thread_map
 
+_THREADED_ROWS = 50_000
 _TINY = 1e-9  # stands in for no smoothing, so that an empty cell is still defined
 _TABLE_SMOOTHING_RANGE = (1.0, 100.0)
 _REGRESSION_SMOOTHING = 5.0
@@ -64,6 +68,12 @@ class Sample:
     def fold_rows(self) -> list[slice]:
         """Return the rows of each fold."""
         return [slice(*ends) for ends in pairwise(self.bounds[::2])]
+
+    def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Apply a function that reads the sample, on threads if the sample is large enough."""
+        if len(self.w) < _THREADED_ROWS:
+            return [function(item) for item in items]
+        return thread_map(function, items)
 
     def pool(self, by_part: Floats) -> Floats:
         """Turn sums by part into sums by estimate and class."""
@@ -157,12 +167,19 @@ def _regress(moments: Floats, plan: GaussianPlan, smoothing: float | None) -> tu
 
 def dependence(first: Levels, second: Levels, sample: Sample) -> float:
     """Return the log likelihood that a link adds given the outcome, less the BIC penalty."""
-    size = first.count * second.count
-    cells = nodes.cells((first, second), sample.columns) + (sample.part & 1) * size
-    counts = np.bincount(cells, sample.w, 2 * size).reshape(2, first.count, second.count)
+    counts = np.zeros((2, first.count, second.count))
+    _cross_tabulate(sample.part, sample.columns[first], sample.columns[second], sample.w, counts)
     rows, columns = counts.sum(2, keepdims=True), counts.sum(1, keepdims=True)
     expected = rows * columns / counts.sum((1, 2), keepdims=True)
     seen = counts > 0
     gain = counts[seen] @ np.log(counts[seen] / expected[seen])
     df = ((rows > 0).sum((1, 2)) - 1) @ ((columns > 0).sum((1, 2)) - 1)
     return float(gain - df * np.log(counts.sum()) / 2)
+
+
+@kernel
+def _cross_tabulate(
+    part: Integers, first: Integers, second: Integers, w: Floats, counts: Floats
+) -> None:
+    for i in range(len(w)):
+        counts[part[i] & 1, np.uint64(first[i]), np.uint64(second[i])] += w[i]

@@ -15,7 +15,8 @@ from survweight.learners.bayesnet.estimation import Sample, dependence, fit_gaus
 from survweight.learners.bayesnet.model import BayesNetModel
 from survweight.learners.bayesnet.nodes import Node
 from survweight.learners.recalibration import Recalibration
-from survweight.terms import Coding
+from survweight.numerics.arrays import Floats
+from survweight.terms import Coding, Term
 
 _FOLDS = 5
 
@@ -108,36 +109,29 @@ class BayesNet:
         parents = names.parents(self.parents) if isinstance(self.parents, Mapping) else {}
 
         sample = Sample.draw(training, _FOLDS if self.calibrate else 1, self.seed)
-        variables = {
-            term.name: structure.read_variable(
-                term,
-                sample.known,
-                distributions.get(term.name),
-                bins.get(term.name),
-                term.name in in_joint,
-            )
-            for term in training.terms
-        }
+
+        def read(term: Term) -> tuple[str, structure.Variable]:
+            chosen = distributions.get(term.name), bins.get(term.name), term.name in in_joint
+            return term.name, structure.read_variable(term, sample.known, *chosen)
+
+        def estimate(plan: structure.TablePlan | structure.GaussianPlan) -> tuple[Node, Floats]:
+            if isinstance(plan, structure.TablePlan):
+                return fit_table(plan, sample, self.smoothing)
+            return fit_gaussian(plan, sample, self.smoothing)
+
+        variables = dict(sample.each(read, training.terms))
         if self.parents == "learn":
             free = {name: one for name, one in variables.items() if name not in in_joint}
             parents = _learn_tree(free, sample)
 
-        nodes: list[Node] = []
-        evidence = np.zeros(len(sample.w))
-        for plan in structure.plan_nodes(variables, parents, joint):
-            node, held_out = (
-                fit_table(plan, sample, self.smoothing)
-                if isinstance(plan, structure.TablePlan)
-                else fit_gaussian(plan, sample, self.smoothing)
-            )
-            nodes.append(node)
-            evidence += held_out
+        fitted = sample.each(estimate, structure.plan_nodes(variables, parents, joint))
         if self.calibrate:
+            evidence = sum((held_out for _, held_out in fitted), np.zeros(len(sample.w)))
             link = Recalibration.learn(evidence, (sample.part & 1).astype(float), sample.w)
         else:
             link = Recalibration.straight(np.log(training.mean_risk / (1 - training.mean_risk)))
-        learned = self.parents == "learn"
-        return Trained(BayesNetModel(tuple(nodes), link, bool(self.calibrate), learned))
+        nodes, learned = tuple(node for node, _ in fitted), self.parents == "learn"
+        return Trained(BayesNetModel(nodes, link, bool(self.calibrate), learned))
 
 
 def _learn_tree(variables: Mapping[str, structure.Variable], sample: Sample) -> structure.Parents:
@@ -150,8 +144,9 @@ def _learn_tree(variables: Mapping[str, structure.Variable], sample: Sample) -> 
         if axes[i].count * axes[j].count <= min(len(sample.w), structure.MOST_CELLS)
     ]
     gains = np.zeros((len(axes), len(axes)))
-    for i, j in pairs:
-        gains[i, j] = gains[j, i] = dependence(axes[i], axes[j], sample)
+    found = sample.each(lambda pair: dependence(axes[pair[0]], axes[pair[1]], sample), pairs)
+    for (i, j), gain in zip(pairs, found, strict=True):
+        gains[i, j] = gains[j, i] = gain
     return structure.spanning_forest(list(levels), gains)
 
 

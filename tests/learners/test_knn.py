@@ -1,0 +1,259 @@
+"""k-nearest neighbours against brute force, and its calibration against known risks."""
+
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.spatial
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import survweight as sw
+from survweight.errors import FitError, SettingError
+from survweight.learners.base import TrainingSet
+from survweight.learners.knn import KNN, space
+from survweight.terms import Term
+
+FORMULA = "Surv(time, event) ~ age + sex + sbp + bmi + hdl + chol + smoking + bp_med + diabetes"
+
+
+def numbers(X, y, w, **rest):
+    terms = tuple(Term(f"x{j}", "numeric", j, (f"x{j}",)) for j in range(X.shape[1]))
+    return TrainingSet(np.ascontiguousarray(X, float), np.array(y, float), w, terms, **rest)
+
+
+def simulate(rows, columns, seed=0, levels=None):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, columns)) + 0.5 * rng.normal(size=(rows, 1))
+    if levels:
+        X = rng.integers(levels, size=(rows, columns)).astype(float)
+    y = rng.random(rows) < 1 / (1 + np.exp(1 - X[:, 0] + X[:, 0].mean()))
+    w = rng.uniform(1, 3, rows) * (rng.random(rows) < 0.6)
+    y[:2], w[:2] = [True, False], 1
+    return numbers(X, y, w)
+
+
+def brute_force(distances, y, w, k):
+    """One query's risk, with ties sharing the last places. Omitted rows are at infinity."""
+    k = min(k, np.isfinite(distances).sum())
+    radius = np.sort(distances)[k - 1]
+    tied = np.abs(distances - radius) <= 1e-10
+    inside = (distances < radius) & ~tied
+    weights = w * (inside + tied * (k - inside.sum()) / tied.sum())
+    if weights.sum() == 0:
+        return brute_force(np.where(w > 0, distances, np.inf), y, w, 1)
+    return weights @ y / weights.sum()
+
+
+def distances(training, queries, metric):
+    X, y, w = training.X, training.y, training.w
+    if metric == "euclidean":
+        scale = np.where(X.std(axis=0) > 0, X.std(axis=0), 1)
+        return scipy.spatial.distance.cdist(queries / scale, X / scale)
+    if metric == "mahalanobis":
+        inverse = np.linalg.inv(np.atleast_2d(np.cov(X.T, bias=True)))
+        return scipy.spatial.distance.cdist(queries, X, "mahalanobis", VI=inverse)
+    design = np.column_stack([np.ones(len(X)), X]) * np.sqrt(w)[:, None]
+    direction = np.linalg.lstsq(design, y * np.sqrt(w), rcond=None)[0][1:]
+    return np.abs((queries @ direction)[:, None] - X @ direction)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "mahalanobis", "supervised"])
+@pytest.mark.parametrize(
+    ("rows", "columns", "k", "levels"),
+    [
+        (300, 1, 7, None),
+        (300, 3, 1, None),
+        (300, 3, 300, None),
+        (900, 2, 50, 4),
+        (2_000, 40, 30, None),
+        (20_000, 3, 100, None),  # large enough for boxes to be discarded
+        (20_000, 4, 25, 14),
+    ],
+)
+def test_matches_brute_force(metric, rows, columns, k, levels):
+    training = simulate(rows, columns, levels=levels)
+    queries = simulate(70, columns, seed=1, levels=levels).X
+    ridge = 0 if metric == "supervised" else None
+    model = KNN(k=k, metric=metric, ridge=ridge).fit(training).model
+    expected = [
+        brute_force(row, training.y, training.w, k) for row in distances(training, queries, metric)
+    ]
+    np.testing.assert_allclose(model.risk(queries), expected, atol=1e-9)
+
+
+@settings(derandomize=True, deadline=None, max_examples=80)
+@given(
+    rows=st.integers(8, 200),
+    columns=st.integers(1, 3),
+    levels=st.sampled_from([None, 2, 5]),
+    k=st.integers(1, 200),
+    groups=st.sampled_from([None, 2, 30]),
+    seed=st.integers(0, 99),
+)
+def test_leave_one_out_matches_brute_force(rows, columns, levels, k, groups, seed):
+    training, k = simulate(rows, columns, seed, levels), min(k, rows)
+    codes = np.arange(rows) % (groups or rows)
+    training = replace(training, groups=None if groups is None else 7 * codes - 3)
+    apart = np.where(codes[:, None] == codes, np.inf, distances(training, training.X, "euclidean"))
+    expected = [brute_force(row, training.y, training.w, k) for row in apart]
+    held_out = KNN(k=k, metric="euclidean").fit(training).held_out()
+    np.testing.assert_allclose(held_out, expected, atol=1e-9)
+
+
+def test_leave_one_out_in_small_products_and_distant_boxes(monkeypatch):
+    monkeypatch.setattr(space, "_PRODUCT_SIZE", 20_000)
+    training = simulate(9_000, 2)
+    codes = np.arange(9_000) // 3
+    held_out = KNN(k=20, metric="euclidean").fit(replace(training, groups=codes)).held_out()
+    apart = distances(training, training.X[:90], "euclidean")
+    apart[codes[:90, None] == codes] = np.inf
+    expected = [brute_force(row, training.y, training.w, 20) for row in apart]
+    np.testing.assert_allclose(held_out[:90], expected, atol=1e-9)
+
+
+def test_points_closer_than_single_precision_are_told_apart():
+    training = simulate(3_000, 2)
+    X = training.X * 1e-6 + np.where(np.arange(3_000) % 2, 1.0, -1.0)[:, None]
+    training = replace(training, X=X)
+    expected = [
+        brute_force(row * 1e6, training.y, training.w, 10)
+        for row in distances(training, X[:20], "euclidean")
+    ]
+    risk = KNN(k=10, metric="euclidean").fit(training).model.risk(X[:20])
+    np.testing.assert_allclose(risk, expected, atol=1e-9)
+
+
+def test_unknown_rows_take_places_and_an_empty_neighbourhood_widens():
+    X = np.array([[0.0], [1], [2], [4], [8]])
+    training = numbers(X, [1, 1, 1, 0, 1], np.array([0.0, 0, 1, 3, 1]))
+    risks = [KNN(k=k, metric="euclidean").fit(training).model.risk(X[:1])[0] for k in range(1, 6)]
+    assert risks == pytest.approx([1, 1, 1, 1 / 4, 2 / 5])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "mahalanobis", "supervised"])
+def test_row_order_does_not_matter_under_ties(metric):
+    cohort = sw.datasets.simulate_cohort(1_500, seed=2)
+    formula = "Surv(time, event) ~ age + sex + smoking"
+    first, second = (
+        sw.ipcw_knn(formula, data, tau=5, k=40, metric=metric).predict(cohort)
+        for data in (cohort, cohort.sample(frac=1, random_state=0))
+    )
+    np.testing.assert_allclose(first, second, atol=1e-10)
+
+
+@pytest.mark.parametrize("metric", ["mahalanobis", "supervised"])
+def test_factors_act_as_their_indicators(metric):
+    cohort = sw.datasets.simulate_cohort(1_500, seed=2)
+    cohort["site"] = pd.Categorical(np.arange(1_500) % 4)
+    dummies = pd.get_dummies(cohort, columns=["smoking", "site"], drop_first=True, dtype=float)
+    options = {"tau": 5, "k": 40, "metric": metric, "censoring": "~ 1"}
+    options |= {"ridge": 0} if metric == "supervised" else {}
+    formula = "Surv(time, event) ~ . - true_risk"
+    first, second = (sw.ipcw_knn(formula, d, **options).predict(d) for d in (cohort, dummies))
+    np.testing.assert_allclose(first, second, atol=1e-9)
+
+
+def test_supervised_leave_one_out_does_not_see_the_outcome_through_the_metric():
+    rng = np.random.default_rng(0)
+    y = rng.random(400) < 0.3
+    training = numbers(rng.normal(size=(400, 150)), y, np.ones(400))
+    trained = KNN(k=30, ridge=0).fit(training)
+    assert np.corrcoef(trained.model.risk(training.X), y)[0, 1] > 0.5
+    assert abs(np.corrcoef(trained.held_out(), y)[0, 1]) < 0.15
+    fresh = KNN().fit(training).model.risk(rng.normal(size=(500, 150)))
+    assert fresh.std() < 0.08
+
+
+def test_tuning_path_is_the_leave_one_out_loss_of_each_k():
+    training = simulate(600, 2)
+    model = KNN(metric="euclidean", calibrate=False).fit(training).model
+    y, w = training.y, training.w
+    for k, score in zip(model.tuning["k"], model.tuning["score"], strict=True):
+        risk = KNN(k=int(k), metric="euclidean").fit(training).held_out().clip(1e-6, 1 - 1e-6)
+        assert score == pytest.approx(-w @ np.log(np.where(y, risk, 1 - risk)) / w.sum())
+    assert model.k == model.tuning["k"][model.tuning["score"].argmin()]
+    assert KNN(k=5, calibrate=True).fit(training).model.tuning is None
+
+
+def test_tunes_on_validation_rows_if_given():
+    training, validation = simulate(600, 2), simulate(400, 2, seed=1)
+    model = KNN().fit(replace(training, validation=validation)).model
+    risk, y, w = model.risk(validation.X), validation.y, validation.w
+    loss = -w @ np.log(np.where(y, risk, 1 - risk)) / w.sum()
+    assert model.tuning["score"].min() == pytest.approx(loss)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "mahalanobis", "supervised"])
+def test_constant_predictors_give_the_mean_risk(metric):
+    training = replace(simulate(200, 2), X=np.full((200, 2), 0.1))
+    risk = KNN(metric=metric).fit(training).model.risk(np.array([[0.1, 0.1], [5, -1e30]]))
+    np.testing.assert_allclose(risk, training.mean_risk, atol=1e-3)
+
+
+def test_threads_and_pickling_change_nothing(monkeypatch):
+    training = simulate(3_000, 3)
+    trained = KNN().fit(training)
+    size, risk = len(pickle.dumps(trained.model)), trained.model.risk(training.X)
+    assert len(pickle.dumps(trained.model)) == size
+    monkeypatch.setenv("SURVWEIGHT_THREADS", "1")
+    again = pickle.loads(pickle.dumps(KNN().fit(training)))
+    np.testing.assert_array_equal(again.model.risk(training.X), risk)
+    np.testing.assert_array_equal(again.held_out(), trained.held_out())
+    assert trained.model.risk(training.X[:0]).shape == (0,)
+
+
+@pytest.mark.parametrize(("rows", "fits", "error"), [(2_000, 6, 0.055), (65_000, 1, 0.03)])
+def test_default_risks_are_calibrated(rows, fits, error):
+    test = sw.datasets.simulate_cohort(10_000, seed=99)
+    cohorts = (sw.datasets.simulate_cohort(rows, seed=seed) for seed in range(fits))
+    risks = np.array([sw.ipcw_knn(FORMULA, data, tau=5).predict(test) for data in cohorts])
+    truth = test["true_risk"].to_numpy()
+    assert risks.min() > 0
+    assert risks.mean() == pytest.approx(truth.mean(), rel=0.08)
+    assert np.sqrt(((risks - truth) ** 2).mean()) < error
+    fifths = np.argsort(risks, axis=1).reshape(fits, 5, -1)
+    predicted = np.sort(risks, axis=1).reshape(fits, 5, -1)
+    np.testing.assert_allclose(predicted.mean((0, 2)), truth[fifths].mean((0, 2)), 0.1, 0.005)
+
+
+def test_default_risks_are_calibrated_on_real_data():
+    data = sw.datasets.load("flchain")
+    formula = "Surv(futime, death) ~ age + sex + kappa"
+    fit = sw.ipcw_knn(formula, data[::2], tau=3650, censoring="~ 1")
+    summary = fit.summary(data[1::2])
+    assert summary.calibration_slope.estimate == pytest.approx(1, abs=0.12)
+    assert summary.observed_expected.estimate == pytest.approx(1, abs=0.08)
+    assert "leave-one-out" in repr(fit)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"k": 0}, "k must be a whole number"),
+        ({"metric": "euclidian"}, "Did you mean 'euclidean'"),
+        ({"calibrate": "yes"}, "calibrate must be True or False"),
+        ({"metric": "euclidean", "ridge": 1}, "applies only to metric='supervised'"),
+    ],
+)
+def test_bad_settings(options, message):
+    with pytest.raises(SettingError, match=message):
+        KNN(**options)
+
+
+def test_sizes_that_cannot_work_are_refused():
+    training = simulate(50, 1)
+    with pytest.raises(FitError, match="k=51 is more than the 50 training rows"):
+        KNN(k=51).fit(training)
+    wide = Term("id", "factor", 0, ("id",), tuple(map(str, range(4_000))))
+    with pytest.raises(FitError, match="4,000 from id"):
+        KNN().fit(replace(training, terms=(wide,)))
+
+
+def test_a_damaged_model_is_refused():
+    model = KNN(k=5).fit(simulate(50, 2)).model
+    for damage in ({"k": 51}, {"w": model.w[:-1]}, {"points": model.points * np.nan}):
+        with pytest.raises(ValueError, match="do not agree"):
+            replace(model, **damage)
