@@ -312,11 +312,17 @@ class TestForest:
         assert importance["x"] > importance["flag"] > 0.002
         assert max(abs(importance["noise"]), abs(importance["factor"])) < importance["flag"] / 3
 
-    def test_halves_without_events_or_weight(self):
+    def test_parts_without_events_or_weight(self):
         data = training_set({"x": range(6)}, [1, 0, 0, 0, 0, 0], [3, 3, 0, 0, 0, 0])
         trained = Forest(trees=50).fit(data)
         np.testing.assert_allclose(trained.model.risk(data.X), 0.5)
         assert trained.held_out()[:2].tolist() == [0, 1]
+
+    def test_as_many_groups_as_parts_gives_each_its_own_tree(self):
+        groups = np.repeat(np.arange(10), 3)
+        data = training_set({"x": np.ones(30)}, groups / 10, groups=groups)
+        others = (4.5 - groups / 10) / 9
+        np.testing.assert_allclose(Forest(trees=60, parts=20).fit(data).held_out(), others)
 
     def test_sizes_beyond_reach_are_refused(self):
         data, _ = simulated(6_000)

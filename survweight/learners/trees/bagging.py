@@ -1,4 +1,4 @@
-"""Trees grown in pairs on the two halves of the subjects, each judged on its partner's half."""
+"""Trees grown on random parts of the subjects, each judged on the other parts."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ from survweight.parallel import progress_bar, row_blocks, thread_count, thread_m
 
 # A batch of trees is one task for a thread. Its size must not depend on the number of threads.
 _ROWS_PER_BATCH = 200_000
-_MOST_PAIRS_PER_BATCH = 25
+_MOST_TREES_PER_BATCH = 50
 _BATCHES_PER_THREAD = 8  # at a time, which bounds the out-of-bag sums in memory
 
 
@@ -29,68 +29,69 @@ class Stand:
 
 
 class Bagging:
-    """A training set made ready for many trees."""
+    """A training set made ready for many trees.
 
-    def __init__(self, training: TrainingSet) -> None:
+    The subjects, or their groups, are dealt at random into `parts`, and a tree is grown on each.
+    So any two trees in a row leave every subject out of bag at least once.
+    """
+
+    def __init__(self, training: TrainingSet, parts: int) -> None:
         self.training = training
         self.columns = by_column(training.X)
         self.data = rank_predictors(training, self.columns)
-        self.known = np.flatnonzero(training.w > 0)
-        self.groups = None
+        self.known = self.weighted_units = np.flatnonzero(training.w > 0)
+        self.groups, self.unit_count = None, len(training.w)
         if training.groups is not None:
-            self.groups = np.unique(training.groups, return_inverse=True)[1]
-            if np.ptp(self.groups[self.known]) == 0:
-                raise FitError(
-                    "A forest resamples whole clusters, and the subjects of known status are all "
-                    "in one. Leave out cluster=."
-                )
+            codes, self.groups = np.unique(training.groups, return_inverse=True)
+            self.weighted_units, self.unit_count = np.unique(self.groups[self.known]), len(codes)
+        self.parts = min(int(parts), len(self.weighted_units))
+        if self.parts < 2:
+            raise FitError(
+                "A forest resamples whole clusters, and the subjects of known status are all in "
+                "one. Leave out cluster=."
+            )
 
     def grow(self, rules: Limits, trees: int, seed: tuple[int, int]) -> Stand:
-        """Grow `trees` trees. The odd one out, if any, gives no out-of-bag risks."""
+        """Grow at least two trees."""
         width, size = self.columns.shape
-        pairs_per_batch = min(_ROWS_PER_BATCH // size + 1, _MOST_PAIRS_PER_BATCH)
-        batches = row_blocks(trees, 2 * pairs_per_batch)
-        parts, sums, gains = [], np.zeros(size), np.zeros(width)
+        deals = min(_ROWS_PER_BATCH // size + 1, _MOST_TREES_PER_BATCH // self.parts)
+        batches = row_blocks(trees, deals * self.parts)
+        grown, sums, gains = [], np.zeros((2, size)), np.zeros(width)
         with progress_bar("Growing trees", trees) as bar:
             for some in row_blocks(len(batches), _BATCHES_PER_THREAD * thread_count()):
-                grown = thread_map(lambda batch: self._batch(rules, batch, seed), batches[some])
-                for nodes, batch_sums, batch_gains in grown:
-                    parts.append(nodes)
+                done = thread_map(lambda batch: self._batch(rules, batch, seed), batches[some])
+                for nodes, batch_sums, batch_gains in done:
+                    grown.append(nodes)
                     sums += batch_sums
                     gains += batch_gains
                     bar.update(len(nodes.roots))
-        pairs = trees // 2
-        return Stand(Nodes.join(parts), sums / pairs, gains / (pairs * self.data.w.sum()))
+        risks, times_out = sums
+        weight_out = (times_out * self.training.w).sum()
+        return Stand(Nodes.join(grown), risks / times_out, gains / weight_out)
 
     def _batch(
         self, rules: Limits, batch: slice, seed: tuple[int, int]
     ) -> tuple[Nodes, Floats, Floats]:
-        """Return some trees, and their summed out-of-bag risks and gains."""
-        rng = np.random.default_rng([*seed, batch.start])
+        """Return some trees, each row's sum and count of out-of-bag risks, and summed gains."""
+        rng, data = np.random.default_rng([*seed, batch.start]), self.data
         count = batch.stop - batch.start
-        halves = self._halves((count + 1) // 2, rng)
-        in_bag = np.stack([halves, ~halves], axis=1).reshape(-1, halves.shape[1])[:count]
-        members = in_bag.take(self.known, axis=1)
-        nodes, _ = grow(self.data, rules, members, int(rng.integers(2**63)))
+        in_bag = self._deal(-(-count // self.parts), rng)[:count]
+        nodes, _ = grow(data, rules, in_bag.take(self.known, axis=1), int(rng.integers(2**63)))
         leaves = nodes.leaves(self.columns, ~in_bag)
-        sums, weight, events = _tally_pairs(
-            leaves, nodes.risk, self.known, self.data.w, self.data.wy
-        )
+        sums, weight, events = _tally(leaves, np.append(nodes.risk, 0), self.known, data.w, data.wy)
         gains = _confirmed_gains(nodes, nodes.totals(weight), nodes.totals(events))
         return nodes, sums, nodes.sum_by_column(gains, len(self.columns))
 
-    def _halves(self, count: int, rng: np.random.Generator) -> Flags:
-        """Toss a coin for each subject or group, `count` times, leaving neither side weightless."""
-        if self.groups is None:
-            heads = rng.integers(2, size=(count, self.columns.shape[1]), dtype=np.bool_)
-        else:
-            heads = rng.integers(2, size=(count, self.groups.max() + 1), dtype=np.bool_)
-            heads = heads.take(self.groups, axis=1)
-        weighted = heads.take(self.known, axis=1)
-        one_sided = weighted.all(axis=1) | ~weighted.any(axis=1)
-        if one_sided.any():
-            heads[one_sided] = self._halves(int(one_sided.sum()), rng)
-        return heads
+    def _deal(self, deals: int, rng: np.random.Generator) -> Flags:
+        """Return the rows in each part of each deal, leaving no part without weight."""
+        parts = np.arange(self.parts, dtype=np.uint8)
+        part_of = rng.integers(self.parts, size=(deals, self.unit_count), dtype=np.uint8)
+        weighted = part_of.take(self.weighted_units, axis=1)[:, None] == parts[:, None]
+        for deal in np.flatnonzero(~weighted.any(axis=2).all(axis=1)):
+            part_of[deal, rng.choice(self.weighted_units, self.parts, replace=False)] = parts
+        if self.groups is not None:
+            part_of = part_of.take(self.groups, axis=1)
+        return (part_of[:, None] == parts[:, None]).reshape(deals * self.parts, -1)
 
 
 def _confirmed_gains(nodes: Nodes, weight: Floats, events: Floats) -> Floats:
@@ -107,18 +108,21 @@ def _confirmed_gains(nodes: Nodes, weight: Floats, events: Floats) -> Floats:
 
 
 @kernel
-def _tally_pairs(
+def _tally(
     leaves: Integers, risk: Floats, known: Integers, w: Floats, wy: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """Sum out-of-bag risks by row, and out-of-bag w and wy by leaf."""
-    sums = np.zeros(leaves.shape[1])
+    """Sum and count out-of-bag risks by row, and sum out-of-bag w and wy by leaf.
+
+    A row in the bag has leaf -1, which lands without a branch on a last, spare `risk` of 0.
+    """
+    sums = np.zeros((2, leaves.shape[1]))
     weight, events = np.zeros(len(risk)), np.zeros(len(risk))
-    for pair in range(len(leaves) // 2):
-        first, second = leaves[2 * pair], leaves[2 * pair + 1]  # a row is -1 in one of them
-        for row in range(len(first)):
-            sums[row] += risk[np.uint32(max(first[row], second[row]))]
+    for tree in range(len(leaves)):
+        for row in range(leaves.shape[1]):
+            sums[0, row] += risk[leaves[tree, row]]
+            sums[1, row] += leaves[tree, row] >= 0
         for i in range(len(known)):
-            leaf = np.uint32(max(first[known[i]], second[known[i]]))
+            leaf = leaves[tree, known[i]]
             weight[leaf] += w[i]
             events[leaf] += wy[i]
-    return sums, weight, events
+    return sums, weight[:-1], events[:-1]

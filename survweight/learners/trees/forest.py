@@ -37,7 +37,7 @@ class ForestModel:
         For each column, the out-of-bag gain of its splits; see `importance`.
     terms
         What the columns mean.
-    min_leaf, mtry, criterion
+    min_leaf, mtry, parts, criterion
         The settings used.
     tuning
         Each ``"min_leaf"`` tried and its held-out weighted Brier ``"score"``; None if
@@ -49,6 +49,7 @@ class ForestModel:
     terms: tuple[Term, ...]
     min_leaf: float
     mtry: int
+    parts: int
     criterion: str
     tuning: dict[str, Floats] | None = None
 
@@ -81,7 +82,7 @@ class ForestModel:
         tuned = ", chosen by the held-out weighted Brier score" if self.tuning else ""
         return (
             f"A random forest of {len(self.nodes.roots):,} probability trees was grown by weighted "
-            f"{criterion}, each on a random half of the subjects, with {self.mtry} of "
+            f"{criterion}, each on a random 1/{self.parts} of the subjects, with {self.mtry} of "
             f"{len(self.gains)} predictors drawn at each split and a least leaf weight of "
             f"{self.min_leaf:g}{tuned}."
         )
@@ -89,7 +90,7 @@ class ForestModel:
 
 @dataclass(frozen=True, kw_only=True)
 class Forest:
-    """A random forest of weighted probability trees, each grown on half of the subjects.
+    """A random forest of weighted probability trees, each grown on a part of the subjects.
 
     Parameters
     ----------
@@ -97,16 +98,19 @@ class Forest:
         The number of trees, at least 2.
     min_leaf : float, optional
         The least weight in a leaf, which is about a number of subjects. A tree's subjects count
-        twice, as they stand for the other half too. By default it is tuned on out-of-bag rows.
+        `parts` times, as they stand for the whole sample. By default it is tuned out of bag.
     mtry : int, optional
         The number of predictors drawn at each split. By default it is the square root of their
         number, rounded up.
+    parts : int
+        Each tree is grown on one of this many random parts of the subjects. 2 is much like the
+        bootstrap. More suit weak, smooth signals.
     max_depth : int
         The most splits between a root and a leaf.
     criterion : {"gini", "information"}
         The impurity that splits lower.
     seed : int
-        Fixes the halves and the predictors drawn.
+        Fixes the parts and the predictors drawn.
 
     Examples
     --------
@@ -122,6 +126,7 @@ class Forest:
     trees: int = 500
     min_leaf: float | None = None
     mtry: int | None = None
+    parts: int = 3
     max_depth: int = 100
     criterion: str = "gini"
     seed: int = 0
@@ -137,6 +142,7 @@ class Forest:
             check_number("min_leaf", self.min_leaf)
         if self.mtry is not None:
             check_integer("mtry", self.mtry, 1)
+        check_integer("parts", self.parts, 2, 20)
         check_integer("max_depth", self.max_depth, 1, 1_000)
         check_choice("criterion", self.criterion, CRITERIA)
         check_integer("seed", self.seed, 0)
@@ -149,7 +155,7 @@ class Forest:
             raise SettingError(
                 f"mtry must be at most the number of predictors, {width}; got {self.mtry}."
             )
-        bagging = Bagging(training)
+        bagging = Bagging(training, self.parts)
         min_leaf, tuning = (self.min_leaf, None) if self.min_leaf else self._tune(bagging, mtry)
         most_nodes = self.trees * min(len(bagging.known), 2 * bagging.data.w.sum() / min_leaf)
         if most_nodes > _MOST_NODES:
@@ -159,14 +165,21 @@ class Forest:
             )
         stand = bagging.grow(self._limits(bagging, min_leaf, mtry), self.trees, (self.seed, 0))
         model = ForestModel(
-            stand.nodes, stand.gains, training.terms, float(min_leaf), mtry, self.criterion, tuning
+            stand.nodes,
+            stand.gains,
+            training.terms,
+            float(min_leaf),
+            mtry,
+            bagging.parts,
+            self.criterion,
+            tuning,
         )
         return Trained(model, partial(np.copy, stand.out_of_bag), "out-of-bag predictions")
 
     def _limits(self, bagging: Bagging, min_leaf: float, mtry: int) -> Limits:
-        in_half = min_leaf / 2
+        in_part = min_leaf / bagging.parts
         return limits(
-            bagging.data, in_half, self.max_depth, self.criterion, mtry=mtry, charge_levels=True
+            bagging.data, in_part, self.max_depth, self.criterion, mtry=mtry, charge_levels=True
         )
 
     def _tune(self, bagging: Bagging, mtry: int) -> tuple[float, dict[str, Floats]]:
