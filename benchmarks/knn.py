@@ -24,7 +24,7 @@ def _standardise(data: pd.DataFrame, train: pd.DataFrame) -> Floats:
 
 
 def races() -> Iterator[Race]:
-    """Time prediction alone, and with the fit. The peer gets its matrices and weights ready made."""
+    """Time prediction alone, and with the fit. The peer's matrices and weights are ready made."""
     train, test = cohort()
     w = sw.ipc_weights("Surv(time, event) ~ 1", train, tau=TAU)
     targets = np.column_stack([w, w * ((train["event"] == 1) & (train["time"] <= TAU))])

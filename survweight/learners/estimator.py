@@ -56,8 +56,8 @@ class EstimatorModel:
         risk = np.asarray(probabilities, np.float64)[:, 1]
         if not ((risk >= 0) & (risk <= 1 + 1e-6)).all():
             raise FitError(
-                f"{class_name(self.estimator)} gave probabilities that are missing or outside [0, 1]. "
-                "Look for constant predictors, or choose another classifier."
+                f"{class_name(self.estimator)} gave probabilities that are missing or outside "
+                "[0, 1]. Look for constant predictors, or choose another classifier."
             )
         return np.minimum(risk, 1.0)
 
@@ -152,8 +152,8 @@ class Estimator:
 
     def _notes(self) -> tuple[str, ...]:
         return tuple(
-            f"{class_name(part)} has class_weight={part.class_weight!r}, so its probabilities are not "
-            "risks. Remove it, or wrap the classifier in CalibratedClassifierCV."
+            f"{class_name(part)} has class_weight={part.class_weight!r}, so its probabilities "
+            "are not risks. Remove it, or wrap the classifier in CalibratedClassifierCV."
             for part in [final_step(self.estimator)]
             if getattr(part, "class_weight", None) is not None
         )
@@ -169,10 +169,9 @@ def _whole_outcomes(training: TrainingSet) -> tuple[Integers, Integers, Floats, 
     shares = np.column_stack([1 - training.y, training.y])
     known = training.w > 0
     rows, y = np.nonzero((shares > 0) & known[:, None])
-    if training.groups is not None:
-        groups = training.groups[rows]
-    else:
-        groups = rows if len(rows) > known.sum() else None
+    groups = None if training.groups is None else training.groups[rows]
+    if groups is None and len(rows) > known.sum():
+        groups = rows
     return rows, y, training.w[rows] * shares[rows, y], groups
 
 
@@ -215,8 +214,9 @@ def _keep_groups_whole(estimator: Any, X: Any, y: Integers, groups: Integers, se
 def _require_probabilities(estimator: Any) -> None:
     if not hasattr(estimator, "predict_proba"):
         raise SettingError(
-            f"{class_name(final_step(estimator))} gives no probabilities (it has no predict_proba), so no "
-            "risks. Use a classifier that does, or wrap it in CalibratedClassifierCV."
+            f"{class_name(final_step(estimator))} gives no probabilities (it has no "
+            "predict_proba), so no risks. Use a classifier that does, or wrap it in "
+            "CalibratedClassifierCV."
         )
 
 
@@ -241,6 +241,6 @@ def _refuse_if_deaf(part: Any, width: int, seed: int) -> None:
             return
     if np.array_equal(*risks):
         raise SettingError(
-            f"{class_name(part)} accepts sample_weight but ignores it: opposite weights gave the same "
-            "probabilities, so censoring would bias the risks. Choose a classifier that uses it."
+            f"{class_name(part)} accepts sample_weight but ignores it: opposite weights gave the "
+            "same probabilities, so censoring would bias the risks. Choose one that uses it."
         )

@@ -47,9 +47,9 @@ def _uses_routing(estimator: Any) -> bool:
 
 def _request_weights(estimator: Any) -> None:
     """Send weights to classifiers and their scorers, and to transformers only on request."""
-    deciders = {id(part) for part in deciders(estimator)}
+    deciding = {id(part) for part in deciders(estimator)}
     for part in all_parts(estimator):
-        wanted = id(part) in deciders
+        wanted = id(part) in deciding
         for method in ("fit", "score"):
             setter = getattr(part, f"set_{method}_request", None)
             if setter is None or not takes_weights(getattr(part, method, None)):

@@ -60,7 +60,7 @@ def _merge(score: Floats, y: Floats, w: Floats) -> tuple[Floats, Floats, Floats]
     """Merge rows of nearly equal score, in rising order, so that a fit takes no time."""
     steps = np.rint(np.arcsinh(score) * _STEPS).astype(np.intp)
     steps -= steps.min()
-    totals = np.bincount(steps, w)
+    totals = np.bincount(steps, w).astype(float)
     filled = totals > 0
     x, events = (np.bincount(steps, w * values)[filled] / totals[filled] for values in (score, y))
     return x, np.minimum(events, 1.0), totals[filled]

@@ -46,7 +46,7 @@ class Sample:
         classes = np.flatnonzero(known & (y < 1)), np.flatnonzero(known & (y > 0))
         rows = np.concatenate(classes)
         weights = w.take(rows) * np.concatenate([1 - y.take(classes[0]), y.take(classes[1])])
-        part = np.repeat(np.int8([0, 1]), [len(members) for members in classes])
+        part = np.repeat(np.array([0, 1], np.int8), [len(members) for members in classes])
         if folds > 1:
             part += 2 * training.folds(folds, seed).take(rows).astype(np.int8)
         order = np.argsort(part, kind="stable")
@@ -75,7 +75,7 @@ class Sample:
             return [function(item) for item in items]
         return thread_map(function, items)
 
-    def pool(self, by_part: Floats) -> Floats:
+    def pool(self, by_part: np.ndarray) -> Floats:
         """Turn sums by part into sums by estimate and class."""
         included = 1 - np.eye(self.folds + 1, self.folds)
         pooled = included @ by_part.reshape(self.folds, -1)

@@ -177,7 +177,7 @@ def _groups(value: object) -> tuple[tuple[str, ...], ...]:
     groups = tuple(_names("Each group in joint", item) for item in items or ())
     if items is None or any(len(group) < 2 for group in groups):
         raise SettingError(
-            f'joint must hold groups of two or more names, such as [["hdl", "chol"]]; got {value!r}.'
+            f'joint needs groups of two or more names, such as [["hdl", "chol"]]; got {value!r}.'
         )
     return groups
 

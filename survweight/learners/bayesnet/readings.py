@@ -100,7 +100,7 @@ class Columns:
 def _count_below(cuts: Floats, values: Floats) -> Integers:
     if len(cuts) > 64:
         return np.searchsorted(cuts, values)
-    return _count_few_below(np.array(cuts, np.float64), np.require(values, np.float64, "CW"))
+    return _count_few_below(np.array(cuts, np.float64), np.require(values, np.float64, ["C", "W"]))
 
 
 @kernel

@@ -40,7 +40,7 @@ class Omitted:
     def find(
         cls, groups: tuple[Integers, Integers] | None, order: Integers, queries: int
     ) -> "Omitted":
-        """Match the groups of the rows, which an index holds in `order`, to those of the queries."""
+        """Match the queries' groups to those of the rows, which an index holds in `order`."""
         if groups is None:
             return cls(np.empty(0, np.int64), np.zeros((queries, 2), np.int64))
         of_rows, of_queries = groups[0].take(order), groups[1]

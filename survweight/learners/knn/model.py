@@ -65,7 +65,7 @@ class KNNModel:
 
     @cached_property
     def _neighbours(self) -> Neighbours:
-        return Neighbours(np.require(self.points, np.float64, "CW"), self.y, self.w)
+        return Neighbours(np.require(self.points, np.float64, ["C", "W"]), self.y, self.w)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the search index out of a pickle."""
