@@ -17,7 +17,7 @@ lapply(unname(split(train, train$draw)), function(d) {
     name <- paste("earth, degree", degree)
     errors[[name]] <- error(earth(form, d, degree = degree))
     if (nrow(d) < 5000) {
-      model <- earth(form, d, weights = d$w, degree = degree)
+      model <- do.call(earth, list(form, d, weights = d$w, degree = degree))
       model$bx <- model.matrix(model, d)
       errors[[paste0(name, ", weighted search")]] <- error(model)
     }

@@ -24,6 +24,7 @@ _MOST_HALVINGS = 40
 _FREE_MOVES = 25  # beyond these the criterion is flat or has rival minima, and moves are reined in
 _LONGEST_STEP = 1e50  # keeps squares finite
 _TOLERANCE = 1e-3  # on the last step, in standard errors
+_STALE = 3e-3  # root mean square change in the log odds at which the drift is worked out again
 # A penalty lies between these multiples of the information: no effect, and a straight line.
 _WEAKEST, _STRONGEST = 1e-4, 1e6
 _BLOCK_ROWS = 256
@@ -113,6 +114,10 @@ def _iterate(problem: Problem, start: Floats, criterion: str) -> Selection:
     point = straight = likelihood.at(start)
     search = _Search(np.diag(point.information)[rough], roughness, problem.curve)
     drift: Floats = np.zeros(len(start))
+    moved, mass = (
+        np.inf,
+        max(np.abs(likelihood.residual).sum() / 2, 1e-300),
+    )  # about sum w p (1 - p)
     trusted = True  # whether the likelihood is near enough to its expansion
     for rounds_done in range(_MOST_ROUNDS):
         if trusted:
@@ -124,8 +129,10 @@ def _iterate(problem: Problem, start: Floats, criterion: str) -> Selection:
         if step @ score < _TOLERANCE**2 and rounds_done > 1 and trusted:
             return Selection(np.exp(search.rho), True, point, likelihood.residual)
         point, trusted = _advance(likelihood, penalty, point, step, straight)
-        if rounds_done and trusted:  # the first step is long, and the drift can wait for it
-            drift = _drift(problem, point, penalty, criterion)
+        moved += np.sqrt(abs(step @ score) / mass)
+        # The first step is long, and the drift can wait for it.
+        if rounds_done and trusted and moved > _STALE:
+            drift, moved = _drift(problem, point, penalty, criterion), 0.0
     return Selection(np.exp(search.rho), converged=False)
 
 
@@ -171,7 +178,7 @@ def _advance(
     After a rise in the penalty almost anything beats the last point, so a step must also beat the
     `straight` fit, which no penalty touches.
     """
-    before = point.deviance + penalty @ point.coef**2
+    before = point.deviance + float(penalty @ point.coef**2)
     ceiling = min(before, straight.deviance) * (1 + 1e-10)
     step = step * min(1, _LONGEST_STEP / max(np.abs(step).max(), 1))
     for halvings in range(_MOST_HALVINGS):

@@ -100,6 +100,13 @@ class ForwardPass:
         affordable = int(self.complexity.subjects / (4 * _FEWEST_OUTCOMES))
         return [(grid.straight_piece(j),) for j in unused[: min(_MOST_OPENED, affordable)]]
 
+    @property
+    def start(self) -> Floats | None:
+        """The coefficients at the last refit, and 0 for the terms added since."""
+        if self.coef is None:
+            return None
+        return np.pad(self.coef, (0, len(self.products) - len(self.coef)))
+
     def basis(self) -> Floats:
         """Return one column for each term."""
         return np.array(self.columns).T.copy()
@@ -143,11 +150,11 @@ class ForwardPass:
                 self.axes = np.vstack([self.axes, rest / np.sqrt(square)])
         added = self.axes[before:]
         steps = added @ self.residual
-        self.moved += steps @ steps
+        self.moved += float(steps @ steps)
         if self.moved > _STALE**2 * self.variance.sum():
+            start = self.coef
             self._refit()
-            if self.products[-1][-1].shape in ("above", "below"):
-                self._move_knot(before)
+            self._reconsider(before, start)
             self.branches = self._sprout(0)
         elif len(added):
             self.residual -= self.variance * (steps @ added)
@@ -156,27 +163,35 @@ class ForwardPass:
             self.branches += self._sprout(before)
         return len(added) > 0
 
-    def _move_knot(self, first: int) -> None:
-        """Place the knot of the terms from `first` on again, under the weights that they led to.
+    def _reconsider(self, first: int, start: Floats | None) -> None:
+        """Choose the form of the terms from `first` on again, under the weights that they led to.
 
-        Weights from before a large step pull its knot towards the high risks.
+        Under the weights from before it, a strong straight effect looks bent or multiplied, and a
+        true knot is pulled towards the high risks.
         """
         *parent, piece = self.products[first]
         kept, last = self.axes[:first], self.axes[first:]
+        if not parent and piece.shape in ("line", "level"):
+            return
         residual = self.residual + self.variance * (last @ (self.variance * self.eta) @ last)
-        branch = self._branch(self.products.index(tuple(parent)), self._weighted(kept, residual))
-        branch.allowed &= (self.grid.column == piece.column) & self.grid.is_hinge
-        _, products = self._best(branch, pairs=True)
-        if len(products) == len(last) and products != self.products[first:]:
+        weighted, steps = self._weighted(kept, residual), []
+        for term in sorted({0, self.products.index(tuple(parent))}):
+            branch = self._branch(term, weighted)
+            branch.allowed &= self.grid.column == piece.column
+            steps.append(self._best(branch, pairs=len(last) > 1))
+        _, products = max(steps, key=lambda step: step[0])
+        if products and products != self.products[first:]:
             self.products[first:] = products
             self.columns[first:] = [evaluate(product, self.X) for product in products]
+            self.coef = start
             self._refit()
 
     def _refit(self) -> None:
         """Refit the logistic model, and take the working weights and residuals from it."""
         basis, y, w = self.basis(), self.y, self.w
-        start = None if self.coef is None else np.pad(self.coef, (0, len(basis.T) - len(self.coef)))
-        self.coef = LogisticLikelihood(basis, y, w).maximise(None, start, 0.5, most_steps=8).coef
+        self.coef = (
+            LogisticLikelihood(basis, y, w).maximise(None, self.start, 0.5, most_steps=8).coef
+        )
         self.eta = basis @ self.coef
         p, mean = expit(self.eta), w @ y / w.sum()
         self.variance = w * np.maximum(p * (1 - p), _LEAST_VARIANCE * mean * (1 - mean))

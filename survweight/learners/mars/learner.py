@@ -99,7 +99,7 @@ class MARS:
         complexity = Complexity(self.penalty, rivals, subjects)
         forward = ForwardPass(X, y, counts, grid, complexity, self.degree)
         forward.run(self.max_terms)
-        full = Subset.fit(forward.products, forward.basis(), y, counts, None)
+        full = Subset.fit(forward.products, forward.basis(), y, counts, forward.start)
         return prune(full, y, counts, complexity)
 
 
