@@ -271,9 +271,10 @@ class TestForest:
                         int(value)
                     ]
                 node = nodes.left[node] + int(right)
-            return nodes.risk[node]
+            return node
 
-        expected = [np.mean([walk(root, x) for root in nodes.roots]) for x in data.X[:30]]
+        leaves = np.array([[walk(root, x) for root in nodes.roots] for x in data.X[:30]])
+        expected = np.average(nodes.risk[leaves], axis=1, weights=nodes.vote[leaves])
         assert len(nodes.roots) == 61
         many = model.risk(np.tile(data.X[:30], (600, 1)))
         np.testing.assert_allclose(many, np.tile(expected, 600))
@@ -299,6 +300,14 @@ class TestForest:
         assert rms(trained.held_out() - truth) < rms(Tree().fit(data).model.risk(data.X) - truth)
         assert list(trained.model.tuning) == ["min_leaf", "score"]
         assert trained.model.min_leaf in trained.model.tuning["min_leaf"]
+
+    def test_light_events_do_not_inflate_the_risk_of_small_leaves(self):
+        data, truth = simulated(4_000)
+        data = replace(data, w=np.where(data.y == 1, 1.0, 3.0))
+        odds = truth / (1 - truth) / 3
+        trained = Forest(trees=90, min_leaf=30).fit(data)
+        for risk in (trained.held_out(), trained.model.risk(simulated(4_000, seed=1)[0].X)):
+            assert np.mean(risk) == pytest.approx(np.mean(odds / (1 + odds)), rel=0.06)
 
     def test_tuning_follows_the_sharpness_of_the_truth(self):
         sharp, _ = simulated(5_000, risk=lambda x, flag: expit(9 * np.sin(20 * x)))
@@ -382,6 +391,7 @@ class TestDamagedNodes:
             ("subset", 10**6),
             ("roots", -1),
             ("risk", np.nan),
+            ("vote", 0),
         ],
     )
     def test_values_out_of_range_are_refused(self, name, value):

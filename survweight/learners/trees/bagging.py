@@ -56,7 +56,7 @@ class Bagging:
         width, size = self.columns.shape
         deals = min(_ROWS_PER_BATCH // size + 1, _MOST_TREES_PER_BATCH // self.parts)
         batches = row_blocks(trees, deals * self.parts)
-        grown, sums, gains = [], np.zeros((2, size)), np.zeros(width)
+        grown, sums, gains = [], np.zeros((3, size)), np.zeros(width)
         with progress_bar("Growing trees", trees) as bar:
             for some in row_blocks(len(batches), _BATCHES_PER_THREAD * thread_count()):
                 done = thread_map(lambda batch: self._batch(rules, batch, seed), batches[some])
@@ -65,20 +65,21 @@ class Bagging:
                     sums += batch_sums
                     gains += batch_gains
                     bar.update(len(nodes.roots))
-        risks, times_out = sums
+        risks, votes, times_out = sums
         weight_out = (times_out * self.training.w).sum()
-        return Stand(Nodes.join(grown), risks / times_out, gains / weight_out)
+        return Stand(Nodes.join(grown), risks / votes, gains / weight_out)
 
     def _batch(
         self, rules: Limits, batch: slice, seed: tuple[int, int]
     ) -> tuple[Nodes, Floats, Floats]:
-        """Return some trees, each row's sum and count of out-of-bag risks, and summed gains."""
+        """Return some trees, the out-of-bag sums of each row, and the summed gains."""
         rng, data = np.random.default_rng([*seed, batch.start]), self.data
         count = batch.stop - batch.start
         in_bag = self._deal(-(-count // self.parts), rng)[:count]
         nodes, _ = grow(data, rules, in_bag.take(self.known, axis=1), int(rng.integers(2**63)))
         leaves = nodes.leaves(self.columns, ~in_bag)
-        sums, weight, events = _tally(leaves, np.append(nodes.risk, 0), self.known, data.w, data.wy)
+        risk, vote = np.append(nodes.risk, 0), np.append(nodes.vote, 0)
+        sums, weight, events = _tally(leaves, risk, vote, self.known, data.w, data.wy)
         gains = _confirmed_gains(nodes, nodes.totals(weight), nodes.totals(events))
         return nodes, sums, nodes.sum_by_column(gains, len(self.columns))
 
@@ -109,18 +110,20 @@ def _confirmed_gains(nodes: Nodes, weight: Floats, events: Floats) -> Floats:
 
 @kernel
 def _tally(
-    leaves: Integers, risk: Floats, known: Integers, w: Floats, wy: Floats
+    leaves: Integers, risk: Floats, vote: Floats, known: Integers, w: Floats, wy: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """Sum and count out-of-bag risks by row, and sum out-of-bag w and wy by leaf.
+    """Out of bag, sum voted risks, votes and trees by row, and w and wy by leaf.
 
-    A row in the bag has leaf -1, which lands without a branch on a last, spare `risk` of 0.
+    A row in the bag has leaf -1, which lands without a branch on a last, spare `vote` of 0.
     """
-    sums = np.zeros((2, leaves.shape[1]))
+    sums = np.zeros((3, leaves.shape[1]))
     weight, events = np.zeros(len(risk)), np.zeros(len(risk))
     for tree in range(len(leaves)):
         for row in range(leaves.shape[1]):
-            sums[0, row] += risk[leaves[tree, row]]
-            sums[1, row] += leaves[tree, row] >= 0
+            leaf = leaves[tree, row]
+            sums[0, row] += vote[leaf] * risk[leaf]
+            sums[1, row] += vote[leaf]
+            sums[2, row] += leaf >= 0
         for i in range(len(known)):
             leaf = leaves[tree, known[i]]
             weight[leaf] += w[i]

@@ -54,7 +54,7 @@ class ForestModel:
     tuning: dict[str, Floats] | None = None
 
     def risk(self, X: Floats) -> Floats:
-        """Return the mean over the trees of the risk in each row's leaf."""
+        """Return the weighted mean outcome of the training rows that share each row's leaves."""
         return self.nodes.mean_risk(X)
 
     def importance(self) -> dict[str, float]:
@@ -84,7 +84,8 @@ class ForestModel:
             f"A random forest of {len(self.nodes.roots):,} probability trees was grown by weighted "
             f"{criterion}, each on a random 1/{self.parts} of the subjects, with {self.mtry} of "
             f"{len(self.gains)} predictors drawn at each split and a least leaf weight of "
-            f"{self.min_leaf:g}{tuned}."
+            f"{self.min_leaf:g}{tuned}. Leaf risks were averaged in proportion to the mean weight "
+            "of each leaf's subjects."
         )
 
 

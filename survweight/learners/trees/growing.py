@@ -111,6 +111,7 @@ def grow(data: Ranked, rules: Limits, members: Flags, seed: int = 0) -> tuple[No
         subset=trees.subset[:size].copy(),
         subsets=trees.subsets[:sets].copy(),
         risk=trees.risk[:size].copy(),
+        vote=trees.vote[:size].copy(),
     )
     return nodes, trees.gain[:size].copy()
 
@@ -131,6 +132,7 @@ def _seedlings(
         subset=np.empty(room, np.int32),
         subsets=np.empty((most_splits, (most_levels(data) + 7) // 8), np.uint8),
         risk=np.empty(room),
+        vote=np.empty(room),
         gain=np.empty(room),
         rows=rows.astype(np.uint32),
         pending=pending,

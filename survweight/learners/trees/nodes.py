@@ -21,6 +21,7 @@ _LAYOUT = {
     "subset": (np.int32, 1),
     "subsets": (np.uint8, 2),
     "risk": (np.float64, 1),
+    "vote": (np.float64, 1),
 }
 
 
@@ -44,6 +45,9 @@ class Nodes:
         One bit for each level, lowest bit first, set if the level goes right.
     risk
         The weighted mean outcome in a node.
+    vote
+        What a leaf counts for in a mean over trees: the mean weight of its rows. Events have
+        smaller censoring weights than non-events, so equal votes would overstate the risk.
     """
 
     roots: Integers
@@ -53,6 +57,7 @@ class Nodes:
     subset: Integers
     subsets: Integers
     risk: Floats
+    vote: Floats
 
     def __post_init__(self) -> None:
         # The kernels index with these arrays unchecked, and they may come from a file.
@@ -62,7 +67,8 @@ class Nodes:
                 raise ValueError(f"A tree's {name} must have {dimensions} dimensions.")
             object.__setattr__(self, name, array)
         size = len(self.risk)
-        if any(len(part) != size for part in (self.left, self.column, self.threshold, self.subset)):
+        by_node = (self.left, self.column, self.threshold, self.subset, self.vote)
+        if any(len(part) != size for part in by_node):
             raise ValueError("A tree's arrays must have one value for each node.")
         splits = self.splits
         left = self.left[splits]
@@ -79,6 +85,8 @@ class Nodes:
             raise ValueError("A tree's splits must name a column and a stored set of levels.")
         if not 0 <= self.risk.min() <= self.risk.max() <= 1:
             raise ValueError("A tree's risks must lie between 0 and 1.")
+        if not 0 < self.vote.min() <= self.vote.max() < np.inf:
+            raise ValueError("A tree's votes must be positive and finite.")
 
     @classmethod
     def join(cls, parts: "Sequence[Nodes]") -> "Nodes":
@@ -112,18 +120,18 @@ class Nodes:
         return _find_leaves(self._arrays(len(columns)), self.roots, columns, members)
 
     def mean_risk(self, X: Floats) -> Floats:
-        """Return the risk in each row's leaf, averaged over the trees."""
+        """Return the risk in each row's leaf, averaged over the trees by `vote`."""
         arrays = self._arrays(X.shape[1])
-        total = np.zeros(len(X))
+        total = np.zeros((len(X), 2))
 
         def add(rows: slice) -> None:
             columns = by_column(X[rows])
             for trees in row_blocks(len(self.roots), _TREES_PER_CALL):
-                _add_risks(arrays, self.roots[trees], self.risk, columns, total[rows])
+                _add_risks(arrays, self.roots[trees], self.risk, self.vote, columns, total[rows])
 
         blocks = -(-len(X) // _BLOCK_ROWS) or 1
         thread_map(add, row_blocks(len(X), len(X) // blocks + 1))  # of equal size
-        return total / len(self.roots)
+        return total[:, 0] / total[:, 1]
 
     def totals(self, at_leaves: Floats | Integers | Flags) -> Floats:
         """Return, for each node, the sum of a quantity over the leaves beneath it."""
@@ -219,7 +227,9 @@ def _find_leaves(arrays: Any, roots: Integers, columns: Floats, members: Flags) 
 
 
 @kernel
-def _add_risks(arrays: Any, roots: Integers, risk: Floats, columns: Floats, total: Floats) -> None:
+def _add_risks(
+    arrays: Any, roots: Integers, risk: Floats, vote: Floats, columns: Floats, total: Floats
+) -> None:
     size = len(total)
     rows, space = np.empty(size + 1, np.uint32), _routing_space(size)
     leaf = np.empty(size, np.int32)
@@ -228,7 +238,9 @@ def _add_risks(arrays: Any, roots: Integers, risk: Floats, columns: Floats, tota
             rows[row] = row
         _route(arrays, root, columns, rows[:size], space, leaf)
         for row in range(size):
-            total[row] += risk[np.uint32(leaf[row])]
+            node = np.uint32(leaf[row])
+            total[row, 0] += vote[node] * risk[node]
+            total[row, 1] += vote[node]
 
 
 @kernel

@@ -60,6 +60,7 @@ class GrownTree:
             subset=np.where(on_factor, np.cumsum(on_factor) - 1, -1),
             subsets=nodes.subsets[nodes.subset[kept[on_factor]]],
             risk=nodes.risk[kept],
+            vote=np.ones(len(kept)),
         )
         return subtree, self.gain[kept] * splits
 

@@ -39,7 +39,7 @@ class Limits(NamedTuple):
 
 
 class Growth(NamedTuple):
-    """Trees being grown. The first six arrays become those of `Nodes`."""
+    """Trees being grown. The first seven arrays become those of `Nodes`."""
 
     left: Integers
     column: Integers
@@ -47,6 +47,7 @@ class Growth(NamedTuple):
     subset: Integers
     subsets: Integers
     risk: Floats
+    vote: Floats
     gain: Floats
     rows: Integers  # each node owns a stretch of these
     pending: Integers  # a stack of (node, start, stop, depth)
@@ -89,7 +90,7 @@ def grow_some(
         rows = trees.rows[start:stop]
         visits += len(rows) * limits.tries
         weight, events = _gather(data.w, data.wy, rows, space.node_w)
-        trees.risk[node] = events / weight
+        trees.risk[node], trees.vote[node] = events / weight, weight / len(rows)
         trees.left[node] = trees.column[node] = trees.subset[node] = -1
         trees.threshold[node] = trees.gain[node] = 0.0
         if depth == 0:
