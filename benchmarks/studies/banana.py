@@ -112,7 +112,7 @@ def _paper_scores(train: pd.DataFrame, test: pd.DataFrame, seed: int) -> dict[st
     tested = [shared.weights(folds == fold) for fold in range(FOLDS)]
     outcome = shared.is_event.astype(float)
 
-    solver = Solver(tolerance=0.01, max_iterations=10**7, memory_mb=256)
+    solver = Solver(tolerance=1e-3, max_iterations=10**7, memory_mb=256)
     kernels = [Kernel("gaussian", sigma) for sigma in default_sigmas(shared, "gaussian")]
     duals = [[problem.dual(1, folds != fold) for fold in range(FOLDS)] for problem in problems]
     aucs = [
@@ -131,9 +131,9 @@ def _paper_scores(train: pd.DataFrame, test: pd.DataFrame, seed: int) -> dict[st
     for best in np.unique(chosen):
         kernel, machines = kernels[best], np.flatnonzero(chosen == best)
         wholes = [problems[machine].dual(1) for machine in machines]
-        solver.solve(shared.points, kernel, wholes)
+        solver.solve(shared.points, kernel, [], wholes)
         coef = signs[machines, None] * np.array([whole.coef for whole in wholes])
-        sums = kernel.product(kernel.factors(shared.points)[0], coef, kernel.factors(points)[1])
+        sums = kernel.product(kernel.lift(shared.points), coef, kernel.lift(points))
         scores |= {list(MACHINES)[machine]: s for machine, s in zip(machines, sums, strict=True)}
     if solver.failed:
         raise RuntimeError(f"{solver.failed} problems did not converge in permutation {seed}.")

@@ -91,7 +91,7 @@ def test_one_plus_class_without_events_is_one_class():
     for learner in (OPSVM(cost_sensitive=False), OCSVM(), OCSVM(rows="non-events")):
         problem = Problem.build(learner.formulation(0.0), rows, coordinates)
         dual = problem.dual(0.5)
-        Solver(1e-3, 10**6, 64).solve(problem.points, kernel, [dual])
+        Solver(1e-3, 10**6, 64).solve(problem.points, kernel, [dual], [])
         solutions.append(problem.formulation.risk_sign * dual.coef)
     assert solutions[0].any()
     np.testing.assert_array_equal(solutions[0], solutions[1])

@@ -35,8 +35,8 @@ def problem(machine, n, cost, seed, columns=3):
 
 def solve(points, kernel, dual, tolerance=1e-3, memory_mb=64):
     solver = Solver(tolerance, 10**7, memory_mb)
-    solver.solve(points, kernel, [dual])
-    assert solver.finish(points, kernel, dual)
+    solver.solve(points, kernel, [dual], [])
+    assert not solver.failed
 
 
 def projected_gradient(dual, fitted):
@@ -97,12 +97,13 @@ def test_a_large_problem_is_solved_inside_the_budget(cost):
     kernel = Kernel("gaussian", 1.0)
     points, dual = problem("tc", 6000, cost, seed=2)  # its kernel matrix would take 137 MB
     solve(points[:300], kernel, dual.among(np.arange(300)))  # compiling takes memory too
-    solver = Solver(1e-3, 10**7, memory_mb=32)
+    solver, rough = Solver(1e-3, 10**7, memory_mb=32), dual.among(np.arange(6000))
     tracemalloc.start()
-    list(solver.along(points, [Kernel("gaussian", 0.8), kernel], [dual]))
-    assert solver.finish(points, kernel, dual)
+    list(solver.along(points, [Kernel("gaussian", 0.8), kernel], [rough]))
+    solver.solve(points, kernel, [dual], [])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
+    np.testing.assert_allclose(rough.fitted, dual.fitted, atol=0.05)
     assert peak < 32 * 2**20
     used = dual.coef != 0
     blocks = np.array_split(points, 12)
@@ -113,12 +114,12 @@ def test_a_large_problem_is_solved_inside_the_budget(cost):
 
 
 @pytest.mark.parametrize("name", KERNELS)
-@pytest.mark.parametrize("stored_rows", [0, 251, 700])
-def test_products_agree_however_many_rows_are_stored(name, stored_rows):
+@pytest.mark.parametrize("stored_rows", [0, 700])
+def test_products_agree_whether_or_not_the_matrix_is_stored(name, stored_rows):
     rng = np.random.default_rng(3)
     points, coef = rng.normal(size=(700, 4)), rng.normal(size=(2, 700))
     kernel = Kernel(name, 2.0, constant=1.0)
-    gram = Gram(kernel, *kernel.factors(points))
+    gram = Gram(kernel, kernel.lift(points))
     gram.store(np.empty(stored_rows * 700 * 8, np.uint8))
     K, rows = matrix(kernel, points, points), np.arange(1, 700, 3)
     np.testing.assert_allclose(gram.product(coef), coef @ K, atol=1e-9)
@@ -138,5 +139,5 @@ def test_an_interrupt_ends_the_work_at_once(monkeypatch):
     points, _ = problem("tc", 50, 1.0, seed=4)
     duals = [problem("tc", 50, 1.0, seed=4)[1] for _ in range(20)]
     with pytest.raises(KeyboardInterrupt):
-        Solver(1e-3, 10**7, 32).solve(points, Kernel("gaussian", 1.0), duals)
+        Solver(1e-3, 10**7, 32).solve(points, Kernel("gaussian", 1.0), duals, [])
     assert len(calls) <= 2

@@ -57,6 +57,10 @@ class Dual:
         spread = _spread(self.fitted, self.low, self.high)
         return tolerance * min(max(spread, _LEAST_SPREAD), 1.0)
 
+    def is_optimal(self, tolerance: float) -> bool:
+        """Say whether the KKT conditions hold closely enough."""
+        return self.violation() <= self.allowance(tolerance)
+
     def duality_gap(self) -> float:
         """Return the primal objective less the dual, as a share of the primal."""
         residual = self.target - self.fitted

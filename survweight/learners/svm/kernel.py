@@ -1,9 +1,9 @@
-"""Kernels, and products with a kernel matrix that is never held whole."""
+"""Kernels, and products with a kernel matrix that need never be held whole."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import combinations_with_replacement, islice
+from itertools import chain, combinations_with_replacement, islice
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ MOST_DEGREE = 10
 
 _TILE_ROWS, _TILE_COLUMNS = 512, 512  # small enough to stay in cache
 _TASK_ENTRIES = 4_000_000  # a few milliseconds: worth a thread, and no delay to Ctrl-C
-_SYMMETRIC_BLOCK = 3 * _TILE_COLUMNS
+_BLOCK = 3 * _TILE_COLUMNS
 
 # Taylor coefficients of 2^r for |r| <= 1/2, highest first, to the precision of each item size.
 _SERIES = {
@@ -42,24 +42,23 @@ class Kernel:
         if self.name not in KERNELS or not (self.sigma > 0 and 1 <= self.degree <= MOST_DEGREE):
             raise ValueError(f"{self} is not a valid kernel.")
 
-    def factors(self, points: Floats, dtype: Any = np.float64) -> tuple[Floats, Floats]:
-        """Return L and R such that the kernel is an entrywise function of L R'."""
+    def lift(self, points: Floats, dtype: Any = np.float64) -> Floats:
+        """Scale and extend points, so that one matrix product leads to their kernel values."""
         gaussian = self.name == "gaussian"
-        left = np.empty((len(points), points.shape[1] + 1 + gaussian), dtype)
+        lifted = np.empty((len(points), points.shape[1] + 1 + gaussian), dtype)
         unit = self.sigma * (math.sqrt(math.log(2)) if gaussian else 1.0)  # exponents in base 2
-        scaled = np.divide(points, unit, out=left[:, : points.shape[1]])
-        if not gaussian:
-            left[:, -1] = np.sqrt(self.constant) if self.name == "linear" else 1.0
-            return left, left
-        left[:, -2] = -0.5 * np.einsum("ij,ij->i", scaled, scaled)
-        left[:, -1] = 1.0
-        right = left.copy()
-        right[:, -2:] = left[:, :-3:-1]
-        return left, right
+        scaled = np.divide(points, unit, out=lifted[:, : points.shape[1]])
+        lifted[:, -1] = np.sqrt(self.constant) if self.name == "linear" else 1.0
+        if gaussian:
+            lifted[:, -2] = -0.5 * np.einsum("ij,ij->i", scaled, scaled)
+        return lifted
 
     def values(self, left: Floats, right: Floats, out: Floats | None = None) -> Floats:
-        """Return the kernel between the points behind two factors."""
-        tile = np.matmul(left, right.T, out=out)
+        """Return the kernel between two sets of lifted points."""
+        facing = left.copy()
+        if self.name == "gaussian":  # each side's squared length meets the other's 1
+            facing[:, -2], facing[:, -1] = left[:, -1], left[:, -2]
+        tile = np.matmul(facing, right.T, out=out)
         if self.name == "gaussian":
             _exponentiate(tile.reshape(-1), _SERIES[tile.itemsize], tile.dtype.type(self.constant))
         elif self.name == "polynomial":
@@ -67,7 +66,7 @@ class Kernel:
         return tile
 
     def product(self, left: Floats, coef: Floats, right: Floats) -> Floats:
-        """Return coef @ K, for K between the factors and `coef` a vector or a matrix."""
+        """Return coef @ K, for K between lifted points and `coef` a vector or a matrix."""
         if self.name == "linear":
             return coef @ left @ right.T
         result = np.zeros((*coef.shape[:-1], len(right)))
@@ -101,86 +100,80 @@ class Kernel:
 
 
 class Gram:
-    """The kernel matrix of some points. Leading rows may be stored; the rest are recomputed."""
+    """The kernel matrix of some points. Unless it is stored, its entries are recomputed."""
 
-    def __init__(self, kernel: Kernel, left: Floats, right: Floats) -> None:
-        self.kernel, self.left, self.right = kernel, left, right
-        self.stored = np.empty((0, len(left)), left.dtype)
+    def __init__(self, kernel: Kernel, lifted: Floats) -> None:
+        self.kernel, self.lifted = kernel, lifted
+        self.stored: Floats | None = None
 
     def store(self, space: np.ndarray) -> None:
-        """Keep as many rows as fit in `space`, an array of bytes."""
-        size = len(self.left)
-        count = min(size, len(space) // (size * self.left.itemsize))
-        if self.kernel.name == "linear":  # its products cost less than reading rows would
+        """Keep the matrix in the bytes of `space`, if it fits. Keeping a part saves little."""
+        size = len(self.lifted)
+        needed = size**2 * self.lifted.itemsize
+        if needed > len(space) or self.kernel.name == "linear":  # whose products are cheap
             return
-        stored = space[: count * size * self.left.itemsize].view(self.left.dtype)
-        self.stored = stored.reshape(count, size)
+        stored = self.stored = space[:needed].view(self.lifted.dtype).reshape(size, size)
 
         def keep(rows: slice, columns: slice, tile: Floats) -> None:
-            self.stored[rows, columns] = tile
+            stored[rows, columns] = tile
 
-        self.kernel.visit(self.left[:count], self.right, keep)
+        self.kernel.visit(self.lifted, self.lifted, keep)
 
     def among(self, rows: Integers) -> "Gram":
         """Return the kernel matrix of some of the points."""
-        return Gram(self.kernel, self.left[rows], self.right[rows])
+        return Gram(self.kernel, self.lifted[rows])
 
     def dense(self) -> Floats:
         """Return the whole matrix."""
-        return self.kernel.values(self.left, self.right)
+        return self.kernel.values(self.lifted, self.lifted)
 
     def combine(self, rows: Integers, coef: Floats) -> Floats:
-        """Return coef @ K[rows], for rows in rising order."""
-        split = int(np.searchsorted(rows, len(self.stored)))
-        total = self.kernel.product(self.left[rows[split:]], coef[split:], self.right)
-        if split:
-            _add_rows(self.stored, rows[:split], coef[:split], total)
-        return total
+        """Return coef @ K[rows]."""
+        if self.stored is None:
+            return self.kernel.product(self.lifted[rows], coef, self.lifted)
+        return _sum_rows(self.stored, rows, coef)
 
     def product(self, coef: Floats) -> Floats:
-        """Return coef @ K for a matrix `coef`, visiting each entry of K once."""
-        used = np.flatnonzero(coef.any(axis=0))
-        rest = used[used >= len(self.stored)]
-        others = np.setdiff1d(np.arange(len(self.left)), rest, assume_unique=True)
-        total = np.empty(coef.shape)
-        total[:, others] = self.kernel.product(self.left[rest], coef[:, rest], self.right[others])
-        total[:, rest] = self._symmetric_product(rest, coef[:, rest])
-        if len(rest) < len(used):
-            leading = coef[:, : len(self.stored)].astype(self.stored.dtype)
-            blocks = row_blocks(len(self.left), 2 * _TILE_COLUMNS)
-            total += np.hstack(thread_map(lambda block: leading @ self.stored[:, block], blocks))
-        return total
+        """Return coef @ K for a matrix `coef`, computing no pair of points twice."""
+        rows, total = np.flatnonzero(coef.any(axis=0)), np.zeros(coef.shape)
+        if self.kernel.name == "linear" or not len(rows):
+            return self.kernel.product(self.lifted[rows], coef[:, rows], self.lifted)
+        if (stored := self.stored) is not None:
+            rounded, blocks = coef.astype(stored.dtype), row_blocks(len(stored), _BLOCK)
+            return total + np.hstack(thread_map(lambda block: rounded @ stored[:, block], blocks))
 
-    def _symmetric_product(self, rows: Integers, coef: Floats) -> Floats:
-        """Return coef @ K[rows][:, rows], from one triangle of the matrix."""
-        if self.kernel.name == "linear":
-            return self.kernel.product(self.left[rows], coef, self.right[rows])
-        total, coef = np.zeros(coef.shape), coef.astype(self.left.dtype)
+        others = np.setdiff1d(np.arange(len(self.lifted)), rows, assume_unique=True)
+        sources, sinks = (
+            [part[block] for block in row_blocks(len(part), _BLOCK)] for part in (rows, others)
+        )
+        jobs = chain(
+            ((a, b, a is not b) for a, b in combinations_with_replacement(sources, 2)),
+            ((a, b, False) for a in sources for b in sinks),
+        )
 
-        def both_ways(pair: tuple[slice, slice]) -> tuple[Floats, Floats]:
-            first, second = coef[:, pair[0]], coef[:, pair[1]]
-            to_first, to_second = np.zeros(first.shape), np.zeros(second.shape)
+        def run(job: tuple[Integers, Integers, bool]) -> tuple[Floats, Floats]:
+            a, b, mirrored = job
+            on_a, on_b = coef[:, a].astype(self.lifted.dtype), coef[:, b].astype(self.lifted.dtype)
+            to_a, to_b = np.zeros(on_a.shape), np.zeros(on_b.shape)
 
             def add(down: slice, across: slice, tile: Floats) -> None:
-                to_second[:, across] += first[:, down] @ tile
-                if pair[0] != pair[1]:
-                    to_first[:, down] += (tile @ second[:, across].T).T
+                to_b[:, across] += on_a[:, down] @ tile
+                if mirrored:
+                    to_a[:, down] += (tile @ on_b[:, across].T).T
 
-            with as_worker():  # both sums are written by every column
-                self.kernel.visit(self.left[rows[pair[0]]], self.right[rows[pair[1]]], add)
-            return to_first, to_second
+            with as_worker():  # every column writes to `to_a`
+                self.kernel.visit(self.lifted[a], self.lifted[b], add)
+            return to_a, to_b
 
-        blocks = row_blocks(len(rows), _SYMMETRIC_BLOCK)
-        pairs = combinations_with_replacement(blocks, 2)
-        while batch := list(islice(pairs, 32)):
-            for pair, sums in zip(batch, thread_map(both_ways, batch), strict=True):
-                total[:, pair[0]] += sums[0]
-                total[:, pair[1]] += sums[1]
+        while batch := list(islice(jobs, 64)):
+            for (a, b, _), (to_a, to_b) in zip(batch, thread_map(run, batch), strict=True):
+                total[:, a] += to_a
+                total[:, b] += to_b
         return total
 
 
 @vector_kernel
-def _exponentiate(values: Floats, series: tuple[float, ...], constant: float) -> None:
+def _exponentiate(values: Floats, series: tuple[Any, ...], constant: float) -> None:
     """Replace each x by 2^x + constant, in one pass that vectorises as a call to exp would not."""
     zero, lowest = np.float32(0), np.float32(-87)  # any lower, and slow subnormal numbers arise
     for i in range(len(values)):
@@ -204,8 +197,9 @@ def _raise_to(values: Floats, degree: int, constant: float) -> None:
 
 
 @vector_kernel
-def _add_rows(matrix: Floats, rows: Integers, coef: Floats, total: Floats) -> None:
-    """Add coef @ matrix[rows] to `total`, four rows to a pass."""
+def _sum_rows(matrix: Floats, rows: Integers, coef: Floats) -> Floats:
+    """Return coef @ matrix[rows], four rows to a pass."""
+    total = np.zeros(matrix.shape[1])
     whole = len(rows) - len(rows) % 4
     for k in range(0, whole, 4):
         a, b, c, d = matrix[rows[k]], matrix[rows[k + 1]], matrix[rows[k + 2]], matrix[rows[k + 3]]
@@ -216,3 +210,4 @@ def _add_rows(matrix: Floats, rows: Integers, coef: Floats, total: Floats) -> No
         a, p = matrix[rows[k]], coef[k]
         for i in range(len(total)):
             total[i] += p * a[i]
+    return total

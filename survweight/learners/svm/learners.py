@@ -18,6 +18,7 @@ from survweight.learners.svm.tuning import Grid, default_costs, default_sigmas
 from survweight.terms import Coding
 
 _MOST_ROWS = 2_000_000
+_COPIES = 3  # of the standardised points, at the peak of a fit
 _MOST_VALUES = 100
 _RANGES = {"cost": (1e-12, 1e9), "sigma": (1e-4, 1e6)}  # beyond these, rounding swamps the scores
 
@@ -43,7 +44,8 @@ class KernelMachine:
     degree : int
         Of the polynomial kernel.
     memory_mb : float
-        Megabytes for kernel values. Those that do not fit are computed again when needed.
+        Megabytes for the fit. Kernel values that do not fit are computed again when needed.
+        Whatever the budget, a fit needs about four times the size of its predictors.
     tolerance : float
         The largest KKT violation to accept. It is tightened, up to 100-fold, in step with the
         standard deviation of the scores when that is below 1.
@@ -58,7 +60,7 @@ class KernelMachine:
     one_se: bool = True
     kernel: str = "gaussian"
     degree: int = 3
-    memory_mb: float = 1024
+    memory_mb: float = 512
     tolerance: float = 1e-3
     max_iterations: int = 20_000_000
     seed: int = 0
@@ -88,7 +90,8 @@ class KernelMachine:
         folds = split(training, self.seed)
         coordinates = Coordinates.learn(training.X, training.terms)
         problem = Problem.build(self.formulation(training.mean_risk), training, coordinates)
-        solver = Solver(self.tolerance, self.max_iterations, self.memory_mb)
+        spare = self.memory_mb - (training.X.nbytes + _COPIES * problem.points.nbytes) / 2**20
+        solver = Solver(self.tolerance, self.max_iterations, max(spare, LEAST_MEMORY_MB))
         grid = self.grid(problem)
         return Procedure(training, coordinates, problem, grid, folds, solver).run(self.seed)
 

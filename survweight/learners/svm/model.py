@@ -98,10 +98,10 @@ def kernel_sum(
     coordinates: Coordinates, kernel: Kernel, support: Floats, coef: Floats, X: Floats
 ) -> Floats:
     """Return the sum of coef[i] * kernel(support[i], x) for each row x of X."""
-    left, _ = kernel.factors(support)
+    left = kernel.lift(support)
     total = np.empty(len(X))
     with serial_blas():
         for rows in row_blocks(len(X), max(_BLOCK_ENTRIES // left.shape[1], 1)):
             points = coordinates.points(X[rows]).clip(-_FURTHEST, _FURTHEST)
-            total[rows] = kernel.product(left, coef, kernel.factors(points)[1])
+            total[rows] = kernel.product(left, coef, kernel.lift(points))
     return total

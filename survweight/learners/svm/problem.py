@@ -49,6 +49,7 @@ class Problem:
         keyed = np.column_stack([training.X[rows], classes])
         records = keyed.view(f"V{keyed.strides[0]}").ravel()
         _, first, variable = np.unique(records, return_index=True, return_inverse=True)
+        del keyed, records
         # Sorted, similar points would share a subset and the solver would see one region at a time.
         order = np.random.default_rng(0).permutation(len(first))
         first, variable = first[order], np.argsort(order)[variable]

@@ -18,8 +18,7 @@ from survweight.learners.svm.solver import Solver
 from survweight.learners.svm.tuning import FOLDS, MOST_TUNING_ROWS, Choice, Grid
 from survweight.numerics.arrays import Flags, Floats, Integers
 
-_ROUNDING = 1e-10
-_FOLD_LENIENCY = 10  # a fold's scores feed only an AUC or a curve, so they need fewer digits
+_ROUNDING = 1e-10  # of a score, relative to the summed sizes of its coefficients
 
 
 @dataclass(frozen=True)
@@ -35,12 +34,11 @@ class Procedure:
 
     def run(self, seed: int) -> Trained:
         """Return the model, with out-of-fold risks for its training summary."""
-        rough = self._rough_solver()
-        choice, tuned_by = self._tune(rough, seed)
+        choice, tuned_by = self._tune(seed)
         kernel, cost = self.grid[choice.best]
         whole = self.problem.dual(cost)
-        parts = self._solve_folds(choice.best, rough, whole)
-        converged = self.solver.finish(self.problem.points, kernel, whole)
+        parts = self._solve_folds(choice.best, whole)
+        converged = whole.is_optimal(self.solver.tolerance)
         model = SVMModel(
             self.problem.formulation.name,
             self.coordinates,
@@ -60,10 +58,10 @@ class Procedure:
                 f"The SVM did not converge in {whole.iterations:,} iterations: its KKT violation "
                 f"is {model.kkt_violation:.2g}. Lower the cost, or raise max_iterations."
             )
-        elif rough.failed:
+        elif self.solver.failed:
             notes.append(
-                f"{rough.failed} of the {rough.solved} SVMs used for tuning and calibration did "
-                "not converge. Lower the cost, or raise max_iterations."
+                f"{self.solver.failed} of the {self.solver.solved - 1} SVMs used for tuning and "
+                "calibration did not converge. Lower the cost, or raise max_iterations."
             )
         nested = choice.scores is not None and self.training.validation is None
         basis = f"{'nested ' * nested}{FOLDS}-fold cross-validated predictions"
@@ -73,11 +71,11 @@ class Procedure:
 
     def _held_out(self, choice: Choice, best_parts: list[Dual]) -> Floats:
         """Predict each fold from the others, with settings and a curve that they alone chose."""
-        solved, solver = {choice.best: best_parts}, self._rough_solver()
+        solved = {choice.best: best_parts}
         risk = np.empty(len(self.folds))
         for fold, point in enumerate(choice.for_fold):
             if point not in solved:
-                solved[point] = self._solve_folds(point, solver)
+                solved[point] = self._solve_folds(point)
             rows, kernel, dual = self.folds == fold, self.grid[point][0], solved[point][fold]
             expansion = self._expansion(kernel, dual)
             score = kernel_sum(self.coordinates, kernel, *expansion, self.training.X[rows])
@@ -85,10 +83,7 @@ class Procedure:
             risk[rows] = platt.centred_at(self._mean(dual, rows)).risk(score)
         return risk
 
-    def _rough_solver(self) -> Solver:
-        return replace(self.solver, tolerance=_FOLD_LENIENCY * self.solver.tolerance)
-
-    def _tune(self, solver: Solver, seed: int) -> tuple[Choice, str]:
+    def _tune(self, seed: int) -> tuple[Choice, str]:
         """Return the choice, and words for what it was made on."""
         if len(self.grid) == 1:
             return Choice(), ""
@@ -100,7 +95,7 @@ class Procedure:
         rule = "by AUC" + " (one-standard-error rule)" * self.grid.one_se
         validation = self.training.validation
         if validation is None:
-            choice = tuning.tune_by_folds(problem, self.grid, self.folds, solver)
+            choice = tuning.tune_by_folds(problem, self.grid, self.folds, self.solver)
             return choice, f"{rule} in {FOLDS}-fold cross-validation{sample}"
         known = validation.w > 0
         y, w = validation.y[known], validation.w[known]
@@ -110,14 +105,14 @@ class Procedure:
                 "cross-validation."
             )
         points = self.coordinates.points(validation.X[known])
-        choice = tuning.tune_by_validation(problem, self.grid, points, y, w, solver)
+        choice = tuning.tune_by_validation(problem, self.grid, points, y, w, self.solver)
         return choice, f"{rule} on validation data{sample}"
 
-    def _solve_folds(self, point: int, solver: Solver, *others: Dual) -> list[Dual]:
-        """Return the solution without each fold. `others` share their kernel values."""
+    def _solve_folds(self, point: int, *exact: Dual) -> list[Dual]:
+        """Return the solution without each fold. `exact` problems share their kernel values."""
         kernel, cost = self.grid[point]
         parts = [self.problem.dual(cost, self.folds != fold) for fold in range(FOLDS)]
-        solver.solve(self.problem.points, kernel, [*others, *parts])
+        self.solver.solve(self.problem.points, kernel, list(exact), parts)
         return parts
 
     def _platt(self, parts: list[Dual], shrinkage: float, rows: Flags | None = None) -> Platt:

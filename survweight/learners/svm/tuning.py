@@ -161,7 +161,7 @@ def tune_by_validation(
     for first, kernel in _sweep(problem, grid, duals, solver):
         coef = problem.formulation.risk_sign * np.array([dual.coef for dual in duals])
         used = coef.any(axis=0)
-        left, right = kernel.factors(problem.points[used])[0], kernel.factors(points)[1]
+        left, right = kernel.lift(problem.points[used]), kernel.lift(points)
         for point, score in enumerate(kernel.product(left, coef[:, used], right), first):
             scores[point] = _auc(score, y, w)
     best = grid.pick(scores, _events(y, w))
