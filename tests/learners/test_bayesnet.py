@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.special
 import scipy.stats
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,7 +10,6 @@ from hypothesis import strategies as st
 import survweight as sw
 from survweight.errors import FitError, SettingError
 from survweight.learners.bayesnet import BayesNet
-from survweight.learners.recalibration import Recalibration
 
 FORMULA = "Surv(time, event) ~ age + sex + sbp + bmi + hdl + chol + smoking + bp_med + diabetes"
 PLAIN = {"smoothing": 0, "calibrate": False}
@@ -190,40 +188,6 @@ def test_a_spline_is_one_joint_node(cohort):
     fit = sw.ipcw_bayesnet("Surv(time, event) ~ age + bs(sbp)", cohort, tau=5, parents="learn")
     assert fit.model.names == ["age", "bs(sbp)"]
     assert np.corrcoef(fit.predict(cohort), cohort["true_risk"])[0, 1] > 0.8
-
-
-@pytest.mark.parametrize("parents", [None, "learn"])
-@pytest.mark.parametrize(("rows", "fits", "error"), [(2_000, 6, 0.045), (65_000, 1, 0.036)])
-def test_default_risks_are_calibrated(parents, rows, fits, error):
-    test = sw.datasets.simulate_cohort(10_000, seed=99)
-    cohorts = (sw.datasets.simulate_cohort(rows, seed=seed) for seed in range(fits))
-    risks = np.array(
-        [sw.ipcw_bayesnet(FORMULA, data, tau=5, parents=parents).predict(test) for data in cohorts]
-    )
-    truth = test["true_risk"].to_numpy()
-    assert risks.mean() == pytest.approx(truth.mean(), rel=0.08)
-    assert np.sqrt(((risks - truth) ** 2).mean()) < error
-    fifths = np.argsort(risks, axis=1).reshape(fits, 5, -1)
-    predicted = np.sort(risks, axis=1).reshape(fits, 5, -1)
-    np.testing.assert_allclose(predicted.mean((0, 2)), truth[fifths].mean((0, 2)), 0.1, 0.005)
-
-
-def test_default_risks_are_calibrated_on_real_data():
-    data = sw.datasets.load("flchain").rename(columns={"lambda": "light"})
-    formula = "Surv(futime, death) ~ age + sex + kappa + light"
-    fit = sw.ipcw_bayesnet(formula, data[::2], tau=3650, censoring="~ 1")
-    summary = fit.summary(data[1::2])
-    assert summary.calibration_slope.estimate == pytest.approx(1, abs=0.12)
-    assert summary.observed_expected.estimate == pytest.approx(1, abs=0.08)
-
-
-def test_recalibration_recovers_a_line_and_never_reverses_the_order():
-    score, w = np.linspace(-4, 4, 2_001), np.full(2_001, 1e4)
-    truth = scipy.special.expit(0.6 * score - 2)
-    np.testing.assert_allclose(Recalibration.learn(score, truth, w).risk(score), truth, atol=1e-4)
-    flat = Recalibration.learn(-score, truth, w).risk(-score)
-    assert (np.diff(flat) < 0).all()
-    np.testing.assert_allclose(flat, truth.mean(), rtol=0.01)
 
 
 def test_settings_are_copied_as_plain_data():

@@ -156,7 +156,7 @@ class KNN:
         ks = np.array([model.k], np.int64) if self.k else _candidate_ks(*model.points.shape)
         if validation is None:
             rows, w = _sample_known(model.points, model.y, model.w, self.seed)
-            y, sums = model.y[rows], leave_out.sums(model, rows, ks)
+            y, sums = model.y[rows], leave_out.sums(model, rows, leave_out.as_wide(ks))
         else:
             points = metrics.place(model.coordinates, model.projection, validation.X)
             rows, w = _sample_known(points, validation.y, validation.w, self.seed)
@@ -197,6 +197,17 @@ class _LeaveOut:
     groups: Integers | None
     cross_fit: _CrossFit | None
 
+    def as_wide(self, ks: Integers) -> Integers:
+        """Return the ks that reach as far, once a typical row's group is gone, as `ks` do.
+
+        A recalibration holds only for neighbourhoods as wide as those it was learned on.
+        """
+        if self.groups is None:
+            return ks
+        sizes, rows = np.unique(self.groups, return_counts=True)[1], len(self.groups)
+        left = (rows - sizes @ sizes / rows) / (rows - 1)
+        return np.maximum(np.rint(ks * left), 1).astype(np.int64)
+
     def sums(self, model: KNNModel, rows: Integers, ks: Integers) -> Floats:
         """Return `Neighbours.sums` for these training rows."""
         if self.groups is None:
@@ -222,10 +233,11 @@ class _LeaveOut:
 
 def _held_out(model: KNNModel, leave_out: _LeaveOut) -> Floats:
     y, w = model.y, model.w
-    sums = leave_out.sums(model, np.arange(len(w)), np.array([model.k], np.int64))[:, 0]
-    if model.recalibration is not None:
-        return model.recalibration.risk(log_odds_ratio(sums, y, w))
-    return event_share(sums, float(w @ y / w.sum()))
+    rows, ks = np.arange(len(w)), np.array([model.k], np.int64)
+    if model.recalibration is None:
+        return event_share(leave_out.sums(model, rows, ks)[:, 0], float(w @ y / w.sum()))
+    sums = leave_out.sums(model, rows, leave_out.as_wide(ks))[:, 0]
+    return model.recalibration.risk(log_odds_ratio(sums, y, w))
 
 
 def _candidate_ks(rows: int, dimensions: int) -> Integers:
