@@ -42,7 +42,7 @@ def estimate(
         )
         fit = LinearFit(predictor, (), True, results)
     else:  # the general route, which names aliasing and separation
-        fit = fit_linear(_expanded(training, design, worth), np.diag(penalty))
+        fit = fit_linear(_expanded(training, design, worth), np.diag(penalty), selection.start)
         kept = ~np.isnan(fit.predictor.estimate)
         coef, columns = fit.predictor.estimate[kept], problem.X.compress(kept, axis=1)
         point = LogisticLikelihood(columns, problem.y, problem.w, problem.offset).at(coef)

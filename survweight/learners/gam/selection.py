@@ -14,7 +14,7 @@ import scipy
 from survweight.learners.gam.criteria import Expansion, cholesky, inverse
 from survweight.learners.identification import undetermined_directions
 from survweight.numerics.arrays import Flags, Floats, Integers
-from survweight.numerics.linalg import far_centre, task_blocks
+from survweight.numerics.linalg import far_centre, independent_columns, task_blocks
 from survweight.numerics.logistic import LogisticLikelihood, expit
 from survweight.numerics.newton import Point
 from survweight.parallel import row_blocks, thread_map
@@ -25,6 +25,7 @@ _FREE_MOVES = 25  # beyond these the criterion is flat or has rival minima, and 
 _LONGEST_STEP = 1e50  # keeps squares finite
 _TOLERANCE = 1e-3  # on the last step, in standard errors
 _STALE = 3e-3  # root mean square change in the log odds at which the drift is worked out again
+_CERTAIN = 22.0  # log odds
 # A penalty lies between these multiples of the information: no effect, and a straight line.
 _WEAKEST, _STRONGEST = 1e-4, 1e6
 _BLOCK_ROWS = 256
@@ -51,25 +52,25 @@ class Problem:
         """Return the problem on some rows, and on columns that include all the penalised ones."""
         if rows.all() and columns.all():
             return self
-        X, y, w, offset = (
-            self.X[np.ix_(rows, columns)],
-            self.y[rows],
-            self.w[rows],
-            self.offset[rows],
-        )
+        X = self.X[np.ix_(rows, columns)]
+        y, w, offset = self.y[rows], self.w[rows], self.offset[rows]
         return Problem(X, y, w, offset, self.roughness[columns], self.curve)
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Smoothing parameters. If the data determine every coefficient, `point` is the likelihood
-    one small step from the optimum, and `residual` holds w (y - risk) there.
+    """Smoothing parameters, and what their search leaves for the final fit.
+
+    If the data determine every coefficient, `point` is the likelihood one small step from the
+    optimum, and `residual` holds w (y - risk) there. If not, there may be coefficients to `start`
+    from.
     """
 
     sp: Floats
     converged: bool = True
     point: Point | None = None
     residual: Floats | None = None
+    start: Floats | None = None
 
 
 def select_penalties(problem: Problem, criterion: str) -> Selection:
@@ -85,7 +86,8 @@ def _select(problem: Problem, criterion: str) -> Selection:
     """Set aside aliased columns and separated rows, and search from the straight fit."""
     straight = problem.roughness == 0
     X = problem.X.take(np.flatnonzero(straight), axis=1)
-    rows, columns = np.ones(len(X), bool), np.ones(len(straight), bool)
+    runaway = _runaway_dummies(X, problem.y, problem.w)
+    rows = foreseen = np.count_nonzero(X[:, runaway != 0], axis=1) == 0
     while True:
         w = problem.w * rows
         kept, _ = undetermined_directions(X, w, np.zeros((X.shape[1],) * 2))
@@ -96,14 +98,32 @@ def _select(problem: Problem, criterion: str) -> Selection:
         separated = rows & (np.abs(Z @ line.step) > 1e-3)
         if not (line.unbounded and separated.any()):
             break
-        rows &= ~separated
+        rows = rows & ~separated
+    columns = ~straight
     columns[straight] = kept
     start = np.zeros(columns.sum())
     start[straight[columns]] = line.coef
     selection = _iterate(problem.part(rows, columns), start, criterion)
-    return (
-        selection if rows.all() and columns.all() else Selection(selection.sp, selection.converged)
-    )
+    if selection.point is None or not line.converged or rows is not foreseen:
+        return Selection(selection.sp, selection.converged)
+    if rows.all() and columns.all():
+        return selection
+    start = np.zeros(len(columns))
+    start[columns] = selection.point.coef
+    start[straight] += _CERTAIN * runaway
+    return Selection(selection.sp, start=start)
+
+
+def _runaway_dummies(X: Floats, y: Floats, w: Floats) -> Floats:
+    """Return -1 for a 0/1 column that marks no events, 1 if it marks only events, else 0.
+
+    Newton's method would take some twenty steps to find the same.
+    """
+    events, others = np.array([w * y, w * (1 - y)]) @ X
+    runaway = (others == 0).astype(float) - (events == 0)
+    for j in np.flatnonzero(runaway):
+        runaway[j] *= ((X[:, j] == 0) | (X[:, j] == 1)).all()
+    return runaway
 
 
 def _iterate(problem: Problem, start: Floats, criterion: str) -> Selection:
@@ -114,10 +134,8 @@ def _iterate(problem: Problem, start: Floats, criterion: str) -> Selection:
     point = straight = likelihood.at(start)
     search = _Search(np.diag(point.information)[rough], roughness, problem.curve)
     drift: Floats = np.zeros(len(start))
-    moved, mass = (
-        np.inf,
-        max(np.abs(likelihood.residual).sum() / 2, 1e-300),
-    )  # about sum w p (1 - p)
+    mass = max(np.abs(likelihood.residual).sum() / 2, 1e-300)  # about the sum of w p (1 - p)
+    moved = np.inf
     trusted = True  # whether the likelihood is near enough to its expansion
     for rounds_done in range(_MOST_ROUNDS):
         if trusted:
@@ -127,9 +145,11 @@ def _iterate(problem: Problem, start: Floats, criterion: str) -> Selection:
         score = point.score - penalty * point.coef
         step = covariance @ score
         if step @ score < _TOLERANCE**2 and rounds_done > 1 and trusted:
+            if not independent_columns(point.information + np.diag(penalty)).all():
+                return Selection(np.exp(search.rho))  # too ill-conditioned for an unchecked step
             return Selection(np.exp(search.rho), True, point, likelihood.residual)
         point, trusted = _advance(likelihood, penalty, point, step, straight)
-        moved += np.sqrt(abs(step @ score) / mass)
+        moved += float(np.sqrt(abs(step @ score) / mass))
         # The first step is long, and the drift can wait for it.
         if rounds_done and trusted and moved > _STALE:
             drift, moved = _drift(problem, point, penalty, criterion), 0.0
