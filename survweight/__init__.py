@@ -25,6 +25,17 @@ from survweight.models import (
     op_svm,
     tc_svm,
 )
+from survweight.output.plots.censoring import plot_follow_up, plot_weights
+from survweight.output.plots.effects import (
+    plot_boundary,
+    plot_effect,
+    plot_importance,
+    plot_odds_ratios,
+)
+from survweight.output.plots.performance import plot_calibration, plot_decision_curve, plot_roc
+from survweight.output.plots.structure import plot_network, plot_tree, plot_tuning
+from survweight.output.report import report
+from survweight.output.storage import load, save
 from survweight.scores import assess, ipc_weights
 from survweight.summary import Summary
 from survweight.tables import Table
@@ -69,9 +80,24 @@ __all__ = [
     "ipcw_mars",
     "ipcw_svm",
     "ipcw_tree",
+    "load",
     "nri",
     "oc_svm",
     "op_svm",
+    "plot_boundary",
+    "plot_calibration",
+    "plot_decision_curve",
+    "plot_effect",
+    "plot_follow_up",
+    "plot_importance",
+    "plot_network",
+    "plot_odds_ratios",
+    "plot_roc",
+    "plot_tree",
+    "plot_tuning",
+    "plot_weights",
+    "report",
+    "save",
     "stack",
     "tc_svm",
     "tune",

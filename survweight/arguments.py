@@ -55,9 +55,9 @@ class Source:
     @classmethod
     def gather(cls, data: object, formula: str, censoring: object, scope: Scope) -> "Source":
         """Read `data` or, without it, collect the caller's variables."""
+        texts = [check_text(formula)]
         if data is not None:
             return data if isinstance(data, Source) else cls.read(data)
-        texts = [check_text(formula)]
         if isinstance(censoring, str) and "~" in censoring:
             texts.append(censoring)
         return cls([snapshot(data_from_scope(texts, scope))], from_scope=True)

@@ -41,7 +41,7 @@ class Displayable:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return self._render("text")
+        return render(self.blocks(), "text")
 
     def _repr_html_(self) -> str:
         return self.to_html()
@@ -50,19 +50,15 @@ class Displayable:
         """Return the result as an HTML fragment."""
         # The classes stop MathJax from reading a label's dollar signs as mathematics.
         classes = "survweight tex2jax_ignore mathjax_ignore"
-        return f'<div class="{classes}">\n{self._render("html")}\n</div>'
+        return f'<div class="{classes}">\n{render(self.blocks(), "html")}\n</div>'
 
     def to_markdown(self) -> str:
         """Return the result as Markdown, with pipe tables."""
-        return self._render("markdown")
+        return render(self.blocks(), "markdown")
 
     def to_latex(self) -> str:
         """Return the result as LaTeX. The tables need the booktabs package."""
-        return self._render("latex")
-
-    def _render(self, style: str) -> str:
-        blocks = (Paragraph(block) if isinstance(block, str) else block for block in self.blocks())
-        return "\n\n".join(getattr(block, f"_as_{style}")() for block in blocks)
+        return render(self.blocks(), "latex")
 
 
 @dataclass(frozen=True)
@@ -233,6 +229,12 @@ class Table(Displayable):
 
 
 Block: TypeAlias = str | Heading | Verbatim | Table
+
+
+def render(blocks: Iterable[Block], style: str) -> str:
+    """Return blocks as "text", "html", "markdown" or "latex"."""
+    parts = (Paragraph(block) if isinstance(block, str) else block for block in blocks)
+    return "\n\n".join(getattr(part, f"_as_{style}")() for part in parts)
 
 
 def format_value(value: object, style: str | None = None) -> str:

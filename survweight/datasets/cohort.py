@@ -39,7 +39,7 @@ def simulate_cohort(
     missing : bool
         Remove about 8% of `bmi` and 41% of `hdl` and `chol`, more often in the young.
     dependent_censoring : bool
-        Make the young and those without diabetes drop out sooner.
+        Make the old and those with diabetes drop out sooner.
     competing : bool
         Add death from other causes, as `event` 2.
 
@@ -75,7 +75,7 @@ def simulate_cohort(
     drop_out = rng.exponential(size=n) / _DROP_OUT_RATE
     if dependent_censoring:
         # Scaling the whole cumulative hazard keeps the hazards proportional.
-        drop_out = drop_out / (1.5 * np.exp(-0.035 * (age - 54) - 0.7 * diabetes))
+        drop_out = drop_out / (1.5 * np.exp(0.03 * (age - 54) + 0.6 * diabetes))
         censoring_time = np.minimum(drop_out, _STUDY_YEARS)
     else:
         censoring_time = np.minimum(drop_out, rng.uniform(3.4, _STUDY_YEARS, n))

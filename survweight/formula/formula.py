@@ -219,25 +219,25 @@ def bind(text: str, data: pd.DataFrame, scope: Scope, not_in_dot: Collection[str
         swept = [(Name(name, quote(name)),) for name in columns if name not in taken]
         terms = algebra.expand(right, swept)
         text = f"{left.text if left else ''} ~ {algebra.write(terms)}".strip()
-        implicit = [name for name in names_in(*sum(terms, ())) if name not in written]
-        for name, column in read_frame(data, implicit).columns.items():
-            check_not_identifier(column, name, quote(name))
     factors = [factor for term in _terms(text) for factor in term]
     used = [*([left] if left else []), *factors]
     bare = {node.name for node in used if isinstance(node, Name)}
 
-    constants = {}
+    constants, needed = {}, names_in(*used)
     for name in written:
-        if name in columns or (name == "." and name not in names_in(*used)):
+        if name in columns or (name == "." and name not in needed):
             continue
         value = _look_up(name, scope)
-        if name in bare or name not in names_in(*used):
+        if name in bare or name not in needed:
             raise absent_column(name, data)
         if _is_constant(value):
             constants[name] = as_constant(value)
         elif name not in BUILT_IN_CONSTANTS:
             raise absent_column(name, data)
-    variables = tuple(name for name in names_in(*used) if name in columns)
+    variables = tuple(name for name in needed if name in columns)
+    implicit = [name for name in variables if name not in written]
+    for name, column in read_frame(data, implicit).columns.items():
+        check_not_identifier(column, name, quote(name))
     return Formula(text, variables, constants, callers_functions(used, scope))
 
 

@@ -106,10 +106,18 @@ class Comparison(Displayable):
             )
         return blocks
 
+    def note_blocks(self) -> list[Block]:
+        """Return the warnings about censoring."""
+        return [f"Note: {note}" for note in self.summaries[self.reference].diagnostics.notes]
+
     def blocks(self) -> list[Block]:
         """Return the printed comparison."""
-        notes = [f"Note: {note}" for note in self.summaries[self.reference].diagnostics.notes]
-        return [Heading(self.title), *self.header_blocks(), *self.table_blocks(), *notes]
+        return [
+            Heading(self.title),
+            *self.header_blocks(),
+            *self.table_blocks(),
+            *self.note_blocks(),
+        ]
 
 
 def _mean_risk(summary: Summary) -> float:

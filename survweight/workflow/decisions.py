@@ -23,7 +23,7 @@ _NRI_LABELS = {
     "total": "Sum",
     "weighted": "Sum weighted by risk",
 }
-_TREAT_ALL, _TREAT_NONE = "treat all", "treat none"
+TREAT_ALL, TREAT_NONE = "treat all", "treat none"
 _THRESHOLDS, _PRINTED_THRESHOLDS = 100, 10
 
 
@@ -162,17 +162,14 @@ class DecisionCurve(Displayable):
             thresholds = np.round(top * np.arange(1, _THRESHOLDS + 1) / _THRESHOLDS, 10)
         points = np.array(check_cuts(thresholds, "thresholds"))
 
-        def benefit(risks: list[Floats]) -> Floats:
-            weights = (part.evaluation.weights for part in panel.first)
-            pairs = zip(risks, weights, strict=True)
+        def benefit(name: str, parts: list[Predictions], of_all: bool = False) -> Floats:
+            risks = (np.ones(len(p.risk)) if of_all else _probabilities(name, p) for p in parts)
+            pairs = zip(risks, (part.evaluation.weights for part in parts), strict=True)
             return np.mean([reclassification.net_benefit(r, w, points) for r, w in pairs], axis=0)
 
-        columns = {
-            name: benefit([_probabilities(name, part) for part in parts])
-            for name, parts in panel.sets.items()
-        }
-        columns[_TREAT_ALL] = benefit([np.ones(len(part.risk)) for part in panel.first])
-        columns[_TREAT_NONE] = np.zeros(len(points))
+        columns = {name: benefit(name, parts) for name, parts in panel.sets.items()}
+        columns[TREAT_ALL] = benefit(TREAT_ALL, panel.first, of_all=True)
+        columns[TREAT_NONE] = np.zeros(len(points))
         return cls(pd.DataFrame(columns, pd.Index(points, name="threshold")), panel)
 
     def to_frame(self) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """Several models on the same rows, under one censoring model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -95,8 +95,8 @@ class Panel:
     """Each model's predictions: one set, or one for each imputation of the data."""
 
     sets: dict[str, list[Predictions]]
-    question: Question
     basis: str
+    question: Question = field(default_factory=Question)
 
     @property
     def first(self) -> list[Predictions]:
@@ -156,7 +156,7 @@ def predict_together(
         for name, risk in risks.items():
             sets[name].append(Predictions(risk, weighting))
     basis = f"{_FOLDS}-fold cross-validated predictions" if data is None else "new data"
-    return Panel(sets, question, basis)
+    return Panel(sets, basis, question)
 
 
 def _held_out(

@@ -53,6 +53,8 @@ class ForestModel:
     criterion: str
     tuning: dict[str, Floats] | None = None
 
+    score_name: ClassVar[str] = "Brier score"
+
     def risk(self, X: Floats) -> Floats:
         """Return the weighted mean outcome of the training rows that share each row's leaves."""
         return self.nodes.mean_risk(X)

@@ -65,6 +65,16 @@ class TreeModel:
     pruned_by: str = ""
     tuning: dict[str, Floats] | None = None
 
+    @property
+    def leaves(self) -> int:
+        """The number of leaves."""
+        return self.nodes.leaf_count
+
+    @property
+    def score_name(self) -> str:
+        """What the scores in `tuning` are."""
+        return "Brier score" if "Brier" in self.pruned_by else "Harrell's C"
+
     def risk(self, X: Floats) -> Floats:
         """Return the risk in each row's leaf."""
         return self.nodes.mean_risk(X)

@@ -1,0 +1,1 @@
+"""Plots. Each draws on the axes it is given, or on new ones, and returns them."""
