@@ -42,7 +42,7 @@ V <- plain$Vp %*% crossprod(X * (d$chemo - fitted(plain))) %*% plain$Vp + plain$
 rows <- X[c(1, 500, 1500, 2982), ]
 pvalue <- sapply(plain$smooth, function(smooth) {
   j <- smooth$first.para:smooth$last.para
-  mgcv:::testStat(coef(plain)[j], X[, j], V[j, j], sum(plain$edf1[j]), res.df = -1)$pval
+  mgcv:::testStat(coef(plain)[j], plain$R[, j], V[j, j], sum(plain$edf1[j]), res.df = -1)$pval
 })
 
 jsonlite::write_json(list(

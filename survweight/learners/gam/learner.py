@@ -90,7 +90,7 @@ class GAM:
         influence = solve_symmetric(penalised, information)
         coefficients = fit.predictor.coefficients
         summaries = tuple(
-            _summarise(term, float(sp / worth), coefficients, problem.X, influence)
+            _summarise(term, float(sp / worth), coefficients, information, influence)
             for term, sp in zip(curves, selection.sp, strict=True)
         )
         criterion = self.criterion if self.sp is None else "fixed"
@@ -138,7 +138,7 @@ def _learn_design(X: Floats, terms: tuple[Term, ...]) -> tuple[AdditiveDesign, F
 
 
 def _summarise(
-    term: Term, sp: float, coefficients: Coefficients, X: Floats, influence: Floats
+    term: Term, sp: float, coefficients: Coefficients, information: Floats, influence: Floats
 ) -> Curve:
     """Count a curve's degrees of freedom and test it. `influence` maps unpenalised to fitted."""
     used = term.start + np.flatnonzero(~np.isnan(coefficients.estimate[term.columns]))
@@ -147,6 +147,5 @@ def _summarise(
     vcov = coefficients.vcov[np.ix_(used, used)]
     if not len(used) or np.isnan(vcov).any():
         return Curve(term.name, sp, edf, df, np.nan, np.nan)
-    block, inner = X[:, term.columns], np.ix_(used - term.start, used - term.start)
-    test = smooth_test(coefficients.estimate[used], vcov, (block.T @ block)[inner], df)
+    test = smooth_test(coefficients.estimate[used], vcov, information[np.ix_(used, used)], df)
     return Curve(term.name, sp, edf, df, *test)

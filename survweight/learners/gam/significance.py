@@ -14,7 +14,7 @@ def smooth_test(coef: Floats, vcov: Floats, gram: Floats, rank: float) -> tuple[
     """Return a Wald statistic on the `rank` most variable directions of a curve, and its p-value.
 
     The other directions are penalised to nearly nothing, and would only dilute the test. `gram`
-    is the cross-product of the smooth's columns, and `rank` may be fractional.
+    is the weighted cross-product of the smooth's columns, and `rank` may be fractional.
     """
     spread, axes = np.linalg.eigh(gram)
     root = (axes * np.sqrt(np.maximum(spread, 0))).T
