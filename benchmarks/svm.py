@@ -83,7 +83,7 @@ def large_race() -> Race:
         f"KKT violation {fit.model.kkt_violation:.0e}"
     )
     job = f"op_svm, {MANY_ROWS:,} rows, one setting"
-    return Race(job, seconds, "100 times a tenth of the rows", 100 * tenth_seconds, 1, note)
+    return Race(job, seconds, "100 times a tenth of the rows", 100 * tenth_seconds, 0.67, note)
 
 
 def _our_fit(train: pd.DataFrame) -> Any:

@@ -128,6 +128,15 @@ def test_products_agree_whether_or_not_the_matrix_is_stored(name, stored_rows):
     )
 
 
+def test_single_precision_does_not_misreport_a_final_solution(monkeypatch):
+    monkeypatch.setattr(solver_module, "_SOME_POINTS", 100)
+    kernel = Kernel("gaussian", 1.5, constant=1.0)
+    points, dual = problem("tc", 2000, 0.2, seed=5)
+    solve(points, kernel, dual)
+    error = np.abs(dual.fitted - matrix(kernel, points, points) @ dual.coef).max()
+    assert 1e-10 < error < 5e-5
+
+
 def test_an_interrupt_ends_the_work_at_once(monkeypatch):
     calls = []
 

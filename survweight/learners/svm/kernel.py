@@ -15,7 +15,7 @@ from survweight.parallel import as_worker, row_blocks, thread_map
 KERNELS = ("gaussian", "linear", "polynomial")
 MOST_DEGREE = 10
 
-_TILE_ROWS, _TILE_COLUMNS = 512, 512  # small enough to stay in cache
+_TILE_ROWS, _TILE_COLUMNS = 256, 512  # small enough to stay in cache
 _TASK_ENTRIES = 4_000_000  # a few milliseconds: worth a thread, and no delay to Ctrl-C
 _BLOCK = 3 * _TILE_COLUMNS
 

@@ -18,7 +18,7 @@ from survweight.learners.svm.tuning import Grid, default_costs, default_sigmas
 from survweight.terms import Coding
 
 _MOST_ROWS = 2_000_000
-_COPIES = 3  # of the standardised points, at the peak of a fit
+_COPIES = 4  # of the standardised points, at the peak of a fit
 _MOST_VALUES = 100
 _RANGES = {"cost": (1e-12, 1e9), "sigma": (1e-4, 1e6)}  # beyond these, rounding swamps the scores
 
@@ -45,7 +45,7 @@ class KernelMachine:
         Of the polynomial kernel.
     memory_mb : float
         Megabytes for the fit. Kernel values that do not fit are computed again when needed.
-        Whatever the budget, a fit needs about four times the size of its predictors.
+        Whatever the budget, a fit needs up to five times the size of its predictors.
     tolerance : float
         The largest KKT violation to accept. It is tightened, up to 100-fold, in step with the
         standard deviation of the scores when that is below 1.

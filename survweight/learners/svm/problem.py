@@ -8,6 +8,7 @@ from survweight.learners.base import TrainingSet
 from survweight.learners.coordinates import Coordinates
 from survweight.learners.svm.dual import Dual
 from survweight.numerics.arrays import Flags, Floats, Integers
+from survweight.parallel import row_blocks
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,7 @@ class Problem:
         """Make the variables, in an order that does not depend on the order of the rows."""
         weights = np.column_stack([training.w * (1 - training.y), training.w * training.y])
         rows, classes = np.nonzero((training.w > 0)[:, None] & (weights > 0))
-        keyed = np.column_stack([training.X[rows], classes])
-        records = keyed.view(f"V{keyed.strides[0]}").ravel()
-        _, first, variable = np.unique(records, return_index=True, return_inverse=True)
-        del keyed, records
+        first, variable = _distinct(np.column_stack([training.X[rows], classes]))
         # Sorted, similar points would share a subset and the solver would see one region at a time.
         order = np.random.default_rng(0).permutation(len(first))
         first, variable = first[order], np.argsort(order)[variable]
@@ -76,3 +74,14 @@ class Problem:
         """Return the problem of training on the marked rows."""
         others, events = self.formulation.target
         return Dual.start(np.where(self.is_event, events, others), cost * self.bounds(rows))
+
+
+def _distinct(matrix: Floats) -> tuple[Integers, Integers]:
+    """Return the index and inverse that `np.unique` gives for rows, without its three copies."""
+    order = np.argsort(matrix.view(f"V{matrix.strides[0]}").ravel(), kind="stable")
+    is_new = np.ones(len(order), bool)
+    for block in row_blocks(len(order) - 1, 4096):
+        is_new[1:][block] = (matrix[order[1:][block]] != matrix[order[block]]).any(axis=1)
+    inverse = np.empty(len(order), np.intp)
+    inverse[order] = np.cumsum(is_new) - 1
+    return order[is_new], inverse

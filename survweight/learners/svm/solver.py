@@ -10,13 +10,15 @@ import numpy as np
 from survweight.learners.svm.dual import MOST_DENSE, Dual, improve
 from survweight.learners.svm.kernel import Gram, Kernel
 from survweight.numerics.arrays import Floats
-from survweight.parallel import serial_blas, thread_map
+from survweight.parallel import serial_blas, thread_count, thread_map
 
 LEAST_MEMORY_MB = 32
 
 _BYTES_PER_LANE = 8 * MOST_DENSE**2 + 2**21  # a dense subset, and tiles
 _LENIENCY = 10  # rough solutions feed only an AUC or a curve, so they need fewer digits
-_MANY_POINTS = 50_000  # past this, the threads share one problem's products
+# Past these sizes the threads share one problem's products: if the problems are few, and always.
+_SOME_POINTS, _MANY_POINTS = 10_000, 50_000
+_FINAL_ROUNDING = 0.01  # the share of the tolerance that rounding may take in a final solution
 _PILOT_SIDE = 500
 _TURN_SECONDS = 0.2
 _SINGLE_ROUNDING = float(np.finfo(np.float32).eps)
@@ -39,7 +41,7 @@ class Solver:
         spare = int(self.memory_mb * 2**20) - self._lanes * _BYTES_PER_LANE
         space = np.empty(min(spare, 8 * len(points) ** 2) if len(kernels) > 1 else 0, np.uint8)
         for index, kernel in enumerate(kernels):
-            gram = self._rough_gram(points, kernel, duals)
+            gram = _gram(points, kernel, duals, _LENIENCY * self.tolerance)
             with serial_blas():
                 gram.store(space)
                 _begin(gram, duals, fresh=index == 0)
@@ -47,23 +49,25 @@ class Solver:
             yield kernel
 
     def solve(self, points: Floats, kernel: Kernel, exact: list[Dual], rough: list[Dual]) -> None:
-        """Solve some problems in double precision and to the full tolerance, and others roughly."""
-        gram = Gram(kernel, kernel.lift(points))
+        """Solve some problems to the full tolerance, and others roughly."""
+        rounding = _FINAL_ROUNDING * self.tolerance if len(points) > _SOME_POINTS else 0.0
+        gram = _gram(points, kernel, exact or rough, rounding)
         with serial_blas():
             _begin(gram, exact + rough, fresh=True)
             self._optimise(gram, exact, self.tolerance)
-            del gram
-            if rough:
-                gram = self._rough_gram(points, kernel, rough)
-                self._optimise(gram, rough, _LENIENCY * self.tolerance)
+            if rough and gram.lifted.dtype == np.float64:
+                del gram
+                gram = _gram(points, kernel, rough, _LENIENCY * self.tolerance)
+            self._optimise(gram, rough, _LENIENCY * self.tolerance)
 
     @property
     def _lanes(self) -> int:
-        """How many problems may be in hand at once. It must not depend on the machine."""
+        """How many problems may be in hand at once; the same on every machine."""
         return max(int(self.memory_mb * 2**20) // 8 // _BYTES_PER_LANE, 2)
 
     def _optimise(self, gram: Gram, duals: list[Dual], tolerance: float) -> None:
-        lanes = self._lanes if len(gram.lifted) <= _MANY_POINTS else 1
+        size, few = len(gram.lifted), len(duals) < 2 * thread_count()
+        lanes = 1 if size > _MANY_POINTS or (few and size > _SOME_POINTS) else self._lanes
         waiting = list(duals)
         while waiting:
             batch, waiting = waiting[:lanes], waiting[lanes:]
@@ -81,13 +85,13 @@ class Solver:
                 return True
         return False
 
-    def _rough_gram(self, points: Floats, kernel: Kernel, duals: list[Dual]) -> Gram:
-        """Use single precision, which is twice as fast, if its rounding does not matter."""
-        error = _SINGLE_ROUNDING * (1 + np.einsum("ij,ij->i", points, points) / kernel.sigma**2)
-        size = max(np.linalg.norm(dual.high - dual.low) for dual in duals)
-        harmless = error.max() < 0.01 and error.mean() * size < _LENIENCY * self.tolerance
-        single = harmless and kernel.name == "gaussian"
-        return Gram(kernel, kernel.lift(points, np.float32 if single else np.float64))
+
+def _gram(points: Floats, kernel: Kernel, duals: list[Dual], rounding: float) -> Gram:
+    """Use single precision, twice as fast, if it would move the scores by less than `rounding`."""
+    error = _SINGLE_ROUNDING * (1 + np.einsum("ij,ij->i", points, points) / kernel.sigma**2)
+    effect = max(np.linalg.norm(error * (dual.high - dual.low)) for dual in duals)
+    single = kernel.name == "gaussian" and error.max() < 0.01 and effect < rounding
+    return Gram(kernel, kernel.lift(points, np.float32 if single else np.float64))
 
 
 def _begin(gram: Gram, duals: list[Dual], fresh: bool) -> None:
