@@ -4,6 +4,7 @@ from survweight import datasets
 from survweight.errors import SurvweightError, SurvweightWarning
 from survweight.fit import Fit
 from survweight.learners.bayesnet import BayesNet
+from survweight.learners.estimator import Estimator
 from survweight.learners.gam import GAM
 from survweight.learners.glm import GLM
 from survweight.learners.knn import KNN
@@ -57,6 +58,7 @@ __all__ = [
     "BayesNet",
     "CalibrationTest",
     "Estimate",
+    "Estimator",
     "Fit",
     "Forest",
     "Summary",

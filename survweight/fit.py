@@ -158,11 +158,12 @@ class Fit(Displayable):
         return pd.DataFrame(np.transpose(parts.limits(level)), parts.labels, ["lower", "upper"])
 
     def odds_ratios(self, level: float = 0.95) -> pd.DataFrame:
-        """Return `odds_ratio`, `lower`, `upper` and `pvalue` for all but the intercept."""
+        """Return `odds_ratio`, `lower`, `upper` and `pvalue` for all but intercept and smooths."""
         check_number("level", level, 0, 1)
         parts = self.predictor.coefficients()
         table = pd.DataFrame(parts.odds_ratios(level) | {"pvalue": parts.pvalue}, parts.labels)
-        return table.drop(index="Intercept", errors="ignore")
+        kinds = [term.kind for term in parts.terms for _ in term.labels]
+        return table[~np.isin(kinds, ["intercept", "smooth"])]
 
     def anova(self) -> pd.DataFrame:
         """Return a Wald test of each term given all the others: `df`, `chisq` and `pvalue`."""
@@ -175,12 +176,19 @@ class Fit(Displayable):
 
     @property
     def tuning(self) -> pd.DataFrame:
-        """The settings that were tried, by `tune` or by the learner itself, and their scores."""
+        """The settings that `tune`, or the learner itself, tried: `score` and `chosen`."""
         model = self.model[0] if isinstance(self.predictor, Pooled) else self.model
-        path = getattr(self.procedure, "tuning", None) or getattr(model, "tuning", None)
-        if not path:
+        tuner: Any = self.procedure if hasattr(self.procedure, "tuning") else model
+        if not getattr(tuner, "tuning", None):
             raise NotAvailableError("This model was not tuned.")
-        return pd.DataFrame(path)
+        path = pd.DataFrame(tuner.tuning)
+        if "chosen" not in path:
+            settings = path.loc[:, :"score"].iloc[:, :-1]
+            path["chosen"] = np.isclose(
+                settings, [getattr(model, s) for s in settings], atol=0
+            ).all(axis=1)
+        path.attrs["score"] = tuner.score_name
+        return path
 
     def predict(self, data: Any = None, *, interval: bool = False, level: float = 0.95) -> Any:
         """Predict the risk of the event by tau.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 import scipy
 
 from survweight.errors import NotAvailableError
@@ -14,7 +15,7 @@ from survweight.learners.base import Model
 from survweight.learners.coefficients import Coefficients
 from survweight.learners.gam import GAMModel
 from survweight.learners.glm import GLMModel
-from survweight.metrics.pooling import pooled_pvalue, rubin
+from survweight.metrics.pooling import pooled_pvalue, pooled_wald, rubin
 from survweight.numerics.arrays import Floats
 from survweight.numerics.logistic import expit
 from survweight.parallel import row_blocks
@@ -138,13 +139,28 @@ class Pooled:
         return isinstance(first, Single) and any(t.kind == "smooth" for t in first.design.terms)
 
     def term_tests(self) -> Table:
-        """Return each term's mean Wald statistic, with the p-value that pools them."""
+        """Pool each term's test: from its coefficients or, in a GAM, from its statistics."""
         tables = [member.term_tests().to_frame() for member in self.members]
-        chisq = np.array([table["chisq"] for table in tables])
-        df = np.mean([table["df"] for table in tables], axis=0)
-        pvalue = [pooled_pvalue(column, d) for column, d in zip(chisq.T, df, strict=True)]
-        columns = {"term": list(tables[0].index), "df": df, "chisq": chisq.mean(axis=0)}
-        return Table(columns | {"pvalue": pvalue}, formats={"df": ".3g"})
+        table = pd.concat(tables).groupby(level=0, sort=False).mean()
+        for name, df in table["df"].items():
+            if self.has_smooths:
+                statistics = np.array([part.loc[name, "chisq"] for part in tables])
+                table.loc[name, "pvalue"] = pooled_pvalue(statistics, df)
+            else:
+                table.loc[name, ["chisq", "pvalue"]] = self._wald_test(str(name))
+        return Table(table, formats={"df": ".3g"})
+
+    def _wald_test(self, name: str) -> tuple[float, float]:
+        parts = [member.coefficients() for member in self.members]
+        columns = next(term.columns for term in parts[0].terms if term.name == name)
+        estimates = np.array([part.estimate[columns] for part in parts])
+        within = np.mean([part.vcov[columns, columns] for part in parts], axis=0)
+        kept = ~np.isnan(estimates).all(axis=0)
+        return (
+            pooled_wald(estimates[:, kept], within[np.ix_(kept, kept)])
+            if kept.any()
+            else (np.nan, np.nan)
+        )
 
     def importance(self) -> dict[str, float]:
         """Return the mean importance of each term."""

@@ -1,26 +1,27 @@
 """The Cox model for censoring before tau, and its score test."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import scipy
 
-from survweight.censoring.influence import cluster_covariance
+from survweight.censoring.influence import block_rows, cluster_covariance
 from survweight.censoring.timeline import ONES, Hazard, Timeline
 from survweight.errors import CensoringError
 from survweight.numerics.arrays import Flags, Floats, Integers
-from survweight.numerics.compiled import kernel, vector_kernel
+from survweight.numerics.compiled import vector_kernel
 from survweight.numerics.linalg import (
     block_gram,
     far_centre,
     independent_columns,
     solve_symmetric,
+    task_blocks,
 )
 from survweight.numerics.newton import Point, ascend
 from survweight.parallel import row_blocks, thread_map
 
-_BLOCK_CELLS = 1 << 16
 _CONSTANT = 1e-9  # a column whose variation within risk sets is this small a share of its size
 _LARGEST_LOG_HAZARD = 300
 
@@ -40,7 +41,7 @@ class ScoreTest:
 
 @dataclass(frozen=True)
 class CoxFit:
-    """A fitted model. `residuals` are each row's score, before its case weight."""
+    """A fitted model. `residuals` are the rows' scores before case weights, in timeline order."""
 
     coef: Floats
     hazard: Hazard
@@ -71,8 +72,8 @@ class CoxLikelihood:
         if clusters is not None or len(self.case_weights):
             residuals = self._residuals(self._hazard(point.coef)[0])
             if len(self.case_weights):
-                residuals *= self.case_weights[:, None]
-            variance = cluster_covariance([(slice(None), residuals)], clusters)
+                residuals *= self.case_weights[self.line.order, None]
+            variance = cluster_covariance([(self.line.order, residuals)], clusters)
             kept = independent_columns(variance * np.outer(kept, kept), _CONSTANT)
         score = point.score[kept]
         statistic = score @ solve_symmetric(variance[np.ix_(kept, kept)], score)
@@ -104,7 +105,7 @@ class CoxLikelihood:
         hazard, eta = self._hazard(coef)
         weighted = len(self.case_weights) > 0
         observed = self.censored * self.case_weights if weighted else self.censored
-        mass = hazard.relative * self.case_weights if weighted else hazard.relative
+        mass = self._mass(hazard)
 
         def over_rows() -> tuple[Floats, Floats]:
             expected = hazard.cumulative()
@@ -112,20 +113,39 @@ class CoxLikelihood:
             return (observed - expected) @ self.X, block_gram(self.X, expected)
 
         def over_risk_sets() -> Floats:
-            return _gram_of_means(self.X, hazard, mass)
+            """Sum, over censorings, the outer product of the risk set's mean covariates."""
+            means = np.zeros((self.X.shape[1],) * 2)
+            for block, sums in _risk_sets(self.X, hazard, mass):
+                if (factor := hazard.jump[block] * hazard.scale[block]).any():
+                    means += block_gram(sums, factor)
+            return means
 
         jobs = (over_rows, over_risk_sets)
-        big = self.X.size > _BLOCK_CELLS
+        big = len(task_blocks(self.X)) > 1
         (score, gram), means = thread_map(lambda job: job(), jobs) if big else [j() for j in jobs]
         deviance = 2 * (hazard.log_risk_sets - (float(observed @ eta) if len(eta) else 0.0))
         return Point(coef, deviance, score, gram - means), gram
 
     def _residuals(self, hazard: Hazard) -> Floats:
-        line, weights = self.line, self.case_weights
-        residuals = np.empty(self.X.shape)  # NumPy asks for huge pages, which numba does not
-        steps = (hazard.jump, hazard.scale, hazard.relative)
-        _score_residuals(self.X, line.order, line.tie, line.starts, *steps, weights, residuals)
+        """Return each row's score, before its case weight, in the order of the timeline."""
+        line, width = self.line, self.X.shape[1]
+        residuals, state = np.empty(self.X.shape), np.zeros((3, width))
+        for block, sums in _risk_sets(self.X, hazard, self._mass(hazard)):
+            residuals[block] = sums
+        for block in row_blocks(len(residuals), block_rows(width)):
+            rows = line.order[block]
+            curve = (
+                line.tie[block],
+                hazard.jump[block],
+                hazard.scale[block],
+                hazard.relative[rows],
+            )
+            X = self.X.take(rows, axis=0)
+            _score_residuals(X, block.start, line.starts, *curve, state, residuals[block])
         return residuals
+
+    def _mass(self, hazard: Hazard) -> Floats:
+        return hazard.relative * self.case_weights if len(self.case_weights) else hazard.relative
 
 
 def _restricted(point: Point, kept: Flags) -> Point:
@@ -133,79 +153,64 @@ def _restricted(point: Point, kept: Flags) -> Point:
     return Point(point.coef, point.deviance, point.score * kept, information)
 
 
-def _gram_of_means(X: Floats, hazard: Hazard, mass: Floats) -> Floats:
-    """Return the sum over censorings of the outer product of the risk set's mean covariates."""
-    line, width = hazard.timeline, X.shape[1]
-    size = max(_BLOCK_CELLS // width, 512)
-    gram, total, means = np.zeros((width, width)), np.zeros(width), np.empty((size, width))
-    for block in reversed(row_blocks(len(X), size)):
-        steps = (hazard.jump, hazard.scale, mass, total, means)
-        count = _scaled_means(block.start, block.stop, X, line.order, line.starts, *steps)
-        gram += means[:count].T @ means[:count]
-    return gram
+def _risk_sets(X: Floats, hazard: Hazard, mass: Floats) -> Iterator[tuple[slice, Floats]]:
+    """Yield, from the last positions back, the sum of mass * X over those still at risk."""
+    line, total = hazard.timeline, np.zeros(X.shape[1])
+    for block in reversed(row_blocks(len(X), block_rows(X.shape[1]))):
+        rows = line.order[block]  # gathered first, since a tight loop overlaps the cache misses
+        sums = X.take(rows, axis=0)
+        _sum_backward(sums, mass[rows], block.start, line.starts, total)
+        yield block, sums
 
 
 @vector_kernel
-def _scaled_means(
-    first: int,
-    stop: int,
-    X: Floats,
-    order: Integers,
-    starts: Integers,
-    jump: Floats,
-    scale: Floats,
-    mass: Floats,
-    total: Floats,
-    means: Floats,
-) -> int:
-    """Walk back over some positions, carrying `total`, and write one row for each jump."""
-    count, stratum = 0, len(starts) - 1
-    while starts[stratum] > stop:
+def _sum_backward(X: Floats, mass: Floats, first: int, starts: Integers, total: Floats) -> None:
+    """Replace each row by the sum of mass * X from it to the end of its stratum.
+
+    X holds the positions from `first`, and `total` carries the sum over those after them.
+    """
+    stratum = len(starts) - 1
+    while starts[stratum] > first + len(X):
         stratum -= 1
-    for m in range(stop - 1, first - 1, -1):
-        if m + 1 == starts[stratum]:
+    for row in range(len(X) - 1, -1, -1):
+        if first + row + 1 == starts[stratum]:
             stratum -= 1
             for j in range(X.shape[1]):
                 total[j] = 0.0
-        i, factor = order[m], np.sqrt(jump[m] * scale[m])
         for j in range(X.shape[1]):
-            total[j] += mass[i] * X[i, j]
-            means[count, j] = total[j] * factor
-        count += jump[m] > 0
-    return count
+            total[j] += mass[row] * X[row, j]
+            X[row, j] = total[j]
 
 
-@kernel
+@vector_kernel
 def _score_residuals(
     X: Floats,
-    order: Integers,
-    tie: Integers,
+    first: int,
     starts: Integers,
+    tie: Integers,
     jump: Floats,
     scale: Floats,
     relative: Floats,
-    weights: Floats,
+    state: Floats,
     out: Floats,
 ) -> None:
-    width = X.shape[1]
-    for stratum in range(len(starts) - 1):
-        total, mean, passed = np.zeros(width), np.zeros(width), np.zeros(width)
-        # Going back, park each risk set's mean in the row that holds its jump.
-        for m in range(starts[stratum + 1] - 1, starts[stratum] - 1, -1):
-            i = order[m]
-            mass = relative[i] * weights[i] if len(weights) else relative[i]
-            for j in range(width):
-                total[j] += mass * X[i, j]
-                out[i, j] = total[j] * scale[m]
-        cumulative = 0.0
-        for m in range(starts[stratum], starts[stratum + 1]):
-            i = order[m]
-            if jump[m] > 0:
-                cumulative += jump[m]
-                for j in range(width):
-                    mean[j] = out[i, j]
-                    passed[j] += jump[m] * mean[j]
-            censored = 1.0 if tie[m] >= 0 else 0.0
-            for j in range(width):
-                expected = relative[i] * (cumulative * X[i, j] - passed[j])
-                out[i, j] = censored * (X[i, j] - mean[j]) - expected
+    """Turn the risk sets' sums in `out` into residuals; `state` carries over from earlier rows."""
+    mean, passed, cumulative = state[0], state[1], state[2, 0]
+    stratum = 0
+    while starts[stratum] < first:
+        stratum += 1
+    for row in range(len(X)):
+        if first + row == starts[stratum]:
+            stratum, cumulative = stratum + 1, 0.0
+            for j in range(X.shape[1]):
+                passed[j] = 0.0
+        if jump[row] > 0:
+            cumulative += jump[row]
+            for j in range(X.shape[1]):
+                mean[j] = out[row, j] * scale[row]
+                passed[j] += jump[row] * mean[j]
+        censored = 1.0 if tie[row] >= 0 else 0.0
+        for j in range(X.shape[1]):
+            expected = relative[row] * (cumulative * X[row, j] - passed[j])
+            out[row, j] = censored * (X[row, j] - mean[j]) - expected
+    state[2, 0] = cumulative

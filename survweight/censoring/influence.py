@@ -14,13 +14,13 @@ import numpy as np
 from survweight.censoring.timeline import Hazard
 from survweight.numerics.arrays import Floats, Integers
 from survweight.numerics.compiled import vector_kernel
-from survweight.numerics.linalg import add_rows
+from survweight.numerics.linalg import add_rows, block_gram
 from survweight.parallel import row_blocks
 
-Blocks: TypeAlias = Iterable[tuple[Integers | slice, Floats]]
+Blocks: TypeAlias = Iterable[tuple[Integers, Floats]]
 """Pieces of a matrix with one row for each subject: which subjects, and their rows."""
 
-_BLOCK_CELLS = 1 << 15
+_BLOCK_CELLS = 1 << 16
 
 
 def block_rows(width: int) -> int:
@@ -31,7 +31,7 @@ def block_rows(width: int) -> int:
 def cluster_covariance(blocks: Blocks, clusters: Integers | None) -> Floats:
     """Return the sum of the outer products of the influences, first summed within clusters."""
     if clusters is None:
-        return np.asarray(sum(block.T @ block for _, block in blocks))
+        return np.asarray(sum(block_gram(block, np.ones(len(block))) for _, block in blocks))
     sums = None
     for rows, block in blocks:
         sums = np.zeros((clusters.max() + 1, block.shape[1])) if sums is None else sums

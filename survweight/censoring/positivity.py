@@ -43,7 +43,7 @@ def positivity_note(weights: Weights, X: Floats | None, terms: tuple[Term, ...])
     at_tau = np.add.reduceat(steps, line.starts[:-1])[0 if line.strata is None else line.strata]
     hidden = at_tau * _relative(hazard) > -np.log(_NEAR_ZERO)
     if hidden.mean() < _TOLERATED_SHARE:
-        return None
+        return _outlier_note(weights, X, terms)
     blame = _at_fault(weights, hidden, X, terms)
     return (
         f"{hidden.mean():.0%} of subjects had under a {_NEAR_ZERO:.0%} chance of being followed "
@@ -51,6 +51,18 @@ def positivity_note(weights: Weights, X: Floats | None, terms: tuple[Term, ...])
         f"be estimated. The data support a horizon of about "
         f"{_supported_horizon(hazard, steps, outcome.time, outcome.tau):.3g}. Use that"
         f"{blame and ', or leave those subjects out'}."
+    )
+
+
+def _outlier_note(weights: Weights, X: Floats | None, terms: tuple[Term, ...]) -> str | None:
+    """Return a warning if the Cox model lets one unusual subject stand for very many."""
+    largest = weights.ipc.max()
+    if weights.cox is None or largest < max(1 / _SAFE, _TOLERATED_SHARE * len(weights.ipc)):
+        return None
+    return (
+        f"One subject has a weight of {largest:.0f}, mainly because of an extreme "
+        f"{_at_fault(weights, weights.ipc == largest, X, terms)}, and may sway the results. Check "
+        "that value, or transform the variable, as with log(), in the model or in censoring=."
     )
 
 

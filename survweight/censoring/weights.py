@@ -139,17 +139,22 @@ class Weights:
         through_curve = influence_blocks(self.hazard, self.known, Z, r)
         if self.cox is None:
             return through_curve
-        # For a row of known status, the derivative of its log weight with respect to the Cox
+        return self._with_coefficients(self.cox, through_curve, Z, r)
+
+    def _with_coefficients(self, cox: CoxFit, blocks: Blocks, Z: Floats, r: Floats) -> Blocks:
+        """Add the influence through the Cox coefficients to blocks in timeline order."""
+        order, weights = cox.hazard.timeline.order, self.subjects.case_weights
+        position = np.empty(len(order), np.int32)
+        position[order] = np.arange(len(order), dtype=np.int32)
+        # For a row of known status, the derivative of its log weight with respect to the
         # coefficients is minus its score residual.
-        residuals, weights = self.cox.residuals, self.subjects.case_weights
-        slope = sum(
-            residuals.take(self.known[rows], axis=0).T @ (Z[rows] * r[rows, None])
-            for rows in row_blocks(len(Z), block_rows(Z.shape[1]))
-        )
-        effect = -solve_symmetric(self.cox.information, np.asarray(slope))
-
-        def through_coefficients(rows: Integers) -> Floats:
-            part = residuals.take(rows, axis=0) @ effect
-            return part if weights is None else part * weights[rows, None]
-
-        return ((rows, block + through_coefficients(rows)) for rows, block in through_curve)
+        slope = np.zeros((cox.residuals.shape[1], Z.shape[1]))
+        for part in row_blocks(len(Z), block_rows(Z.shape[1])):
+            residuals = cox.residuals.take(position[self.known[part]], axis=0)
+            slope -= residuals.T @ (Z[part] * r[part, None])
+        effect, start = solve_symmetric(cox.information, slope), 0
+        for rows, block in blocks:
+            extra = cox.residuals[start : start + len(rows)] @ effect
+            block += extra if weights is None else extra * weights[rows, None]
+            start += len(rows)
+            yield rows, block

@@ -15,12 +15,12 @@ from survweight.checks import check_choice
 from survweight.errors import FormulaError
 from survweight.formula.functions import CONTRASTS
 from survweight.numerics.arrays import Floats
-from survweight.parallel import row_blocks, thread_map
+from survweight.parallel import row_blocks
 
 MOST_COLUMNS = 5_000
 
 # Patsy fills a row-major matrix column by column, which is fast only while it fits the cache.
-_BLOCK_CELLS = 100_000
+_BLOCK_CELLS = 400_000
 _FEWEST_BLOCK_ROWS = 2_048
 _ALREADY_CHECKED = patsy.NAAction("raise", [])
 
@@ -54,21 +54,16 @@ class ContrastCoder:
 
     def fill(self, values: dict[int, np.ndarray], out: Floats) -> None:
         """Write the columns into `out`, given each factor's numbers or level codes."""
-
-        def fill_block(rows: slice) -> None:
-            block = {
-                f"x{j}": pd.Categorical.from_codes(v[rows], dtype=self.dtypes[j], validate=False)
-                if j in self.dtypes
-                else v[rows]
-                for j, v in values.items()
-            }
-            out[rows] = patsy.build_design_matrices([self.info], block, _ALREADY_CHECKED)[0]
-
         if not self.info.factor_infos:
             out[:] = 1  # patsy cannot count the rows of an intercept alone
             return
-        size = max(_BLOCK_CELLS // out.shape[1], _FEWEST_BLOCK_ROWS)
-        thread_map(fill_block, row_blocks(len(out), size))
+        for rows in row_blocks(len(out), max(_BLOCK_CELLS // out.shape[1], _FEWEST_BLOCK_ROWS)):
+            block = {f"x{j}": column[rows] for j, column in values.items()}
+            for j, dtype in self.dtypes.items():
+                block[f"x{j}"] = pd.Categorical.from_codes(
+                    values[j][rows], dtype=dtype, validate=False
+                )
+            out[rows] = patsy.build_design_matrices([self.info], block, _ALREADY_CHECKED)[0]
 
 
 @lru_cache(maxsize=32)

@@ -49,7 +49,9 @@ class Factor:
     def used_levels(self) -> tuple[str, ...]:
         """Return the levels that occur."""
         seen = np.zeros(len(self.levels) + 1, bool)
-        seen[self.codes] = True
+        seen[self.codes[:1_000]] = True
+        if not seen[:-1].all():
+            seen[self.codes] = True
         return tuple(level for level, used in zip(self.levels, seen, strict=False) if used)
 
 

@@ -8,12 +8,27 @@ from survweight.numerics.arrays import Flags, Floats
 from survweight.numerics.linalg import independent_columns, null_space, weighted_gram
 from survweight.terms import Term, column_labels
 
+CERTAIN = 22.0
+"""Log odds at which a separated level no longer affects the other coefficients."""
+
 
 def undetermined_directions(X: Floats, w: Floats, penalty: Floats) -> tuple[Flags, Floats]:
     """Return the columns that rows of weight `w` determine, and the directions left free."""
     gram = weighted_gram(X, w) + penalty
     kept = independent_columns(gram)
     return kept, null_space(gram, kept)
+
+
+def runaway_dummies(X: Floats, y: Floats, w: Floats) -> Floats:
+    """Return -1 for a 0/1 column that marks no events, 1 if it marks only events, else 0.
+
+    Newton's method would take some twenty steps to find the same.
+    """
+    events, others = np.array([w * y, w * (1 - y)]) @ X
+    runaway = (others == 0).astype(float) - (events == 0)
+    for j in np.flatnonzero(runaway):
+        runaway[j] *= ((X[:, j] == 0) | (X[:, j] == 1)).all()
+    return runaway
 
 
 def moved_by(X: Floats, directions: Floats) -> Flags:

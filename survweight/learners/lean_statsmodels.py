@@ -18,7 +18,12 @@ class LeanGLM(GLM):
     evaluate: Callable[[Floats], Point] | None = None
 
     def initialize(self) -> None:
-        """Count the degrees of freedom without a singular value decomposition."""
+        """Count the degrees of freedom without a singular value decomposition.
+
+        Pass ``hasconst=False``, which spares statsmodels its search for the intercept.
+        """
+        if self.data.xnames[0] == "Intercept":
+            self.k_constant, self.data.k_constant, self.data.const_idx = 1, 1, 0
         self.wnobs, columns = self.exog.shape
         self.df_model, self.df_resid = columns - 1, self.wnobs - columns
 
@@ -69,7 +74,7 @@ def fit_glm(
         family=Binomial(),
         offset=offset,
         var_weights=w,
-        hasconst=labels[0] == "Intercept",
+        hasconst=False,
     )
     model.evaluate = evaluate
     # The caller judges convergence, on the linear predictor. Statsmodels would judge it on the

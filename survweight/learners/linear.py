@@ -18,6 +18,7 @@ from survweight.terms import Term, column_labels
 
 # Newton's method squares the error, and two more steps follow a move this small.
 _HANDOVER_TOLERANCE = 3e-3
+_WIDE = 32  # columns; from here on, levels without events are likely and Newton steps are dear
 
 
 @dataclass(frozen=True)
@@ -93,12 +94,13 @@ def fit_linear(
     """Fit the weighted logistic model through statsmodels, and find its covariance.
 
     `penalty` is added to the information and must leave the intercept alone. Its part in the
-    covariance is the Bayesian one, which allows for the bias of shrinking.
+    covariance is the Bayesian one, which allows for the bias of shrinking, scaled by how much
+    less unequal weights are worth than their sum.
     """
     terms = tuple(term for term in training.terms if term.kind != "offset")
     if not terms:
         raise FitError("The model has no coefficient to estimate. Add a term or an intercept.")
-    known = np.flatnonzero(training.w)
+    known = np.flatnonzero(training.w > 0)
     X, offset = split_offset(training.X.take(known, axis=0), training.terms)
     y, w = training.y[known], training.w[known]
     size = X.shape[1]
@@ -118,7 +120,7 @@ def fit_linear(
 
     likelihood = LogisticLikelihood(Z, y, w, offset)
     start = None if start is None or not kept.all() else recentre @ start
-    ascent = likelihood.maximise(S, start, _HANDOVER_TOLERANCE)
+    ascent, determined, runaway = _maximise(likelihood, S, start)
     labels = [label for label, keep in zip(column_labels(terms), kept, strict=True) if keep]
     from survweight.learners import lean_statsmodels
 
@@ -128,9 +130,7 @@ def fit_linear(
     )
     params = results._results.params
 
-    determined = np.ones(len(params), bool)
     if ascent.unbounded:
-        determined, runaway = _runaway_directions(Z, w, S, ascent)
         runaway = np.eye(size)[:, kept] @ _without_noise(uncentre, runaway)
         free, valid = np.hstack([free, runaway]), valid & ~runaway.any(axis=1)
         notes.append(identification.separation_note(training, terms, runaway.any(axis=1)))
@@ -146,7 +146,7 @@ def fit_linear(
         valid = np.zeros(size, bool)
     else:
         information = likelihood.at(recentre @ params).information + S
-        meat = training.score_covariance(Z, likelihood.residual) + S
+        meat = training.score_covariance(Z, likelihood.residual) + S * (w @ w / w.sum())
         inner, outer = np.ix_(determined, determined), np.flatnonzero(kept)[determined]
         half = solve_symmetric(information[inner], meat[inner])
         covariance[np.ix_(outer, outer)] = solve_symmetric(information[inner], half.T)
@@ -189,12 +189,24 @@ def _aliasing(
     return kept & ~affected, notes
 
 
-def _runaway_directions(
-    Z: Floats, w: Floats, penalty: Floats, ascent: Ascent
-) -> tuple[Flags, Floats]:
-    """Return what the rows that are not being separated determine, and leave free."""
-    settled = np.abs(Z @ ascent.step) < 1e-3
-    return identification.undetermined_directions(Z, w * settled, penalty)
+def _maximise(
+    likelihood: LogisticLikelihood, penalty: Floats, start: Floats | None
+) -> tuple[Ascent, Flags, Floats]:
+    """Return the ascent, the columns that stay finite, and the directions that run away."""
+    Z, y, w = likelihood.X, likelihood.y, likelihood.w
+    if start is None and Z.shape[1] > _WIDE:
+        dummies = identification.runaway_dummies(Z, y, w) * (penalty.diagonal() == 0)
+        start = likelihood.start(penalty) + identification.CERTAIN * dummies
+    ascent = likelihood.maximise(penalty, start, _HANDOVER_TOLERANCE)
+    if ascent.unbounded:
+        settled = w * (np.abs(Z @ ascent.step) < 1e-3)
+        determined, runaway = identification.undetermined_directions(Z, settled, penalty)
+        if runaway.size:
+            return ascent, determined, runaway
+        # Not separation, but outliers so extreme that they hold back every step. Leap past them.
+        others = LogisticLikelihood(Z, y, settled, likelihood.offset).maximise(penalty)
+        ascent = likelihood.maximise(penalty, others.coef, _HANDOVER_TOLERANCE)
+    return replace(ascent, unbounded=False), np.ones(Z.shape[1], bool), np.empty((Z.shape[1], 0))
 
 
 def _uncentred(

@@ -8,6 +8,7 @@ import scipy
 from survweight.metrics.evaluation import ESTIMATES, Kind
 from survweight.metrics.records import CalibrationTest, Estimate
 from survweight.numerics.arrays import Floats
+from survweight.numerics.linalg import solve_symmetric, wald_statistic
 
 
 def rubin(
@@ -24,6 +25,26 @@ def rubin(
     observed = (complete_df + 1) / (complete_df + 3) * complete_df * (1 - missing)
     df = (count - 1) * observed / (count - 1 + missing**2 * observed)
     return estimates.mean(axis=0), total, df
+
+
+def pooled_wald(estimates: Floats, within: Floats) -> tuple[float, float]:
+    """Return the statistic and p-value that several coefficients are 0 (Li et al.'s D1).
+
+    `estimates` has one row for each imputation, and `within` is their mean covariance.
+    """
+    count, size = estimates.shape
+    between = np.atleast_2d(np.cov(estimates.T))
+    statistic = wald_statistic(estimates.mean(axis=0), within)
+    if np.isnan(statistic):
+        return np.nan, np.nan
+    increase = max((1 + 1 / count) * np.trace(solve_symmetric(within, between)) / size, 1e-9)
+    spare = size * (count - 1)
+    if spare > 4:
+        df = 4 + (spare - 4) * (1 + (1 - 2 / spare) / increase) ** 2
+    else:
+        df = spare * (1 + 1 / size) * (1 + 1 / increase) ** 2 / 2
+    statistic /= 1 + increase
+    return statistic, float(scipy.special.fdtrc(size, min(df, 1e9), statistic / size))
 
 
 def pooled_pvalue(statistics: Floats, df: float) -> float:

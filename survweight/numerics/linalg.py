@@ -9,6 +9,8 @@ from survweight.parallel import row_blocks, thread_map
 
 _CACHED_CELLS = 1 << 15  # a scaled copy of this many cells stays in the processor's cache
 _TASK_CELLS = 1 << 18  # enough work to be worth handing to a thread
+_NARROW = 32  # columns; BLAS is slow on fewer
+_SPARSE = 0.08  # the share of entries not 0 below which skipping the others pays
 _FAR_FROM_ZERO = 30  # standard deviations
 _FEWEST_ROWS = 512  # BLAS needs some depth to run at speed on a wide matrix
 
@@ -28,20 +30,64 @@ def weighted_gram(X: Floats, w: Floats) -> Floats:
 
 def block_gram(X: Floats, w: Floats) -> Floats:
     """Return `weighted_gram` on this thread alone."""
-    gram = np.zeros((X.shape[1],) * 2)
-    for rows in row_blocks(len(X), max(_CACHED_CELLS // max(X.shape[1], 1), _FEWEST_ROWS)):
-        scaled = _scale_rows(X[rows], np.sqrt(w[rows]))
+    width = X.shape[1]
+    if width <= _NARROW:
+        return _narrow_gram(X, np.sqrt(w))
+    some = X[:: max(len(X) // 16, 1)]
+    if np.count_nonzero(some) < _SPARSE * some.size:
+        return _sparse_gram(X, w)
+    gram = np.zeros((width, width))
+    for rows in row_blocks(len(X), max(_CACHED_CELLS // width, _FEWEST_ROWS)):
+        scaled = X[rows] * np.sqrt(w[rows, None])
         gram += scaled.T @ scaled
     return gram
 
 
 @vector_kernel
-def _scale_rows(X: Floats, factor: Floats) -> Floats:
-    scaled = np.empty(X.shape)
-    for i in range(X.shape[0]):
-        for j in range(X.shape[1]):
-            scaled[i, j] = X[i, j] * factor[i]
-    return scaled
+def _narrow_gram(X: Floats, root: Floats) -> Floats:
+    """Transpose 128 rows at a time, and take dot products of two columns with four."""
+    rows, width = X.shape
+    padded = (width + 3) // 4 * 4
+    tile, gram = np.zeros((padded, 136)), np.zeros((padded, padded))  # 136 spreads cache sets
+    for start in range(0, rows, 128):
+        count = min(128, rows - start)
+        block, factor = X[start : start + count], root[start : start + count]
+        for j in range(width):
+            for i in range(count):
+                tile[j, i] = block[i, j] * factor[i]
+        for j in range(0, width, 2):
+            for k in range(0, j + 2, 4):
+                a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = 0.0
+                for i in range(count):
+                    a, b = tile[j, i], tile[j + 1, i]
+                    c0, c1, c2, c3 = tile[k, i], tile[k + 1, i], tile[k + 2, i], tile[k + 3, i]
+                    a0, a1, a2, a3 = a0 + a * c0, a1 + a * c1, a2 + a * c2, a3 + a * c3
+                    b0, b1, b2, b3 = b0 + b * c0, b1 + b * c1, b2 + b * c2, b3 + b * c3
+                for step, total in enumerate((a0, a1, a2, a3, b0, b1, b2, b3)):
+                    gram[j + step // 4, k + step % 4] += total
+    symmetric = np.empty((width, width))
+    for j in range(width):
+        for k in range(width):
+            symmetric[j, k] = gram[max(j, k), min(j, k)]
+    return symmetric
+
+
+@kernel
+def _sparse_gram(X: Floats, w: Floats) -> Floats:
+    """Multiply only the entries that are not 0, as most of a large factor's are."""
+    width = X.shape[1]
+    gram, used = np.zeros((width, width)), np.empty(width, np.int64)
+    for i in range(len(X)):
+        count = 0
+        for j in range(width):
+            if X[i, j] != 0:
+                used[count] = j
+                count += 1
+        for a in range(count):
+            weighted = w[i] * X[i, used[a]]
+            for b in range(count):
+                gram[used[a], used[b]] += weighted * X[i, used[b]]
+    return gram
 
 
 @kernel

@@ -54,12 +54,12 @@ class LogisticLikelihood:
         most_steps: int = 60,
     ) -> Ascent:
         """Minimise deviance + coef' penalty coef."""
-        start = self._start(penalty) if start is None else start
+        start = self.start(penalty) if start is None else start
         return ascend(
             self.at, self.X, start, penalty=penalty, tolerance=tolerance, most_steps=most_steps
         )
 
-    def _start(self, penalty: Floats | None) -> Floats:
+    def start(self, penalty: Floats | None) -> Floats:
         """Return a few steps' progress on every eighth row, or the intercept-only fit."""
         rows, columns = self.X.shape
         thin = slice(None, None, _THINNING)

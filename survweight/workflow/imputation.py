@@ -13,6 +13,7 @@ from survweight.formula.formula import bind, callers_scope
 from survweight.formula.frame import Frame, as_data_frame, column_names, read_frame
 from survweight.formula.response import response_parts
 from survweight.formula.screening import check_factor
+from survweight.formula.syntax import Name
 from survweight.formula.values import Column, Factor, as_factor, is_missing
 from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.parallel import job_map
@@ -146,7 +147,9 @@ def impute(
     columns = {name: frame.columns[name] for name in bound.predictors}
     for name, column in columns.items():
         if isinstance(column, Factor):
-            check_factor(replace(column, declared=True), name, f"factor({name})")
+            as_written = Name(name, name) in bound.factors  # else a function decides what it is
+            factor = column if as_written else replace(column, declared=True)
+            check_factor(factor, name, f"factor({name})")
         elif np.isinf(column).any():
             row = frame.row_name(np.isinf(column).argmax())
             raise DataError(f"{name} is infinite in {row}. Correct it, or make it missing.")

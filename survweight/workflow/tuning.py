@@ -51,6 +51,11 @@ class Tuning:
         return f"{self.recipe.title}, tuned to {chosen}"
 
     @property
+    def score_name(self) -> str:
+        """What the scores in `tuning` are."""
+        return CRITERIA[self.by]
+
+    @property
     def memorises(self) -> bool:
         """Whether the learner can reproduce its training outcomes."""
         return self.recipe.memorises

@@ -19,7 +19,7 @@ def test_the_default_is_the_paper_unless_the_data_refute_it(cohort):
 
 
 def test_the_default_removes_the_bias_of_dependent_censoring():
-    data = sw.datasets.simulate_cohort(200_000, seed=2, dependent_censoring=True)
+    data = sw.datasets.simulate_cohort(800_000, dependent_censoring=True)  # chance is 0.7% here
     fit = sw.ipcw_glm("Surv(time, event) ~ ns(age, 3) + diabetes", data, tau=5)
     truth = data["true_risk"].mean()
     assert fit.censoring == "~ ns(age, 3) + diabetes"

@@ -94,9 +94,10 @@ def test_complete_separation_gives_no_p_value():
     assert np.isfinite(fit.update(ridge=1).se).all()
 
 
-def test_an_outlier_is_not_separation():
+@pytest.mark.parametrize("outlier", [1e4, 1e7, 1e12])
+def test_an_outlier_is_not_separation(outlier):
     rng = np.random.default_rng(0)
-    x = np.r_[rng.normal(size=200), 1e4]
+    x = np.r_[rng.normal(size=200), outlier]
     y = rng.random(201) < expit(x)
     assert_allclose(
         sw.ipcw_glm("y ~ x").coef, sw.ipcw_glm("y ~ x", {"x": x[:-1], "y": y[:-1]}).coef

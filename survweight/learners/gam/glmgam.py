@@ -54,8 +54,6 @@ class LeanGLMGam(gam.GLMGam, LeanGLM):
         first = X.shape[1] - smoother.dim_basis
         penal = MultivariateGamPenalty(smoother, alpha, start_idx=first)
         super(gam.GLMGam, self).__init__(y, X, Binomial(), penal=penal, hasconst=False, **options)
-        if X.columns[0] == "Intercept":
-            self.k_constant, self.data.k_constant, self.data.const_idx = 1, 1, 0
         self.smoother, self.k_smooths, self.alpha = smoother, len(curves), list(alpha)
         self.k_exog_linear, self.exog_linear = first, self.exog[:, :first]
         smoother.basis, smoother.col_names = self.exog[:, first:], list(X.columns[first:])

@@ -12,7 +12,7 @@ import numpy as np
 import scipy
 
 from survweight.learners.gam.criteria import Expansion, cholesky, inverse
-from survweight.learners.identification import undetermined_directions
+from survweight.learners.identification import CERTAIN, runaway_dummies, undetermined_directions
 from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.linalg import far_centre, independent_columns, task_blocks
 from survweight.numerics.logistic import LogisticLikelihood, expit
@@ -25,7 +25,6 @@ _FREE_MOVES = 25  # beyond these the criterion is flat or has rival minima, and 
 _LONGEST_STEP = 1e50  # keeps squares finite
 _TOLERANCE = 1e-3  # on the last step, in standard errors
 _STALE = 3e-3  # root mean square change in the log odds at which the drift is worked out again
-_CERTAIN = 22.0  # log odds
 # A penalty lies between these multiples of the information: no effect, and a straight line.
 _WEAKEST, _STRONGEST = 1e-4, 1e6
 _BLOCK_ROWS = 256
@@ -86,7 +85,7 @@ def _select(problem: Problem, criterion: str) -> Selection:
     """Set aside aliased columns and separated rows, and search from the straight fit."""
     straight = problem.roughness == 0
     X = problem.X.take(np.flatnonzero(straight), axis=1)
-    runaway = _runaway_dummies(X, problem.y, problem.w)
+    runaway = runaway_dummies(X, problem.y, problem.w)
     rows = foreseen = np.count_nonzero(X[:, runaway != 0], axis=1) == 0
     while True:
         w = problem.w * rows
@@ -110,20 +109,8 @@ def _select(problem: Problem, criterion: str) -> Selection:
         return selection
     start = np.zeros(len(columns))
     start[columns] = selection.point.coef
-    start[straight] += _CERTAIN * runaway
+    start[straight] += CERTAIN * runaway
     return Selection(selection.sp, start=start)
-
-
-def _runaway_dummies(X: Floats, y: Floats, w: Floats) -> Floats:
-    """Return -1 for a 0/1 column that marks no events, 1 if it marks only events, else 0.
-
-    Newton's method would take some twenty steps to find the same.
-    """
-    events, others = np.array([w * y, w * (1 - y)]) @ X
-    runaway = (others == 0).astype(float) - (events == 0)
-    for j in np.flatnonzero(runaway):
-        runaway[j] *= ((X[:, j] == 0) | (X[:, j] == 1)).all()
-    return runaway
 
 
 def _iterate(problem: Problem, start: Floats, criterion: str) -> Selection:

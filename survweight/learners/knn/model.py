@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -49,6 +49,8 @@ class KNNModel:
     w: Floats
     recalibration: Recalibration | None = None
     tuning: dict[str, Floats] | None = None
+
+    score_name: ClassVar[str] = "Cross-entropy"
 
     def __post_init__(self) -> None:
         rows, size = len(self.points), len(self.coordinates.source)

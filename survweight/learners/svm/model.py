@@ -1,6 +1,7 @@
 """A fitted support vector machine."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -47,6 +48,8 @@ class SVMModel:
     tuning: dict[str, Floats] | None = None
     tuned_by: str = ""
 
+    score_name: ClassVar[str] = "AUC"
+
     def __post_init__(self) -> None:
         if self.support.shape != (len(self.dual_coef), len(self.coordinates.source)):
             raise ValueError("The support vectors do not match their coefficients or coordinates.")
@@ -55,6 +58,11 @@ class SVMModel:
     def sigma(self) -> float:
         """The kernel's width, in standard deviations."""
         return self.kernel.sigma
+
+    @property
+    def boundary(self) -> float:
+        """The score that divides the classes, or that bounds the region of usual subjects."""
+        return 0.0 if self.machine.endswith("two-class") else -1.0
 
     def decision_function(self, X: Floats) -> Floats:
         """Return a score for each row, larger for a higher risk."""

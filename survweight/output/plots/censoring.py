@@ -100,7 +100,12 @@ def plot_follow_up(model: Any, data: Any = None, *, ax: Axes | None = None) -> A
             ax.stairs(above, edges, baseline=below, fill=True, color=shade, label=label)
             below = above
     ax.axvline(
-        outcome.tau, color="0.3", linestyle="--", linewidth=1, label=f"tau = {outcome.tau:g}"
+        outcome.tau,
+        ymax=0.72,
+        color="0.3",
+        linestyle="--",
+        linewidth=1,
+        label=f"tau = {outcome.tau:g}",
     )
     ax.set_ylim(0, 1.4 * below.max())
     return finish(ax, outcome.time_name, "Subjects", "End of follow-up", "upper left")

@@ -15,6 +15,7 @@ from survweight.formula.frame import Frame, as_data_frame, read_frame
 from survweight.formula.response import read_outcome, response_parts
 from survweight.formula.values import Column, Factor, is_missing, label
 from survweight.learners.svm import SVMModel
+from survweight.numerics.arrays import Flags, Floats
 from survweight.output.plots.style import (
     GUIDE,
     Axes,
@@ -22,6 +23,7 @@ from survweight.output.plots.style import (
     colour,
     finish,
     line_style,
+    log_x,
     percent,
     plain,
 )
@@ -55,11 +57,11 @@ def _complete_rows(fit: Fit, data: Any, names: list[str]) -> Frame:
 def _typical(column: Column) -> Column:
     """Return one row: the commonest level, or the middle value that occurs."""
     if isinstance(column, Factor):
-        return replace(column, codes=np.bincount(column.codes).argmax(keepdims=True))
+        return replace(column, codes=np.array([np.bincount(column.codes).argmax()]))
     return np.quantile(column, [0.5], method="lower")
 
 
-def _sweep(column: Column) -> tuple[Column, list[str] | None]:
+def _sweep(column: Column) -> tuple[Any, list[str] | None]:
     """Return the values to try, and their labels if they are few."""
     if isinstance(column, Factor):
         levels = column.used_levels()
@@ -67,7 +69,8 @@ def _sweep(column: Column) -> tuple[Column, list[str] | None]:
     distinct = np.unique(column)
     if len(distinct) <= _FEW_VALUES:
         return distinct, [label(value) for value in distinct]
-    return np.linspace(*np.quantile(column, [0.01, 0.99]), _GRID), None
+    low, high = np.quantile(column, [0.01, 0.99])
+    return np.linspace(low, high, _GRID), None
 
 
 def _crossed(base: dict[str, Column], count: int, varied: dict[str, Column]) -> Frame:
@@ -151,7 +154,7 @@ def plot_effect(
             range(0, len(labels), step), map(plain, labels[::step]), rotation=90 * (len(labels) > 8)
         )
         ax.set_xlim(-0.5, len(labels) - 0.5)
-    ax.set_ylim(bottom=0)
+    ax.set_ylim(0, ax.get_ylim()[1] * (1.2 if len(fits) > 1 else 1))  # room for the legend
     percent(ax.yaxis)
     held = [
         f"{name} = {_text(column)}"
@@ -202,8 +205,6 @@ def plot_odds_ratios(models: Any, *, terms: Any = None, ax: Axes | None = None) 
     >>> [tick.get_text() for tick in sw.plot_odds_ratios(fit).get_yticklabels()]
     ['sex[male]', 'diabetes']
     """
-    from matplotlib import ticker
-
     fits = _fits(models)
     tables = {name: fit.odds_ratios() for name, fit in fits.items()}
     available = list(dict.fromkeys(name for table in tables.values() for name in table.index))
@@ -218,18 +219,16 @@ def plot_odds_ratios(models: Any, *, terms: Any = None, ax: Axes | None = None) 
     for number, (name, table) in enumerate(tables.items()):
         ratio, lower, upper, _ = table.reindex(shown).to_numpy().T
         y = np.arange(len(shown)) + _dodge(number, len(tables))
-        style = {"color": colour(number), "label": plain(name) if len(tables) > 1 else None}
+        style: dict[str, Any] = {
+            "color": colour(number),
+            "label": plain(name) if len(tables) > 1 else None,
+        }
         ax.errorbar(ratio, y, xerr=[ratio - lower, upper - ratio], fmt="s", markersize=4, **style)
         for row in y[np.isnan(ratio) & np.isin(shown, table.index)]:
             ax.text(1, row, " not estimable", color=colour(number), va="center", fontsize="small")
     ax.axvline(1, **GUIDE)
-    ax.set_xscale("log")
-    low, high = ax.get_xlim()
-    steps = ticker.LogLocator(subs=(1, 2, 5) if high / low < 300 else (1,))
-    ax.xaxis.set_major_locator(steps if high / low > 8 else ticker.MaxNLocator(6))
-    ax.xaxis.set_major_formatter("{x:g}")
-    ax.xaxis.set_minor_locator(ticker.NullLocator())
-    return finish(ax, "Odds ratio per unit or against the reference level (95% interval)", "")
+    log_x(ax)
+    return finish(ax, "Odds ratio, with 95% interval", "")
 
 
 def readable_coefficients(fit: Fit) -> list[str]:
@@ -284,6 +283,9 @@ def plot_importance(models: Any, *, most: int = 20, ax: Axes | None = None) -> A
 def plot_boundary(fit: Fit, data: Any = None, *, ax: Axes | None = None) -> Axes:
     """Map the predicted risk over two numeric predictors, with an SVM's boundary.
 
+    For another learner, or an SVM whose cost is so low that no score reaches its boundary, the
+    line shows where the risk equals its mean.
+
     Parameters
     ----------
     fit : Fit
@@ -317,26 +319,26 @@ def plot_boundary(fit: Fit, data: Any = None, *, ax: Axes | None = None) -> Axes
     risk = fit.predictor.risk(grid).reshape(len(y), len(x))
     shading = ax.contourf(x, y, risk, levels=9, cmap="Blues", alpha=0.55)
     percent(ax.figure.colorbar(shading, ax=ax, label="Predicted risk").ax.yaxis)
+    surface, level, name = risk, float(np.mean(fit.predictor.risk(frame))), "Mean risk"
     if isinstance(fit.model, SVMModel):
         score = fit.predictor.score(grid).reshape(risk.shape)
         if score.min() < fit.model.boundary < score.max():
-            ax.contour(
-                x, y, score, [fit.model.boundary], colors="black", linewidths=1.3, linestyles="-"
-            )
-            ax.plot([], [], color="black", linewidth=1.3, label="Boundary")
+            surface, level, name = score, fit.model.boundary, "Boundary"
+    if surface.min() < level < surface.max():
+        ax.contour(x, y, surface, [level], colors="black", linewidths=1.2, linestyles="-")
+        ax.plot([], [], color="black", linewidth=1.2, label=name)
     question = recipe.question
     read = read_outcome(
         recipe.formula, frame, question.tau, question.tau_is_duration, question.cause
     )
-    for rows, style in (
-        (
-            ~read.event & ~read.unknown,
-            {"s": 4, "color": "0.35", "alpha": 0.4, "linewidths": 0, "label": "No event"},
-        ),
-        (read.event, {"s": 26, "color": colour(1), "marker": "x", "label": "Event"}),
-    ):
+
+    def thinned(rows: Flags) -> tuple[Floats, Floats]:
         step = max(-(-int(rows.sum()) // _MOST_POINTS), 1)
-        ax.scatter(points[0][rows][::step], points[1][rows][::step], **style)
-    finish(ax, *names, fit.procedure.title, legend=None)
+        return points[0][rows][::step], points[1][rows][::step]
+
+    others = thinned(~read.event & ~read.unknown)
+    ax.scatter(*others, s=4, color="0.35", alpha=0.4, linewidths=0, label="No event")
+    ax.scatter(*thinned(read.event), s=26, color=colour(1), marker="x", label="Event")
+    finish(ax, names[0], names[1], fit.procedure.title, legend=None)
     ax.legend(fontsize="small", loc="upper left", framealpha=0.85)
     return ax

@@ -99,7 +99,12 @@ def plot_calibration(
             raise DataError(f"{name} cannot be plotted, because {test.reason}.")
         predicted, observed, se = (test.groups[key] for key in ("predicted", "observed", "se"))
         limits = _limits(observed, se, test.groups["n"])
-        style = {"color": colour(number), "markersize": 4.5, "linewidth": 1, "zorder": 3}
+        style: dict[str, Any] = {
+            "color": colour(number),
+            "markersize": 4.5,
+            "linewidth": 1,
+            "zorder": 3,
+        }
         label = plain(name) if len(tests) > 1 else "Groups, with 95% intervals"
         marker = "os^Dv"[number % 5]
         ax.errorbar(
@@ -141,7 +146,9 @@ def _smooth(evaluation: Evaluation) -> tuple[Floats, Floats] | None:
     y = evaluation.subjects.outcome.event[weights.known].astype(float)
     if len(np.unique(x)) < _FEWEST_DISTINCT_TO_SMOOTH:
         return None
-    grid, memory = np.linspace(*np.quantile(x, [0.005, 0.995]), 200), {}  # type: ignore[var-annotated]
+    low, high = np.quantile(x, [0.005, 0.995])
+    grid = np.linspace(low, high, 200)
+    memory: dict[str, Any] = {}
     try:  # knots go where the events are, since they carry the information
         ns(np.r_[x[y == 1], grid[[0, -1]]], _SMOOTH_DF, memory=memory)
     except SurvweightError:

@@ -11,7 +11,7 @@ from survweight.errors import NotAvailableError
 from survweight.fit import Fit
 from survweight.learners.bayesnet import BayesNetModel
 from survweight.learners.trees import TreeModel
-from survweight.output.plots.style import Axes, axes, colour, finish, plain
+from survweight.output.plots.style import Axes, axes, colour, finish, log_x, plain
 from survweight.predictors import Pooled
 from survweight.workflow.folds import check_fit
 
@@ -122,7 +122,7 @@ def plot_network(fit: Fit, *, ax: Axes | None = None) -> Axes:
 
     def node(place: Any, text: str, fill: str) -> Any:
         box = {"boxstyle": "round,pad=0.4", "facecolor": fill, "edgecolor": "0.4", "linewidth": 0.7}
-        options = {"ha": "center", "va": "center", "color": "black", "zorder": 5}
+        options: dict[str, Any] = {"ha": "center", "va": "center", "color": "black", "zorder": 5}
         return ax.text(*place, plain(text), bbox=box, **options).get_bbox_patch()
 
     boxes = {name: node(place, name, "#DCEBF5") for name, place in places.items()}
@@ -172,7 +172,7 @@ def plot_tuning(fit: Fit, *, ax: Axes | None = None) -> Axes:
     for number, (name, line) in enumerate(path.groupby("line", sort=False)):
         line = line.sort_values("x") if numeric else line
         errors = line.get("se") if not others and len(line) < 30 else None
-        style = {"color": colour(number), "markersize": 3.5, "elinewidth": 0.6}
+        style: dict[str, Any] = {"color": colour(number), "markersize": 3.5, "elinewidth": 0.6}
         ax.errorbar(line["x"], line["score"], errors, fmt="o-", label=plain(name) or None, **style)
     chosen = path[path["chosen"]]
     ax.scatter(
@@ -185,6 +185,5 @@ def plot_tuning(fit: Fit, *, ax: Axes | None = None) -> Axes:
         zorder=5,
     )
     if numeric and path["x"].min() > 0 and path["x"].max() > 20 * path["x"].min():
-        ax.set_xscale("log")
-        ax.xaxis.set_major_formatter("{x:g}")
+        log_x(ax)
     return finish(ax, first, path.attrs["score"], "Tuning, on held-out predictions")

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
 else:
     Axes: TypeAlias = Any  # matplotlib is imported only when something is drawn
 
-__all__ = ["GUIDE", "Axes", "axes", "colour", "finish", "line_style", "percent", "plain"]
+__all__ = ["GUIDE", "Axes", "axes", "colour", "finish", "line_style", "log_x", "percent", "plain"]
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -50,7 +50,20 @@ def percent(*which: Any) -> None:
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:.6g}%"))
 
 
-def finish(ax: Axes, x: str, y: str, title: str = "", legend: str | None = "best") -> Axes:
+def log_x(ax: Axes) -> None:
+    """Put the x axis on a log scale, with plain ticks that suit its range."""
+    from matplotlib import ticker
+
+    ax.set_xscale("log")
+    low, high = ax.get_xlim()
+    steps = (1.0,) if high > 300 * low else (1, 2, 5) if high > 10 * low else (1, 1.5, 2, 3, 5, 7)
+    narrow = high < 2.2 * low
+    ax.xaxis.set_major_locator(ticker.AutoLocator() if narrow else ticker.LogLocator(subs=steps))
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_minor_locator(ticker.NullLocator())
+
+
+def finish(ax: Axes, x: str, y: str, title: str = "", legend: Any = "best") -> Axes:
     """Label the axes, and add a legend if anything has a label."""
     ax.set_xlabel(plain(x))
     ax.set_ylabel(plain(y))
