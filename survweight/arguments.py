@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from survweight.errors import DataError, SettingError, did_you_mean, listing, warn
+from survweight.fitting import Recipe
 from survweight.formula.formula import Formula, Scope, bind, check_text, data_from_scope
 from survweight.formula.frame import as_data_frame, column_names
 from survweight.formula.response import read_tau
@@ -88,6 +89,10 @@ class Source:
             read_sample(frame, formulas[0], question, needed, plan.carried) for frame in self.frames
         ]
 
+    def samples_for(self, recipe: Recipe) -> list[Sample]:
+        """Return the rows of each frame that a recipe can use."""
+        return self.samples([recipe.formula], recipe.question, recipe.plan)
+
 
 def read_call(
     formula: str,
@@ -111,6 +116,25 @@ def read_call(
     ]
     bound = bind(formula, source.frames[0], scope, not_in_dot=[*roles, "(censoring)"])
     return bound, question, source.plan(censoring, scope, [bound])
+
+
+def read_recipe(
+    learner: Learner,
+    formula: str,
+    data: object,
+    options: Mapping[str, Any],
+    scope: Scope,
+    shown: str | None = None,
+) -> tuple[Recipe, Source]:
+    """Interpret the arguments of a model function."""
+    source = Source.gather(data, formula, options.get("censoring"), scope)
+    shared = ("tau", "cause", "weights", "cluster", "censoring")
+    given = {name: options[name] for name in shared if name in options}
+    bound, question, plan = read_call(formula, source, scope, **given)
+    validation = options.get("validation")
+    validation = None if validation is None else snapshot(as_data_frame(validation, "validation"))
+    shown, strategy = " ".join((shown or formula).split()), options.get("strategy", "ipcw")
+    return Recipe(bound, shown, question, learner, strategy, plan, validation), source
 
 
 def carry_over(

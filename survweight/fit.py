@@ -8,23 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from survweight.arguments import Data, Source, carry_over, read_call, with_settings
+from survweight.arguments import Data, Source, carry_over, read_recipe, with_settings
 from survweight.censoring.strategies import STRATEGIES
 from survweight.checks import check_number
 from survweight.errors import NotAvailableError, warn
 from survweight.fitting import Procedure, Recipe, Run, formulas_of
-from survweight.formula.formula import Scope, callers_scope, data_from_scope, updated_text
+from survweight.formula.formula import callers_scope, data_from_scope, updated_text
 from survweight.formula.frame import Frame, as_data_frame, read_frame
-from survweight.learners.base import Learner
 from survweight.metrics.evaluation import Grouping
 from survweight.metrics.records import CalibrationTest, Estimate
-from survweight.predictors import Pooled, Predictor, Single
-from survweight.sample import Question, snapshot
+from survweight.predictors import Pooled, Predictor
 from survweight.summary import NO_ROWS, Findings, Heads, Predictions, Summary
 from survweight.tables import Block, Displayable
 from survweight.weighting import LazyWeighting
-
-_SHARED_ARGUMENTS = ("tau", "cause", "weights", "cluster", "censoring")
 
 
 class Fit(Displayable):
@@ -58,6 +54,11 @@ class Fit(Displayable):
         """A fresh fit has its `source` and `runs`; a loaded one has `findings` instead."""
         self.procedure, self.predictor, self.notes = procedure, predictor, notes
         self._source, self._runs, self._findings = source, runs, findings
+
+    @classmethod
+    def of(cls, recipe: Recipe, source: Source) -> "Fit":
+        """Fit a recipe to some data."""
+        return cls.from_runs(recipe, source, recipe.runs(source.samples_for(recipe)))
 
     @classmethod
     def from_runs(
@@ -306,7 +307,7 @@ class Fit(Displayable):
             lines.append(f"Trained with {' and '.join(strategies)}; judged with weights")
         if isinstance(self.predictor, Pooled):
             lines.append(f"Pooled over {len(self.predictor.members)} imputations")
-        title = f"{self.procedure.title}: {target(recipe.question)}"
+        title = f"{self.procedure.title}: {recipe.question.target}"
         return Heads(title, lines, self.predictor.describe if model else list, list(self.notes))
 
     @property
@@ -366,44 +367,5 @@ class Fit(Displayable):
         options |= {"strategy": recipe.strategy, "validation": recipe.validation}
         options |= {name: changes.pop(name) for name in list(changes) if name in options}
         shown = recipe.shown_formula if formula is None else text
-        return fit_model(
-            with_settings(recipe.learner, changes), text, source, options, scope, shown
-        )
-
-
-def target(question: Question) -> str:
-    """Say what is predicted."""
-    if question.tau is None:
-        return "risk of a binary outcome"
-    what = "an event" if question.cause is None else f"cause {question.cause}"
-    return f"risk of {what} by tau = {question.tau:g}{' days' * question.tau_is_duration}"
-
-
-def fit_model(
-    learner: Learner,
-    formula: str,
-    data: object,
-    options: dict[str, Any],
-    scope: Scope | None = None,
-    shown: str | None = None,
-) -> Fit:
-    """Fit a learner, given the arguments that all model functions share."""
-    scope = callers_scope() if scope is None else scope
-    source = Source.gather(data, formula, options.get("censoring"), scope)
-    shared = {name: options[name] for name in _SHARED_ARGUMENTS if name in options}
-    bound, question, plan = read_call(formula, source, scope, **shared)
-    shown = " ".join((shown or formula).split())
-    validation = options.get("validation")
-    validation = None if validation is None else snapshot(as_data_frame(validation, "validation"))
-    strategy = options.get("strategy", "ipcw")
-    recipe = Recipe(bound, shown, question, learner, strategy, plan, validation)
-    return Fit.from_runs(recipe, source, run_all(recipe, source))
-
-
-def run_all(recipe: Recipe, source: Source) -> list[Run]:
-    """Fit to each frame. Imputations share the first one's design and censoring formula."""
-    first, *others = source.samples([recipe.formula], recipe.question, recipe.plan)
-    runs = [recipe.run(first)]
-    assert isinstance(runs[0].predictor, Single)
-    resolved = recipe.with_plan(runs[0].weighting.plan)
-    return runs + [resolved.run(sample, design=runs[0].predictor.design) for sample in others]
+        learner = with_settings(recipe.learner, changes)
+        return Fit.of(*read_recipe(learner, text, source, options, scope, shown))

@@ -165,6 +165,13 @@ class Recipe:
             trained.statsmodels,
         )
 
+    def runs(self, samples: list[Sample]) -> list[Run]:
+        """Fit to each imputation. They share the first one's design and censoring formula."""
+        first = self.run(samples[0])
+        assert isinstance(first.predictor, Single)
+        resolved, design = self.with_plan(first.weighting.plan), first.predictor.design
+        return [first, *(resolved.run(sample, design=design) for sample in samples[1:])]
+
     def _validation_set(self, design: Design) -> TrainingSet | None:
         if self.validation is None:
             return None

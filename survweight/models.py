@@ -7,9 +7,10 @@ import textwrap
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from survweight.arguments import Data, with_settings
+from survweight.arguments import Data, read_recipe, with_settings
 from survweight.errors import SettingError
-from survweight.fit import Fit, fit_model
+from survweight.fit import Fit
+from survweight.formula.formula import callers_scope
 from survweight.learners.bayesnet import BayesNet
 from survweight.learners.estimator import Estimator
 from survweight.learners.gam import GAM
@@ -100,7 +101,8 @@ def _fit(learner: Any, formula: str, data: Data | None, options: dict[str, Any])
     tunes_on_data = isinstance(learner, SVM | OCSVM | OPSVM)
     shared = [*_SHARED_DEFAULTS, *(["validation"] if tunes_on_data else [])]
     settings = {name: value for name, value in options.items() if name not in shared}
-    return fit_model(with_settings(learner, settings), formula, data, options)
+    learner = with_settings(learner, settings)
+    return Fit.of(*read_recipe(learner, formula, data, options, callers_scope()))
 
 
 @_shows_settings(GLM)
@@ -118,7 +120,7 @@ def ipcw_glm(formula: str, data: Data | None = None, **options: Any) -> Fit:
     >>> fit.odds_ratios().round(2)
             odds_ratio  lower  upper  pvalue
     age           1.14   1.13   1.15     0.0
-    sex[M]        1.63   1.43   1.85     0.0
+    sex[M]        1.59   1.39   1.81     0.0
     """
     return _fit(GLM(), formula, data, options)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,6 +30,14 @@ class Question:
     cause: str | None = None
     weights: str | None = None
     cluster: str | None = None
+
+    @property
+    def target(self) -> str:
+        """What is predicted, in words."""
+        if self.tau is None:
+            return "risk of a binary outcome"
+        what = "an event" if self.cause is None else f"cause {self.cause}"
+        return f"risk of {what} by tau = {self.tau:g}{' days' * self.tau_is_duration}"
 
 
 @dataclass(frozen=True)
@@ -79,7 +88,7 @@ def snapshot(data: pd.DataFrame) -> pd.DataFrame:
     return data.copy(deep=not _COPIES_ON_WRITE)
 
 
-def as_column(data: pd.DataFrame, values: object, argument: str) -> str | None:
+def as_column(data: pd.DataFrame, values: Any, argument: str) -> str | None:
     """Return the name of the column that an argument means, first adding it to `data`."""
     if values is None or isinstance(values, str):
         return values
@@ -90,8 +99,8 @@ def as_column(data: pd.DataFrame, values: object, argument: str) -> str | None:
                 "name, or .to_numpy() to match by position."
             )
         values = values.reindex(data.index)
-    if np.shape(values) != (len(data),):  # type: ignore[arg-type]
-        found = f"{np.size(values):,} value(s)"  # type: ignore[arg-type]
+    if np.shape(values) != (len(data),):
+        found = f"{np.size(values):,} value(s)"
         raise SettingError(
             f"{argument}= must be a column's name or one value for each of the {len(data):,} "
             f"rows; got {found}."

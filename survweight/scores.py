@@ -7,7 +7,6 @@ import pandas as pd
 
 from survweight.arguments import Data, Source, read_call
 from survweight.errors import DataError, FormulaError
-from survweight.fit import target
 from survweight.formula.design import Design
 from survweight.formula.formula import Formula, callers_scope
 from survweight.formula.frame import Frame
@@ -117,7 +116,7 @@ def assess(
     for sample in source.samples([bound], question, plan):
         sample.subjects.outcome.check_horizon()
         sets.append(Predictions(read_score(bound, sample.frame), LazyWeighting(sample, plan)))
-    heads = Heads(f"Risk score: {target(question)}", [f"Formula: {bound.text}"], list, [])
+    heads = Heads(f"Risk score: {question.target}", [f"Formula: {bound.text}"], list, [])
     return Summary(heads, "new data", sets, grouping, len(sets) > 1)
 
 

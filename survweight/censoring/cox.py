@@ -1,8 +1,9 @@
 """The Cox model for censoring before tau, and its score test."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy
@@ -120,7 +121,7 @@ class CoxLikelihood:
                     means += block_gram(sums, factor)
             return means
 
-        jobs = (over_rows, over_risk_sets)
+        jobs: list[Callable[[], Any]] = [over_rows, over_risk_sets]
         big = len(task_blocks(self.X)) > 1
         (score, gram), means = thread_map(lambda job: job(), jobs) if big else [j() for j in jobs]
         deviance = 2 * (hazard.log_risk_sets - (float(observed @ eta) if len(eta) else 0.0))

@@ -55,7 +55,7 @@ def simulate_cohort(
     >>> import survweight as sw
     >>> cohort = sw.datasets.simulate_cohort(20_000, seed=1)
     >>> print(f"{cohort['true_risk'].mean():.2f}")
-    0.05
+    0.06
     """
     check_integer("n", n, 1)
     check_integer("seed", seed, 0)

@@ -113,7 +113,9 @@ class Evaluator:
     def _call(self, node: Call) -> Any:
         if node.function in ("-", "+", "!"):
             operand = self.numbers(node.arguments[0])
-            return {"-": np.negative, "+": np.positive, "!": _negate}[node.function](operand)
+            if node.function == "!":
+                return _negate(operand)
+            return -operand if node.function == "-" else operand
         if node.function in self.functions:
             return self._call_users(node)
         function = FUNCTIONS[node.function]

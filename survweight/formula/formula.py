@@ -103,7 +103,7 @@ class Formula:
         self, frame: Frame, nodes: Iterable[Node], memories: dict[str, Any] | None = None
     ) -> dict[str, Flags]:
         """Return, by column, the rows in which its being missing leaves a node without value."""
-        gaps = {}
+        gaps: dict[str, Flags] = {}
         for node in nodes:
             missing = {
                 name: rows
@@ -131,7 +131,9 @@ def _may_fill_gaps(node: Node) -> bool:
 def covariates_of(formulas: Iterable[Formula]) -> Formula:
     """Return a one-sided formula with every predictor of the given ones, smooths made linear."""
     terms: list[Product] = [()]
-    variables, constants, functions = [], {}, {}
+    variables: list[str] = []
+    constants: dict[str, Any] = {}
+    functions: dict[str, Callable[..., Any]] = {}
     for formula in formulas:
         variables += formula.variables
         constants |= formula.constants

@@ -52,7 +52,7 @@ def read_tau(tau: object) -> tuple[float | None, bool]:
         return None, False
     is_duration = isinstance(tau, _DURATIONS)
     number = pd.Timedelta(tau) / pd.Timedelta(days=1) if is_duration else tau
-    if isinstance(number, bool) or not (isinstance(number, Real) and 0 < number < math.inf):
+    if isinstance(number, bool) or not (isinstance(number, Real) and 0 < float(number) < math.inf):
         raise SettingError(
             f"tau must be a positive, finite number in the unit of the follow-up time; got {tau!r}."
         )

@@ -193,7 +193,7 @@ class _Parser:
         start = self.next.start
         node = self.operand()
         while (level := _PRECEDENCE.get(self.next.kind, -1)) >= loosest:
-            rest = []
+            rest: list[tuple[str, Node]] = []
             while _PRECEDENCE.get(self.next.kind) == level:
                 if rest and self.next.kind in COMPARISONS:
                     self.fail("join comparisons with &, as in a < x & x < b", self.next.start)

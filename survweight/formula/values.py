@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from survweight.errors import DataError
-from survweight.numerics.arrays import Flags, Floats, Integers
+from survweight.numerics.arrays import Flags, Floats, Integers, any_in_row
 
 LOGICAL = ("False", "True")
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -89,7 +89,7 @@ def is_missing(column: Column) -> Flags:
     """Mark the rows that have no value."""
     if isinstance(column, Factor):
         return column.codes < 0
-    return np.isnan(column).any(axis=1) if np.ndim(column) == 2 else np.isnan(column)
+    return any_in_row(np.isnan(column)) if np.ndim(column) == 2 else np.isnan(column)
 
 
 def as_factor(column: Column) -> Factor:

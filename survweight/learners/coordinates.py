@@ -1,6 +1,7 @@
 """Coordinates in which distances between subjects mean something."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ class Coordinates:
     @classmethod
     def learn(cls, X: Floats, terms: tuple[Term, ...]) -> "Coordinates":
         """Learn the centres and scales from every row, whatever its weight."""
-        parts = []
+        parts: list[tuple[int, int, Any, Any]] = []
         for term in terms:
             if term.kind == "factor" and len(term.levels) > 2:
                 codes = X[:, term.start].astype(np.int64)

@@ -10,7 +10,7 @@ from survweight.errors import FitError
 from survweight.learners import identification
 from survweight.learners.base import TrainingSet
 from survweight.learners.coefficients import Coefficients
-from survweight.numerics.arrays import Flags, Floats
+from survweight.numerics.arrays import Flags, Floats, any_in_row
 from survweight.numerics.linalg import far_centre, solve_symmetric
 from survweight.numerics.logistic import LogisticLikelihood
 from survweight.numerics.newton import Ascent, Point
@@ -132,8 +132,8 @@ def fit_linear(
 
     if ascent.unbounded:
         runaway = np.eye(size)[:, kept] @ _without_noise(uncentre, runaway)
-        free, valid = np.hstack([free, runaway]), valid & ~runaway.any(axis=1)
-        notes.append(identification.separation_note(training, terms, runaway.any(axis=1)))
+        free, valid = np.hstack([free, runaway]), valid & ~any_in_row(runaway)
+        notes.append(identification.separation_note(training, terms, any_in_row(runaway)))
     elif not ascent.converged:
         valid, free = np.zeros(size, bool), np.eye(size)
         notes.append(
@@ -182,7 +182,7 @@ def _aliasing(
     hidden = identification.moved_by(training.X[:, : len(kept)], free).any(axis=0)
     repeated = np.zeros(len(kept), bool)
     repeated[np.flatnonzero(~kept)[~hidden]] = True
-    affected = free[:, hidden].any(axis=1)
+    affected = any_in_row(free[:, hidden])
     notes = [identification.aliasing_note(terms, repeated)] if repeated.any() else []
     if affected.any():
         notes.append(identification.unknown_only_note(training, terms, affected))

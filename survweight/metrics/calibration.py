@@ -10,7 +10,7 @@ import scipy
 from survweight.censoring.weights import Subjects, Weights
 from survweight.metrics.loss import chance_of_outcome
 from survweight.metrics.records import CalibrationTest, Linearised, Unsupported
-from survweight.numerics.arrays import Floats, Integers
+from survweight.numerics.arrays import Floats, Integers, sums_by
 from survweight.numerics.linalg import solve_symmetric
 from survweight.numerics.logistic import LogisticLikelihood, logit
 
@@ -42,13 +42,13 @@ class Groups:
         """Group subjects by risk, in intervals closed on the right. Empty ones vanish."""
         subjects = weights.subjects
         codes, cuts = _occupied(risk, cuts)
-        size = np.bincount(codes, subjects.weigh())
+        size = sums_by(codes, subjects.weigh())
         return cls(
             cuts,
             np.bincount(codes),
             *_outcome_counts(codes, subjects),
             size,
-            np.bincount(codes, subjects.weigh(risk)) / size,
+            sums_by(codes, subjects.weigh(risk)) / size,
             *observed_risks(codes, weights),
         )
 
@@ -89,7 +89,7 @@ def observed_risks(codes: Integers, weights: Weights) -> tuple[Floats, Floats]:
         return np.array([risk.value for risk in risks]), np.array(variances)
     observed, influence = _kaplan_meier_risks(codes, subjects)
     if subjects.clusters is None:
-        return observed, np.bincount(codes, influence**2)
+        return observed, sums_by(codes, influence**2)
     return observed, np.array(
         [subjects.variance(influence * (codes == k)) for k in range(len(observed))]
     )
@@ -114,9 +114,9 @@ def _kaplan_meier_risks(codes: Integers, subjects: Subjects) -> tuple[Floats, Fl
     """Return each group's risk, and each subject's influence on that of its own group."""
     own = Weights.kaplan_meier(subjects, codes)
     weight = subjects.weigh()
-    size = np.bincount(codes, weight)
+    size = sums_by(codes, weight)
     events = own.total * subjects.outcome.event
-    observed = np.minimum(np.bincount(codes, events) / size, 1.0)
+    observed = np.minimum(sums_by(codes, events) / size, 1.0)
     return observed, (own.influence(events) - weight * observed[codes]) / size[codes]
 
 

@@ -1,13 +1,14 @@
 """Every statistic of one set of predictions, each computed once and only when asked for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from numbers import Integral
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from pandas.api.types import is_list_like
 
 from survweight.censoring.weights import Subjects, Weights
 from survweight.checks import check_choice, check_integer, check_number
@@ -46,9 +47,9 @@ TESTS = {"hosmer_lemeshow": HOSMER_LEMESHOW, "k_calibration": K_CALIBRATION}
 _LIKE_SCORE = ("auc", "brier")
 
 
-def check_cuts(cuts: object, name: str = "cuts") -> tuple[float, ...]:
+def check_cuts(cuts: Any, name: str = "cuts") -> tuple[float, ...]:
     """Require rising risks strictly between 0 and 1; a 0 or 1 at either end is dropped."""
-    values = list(cuts) if isinstance(cuts, Sequence | np.ndarray) else [cuts]
+    values = list(cuts) if is_list_like(cuts) else [cuts]
     for value in values:
         check_number(f"Each of {name}, being a risk,", value, 0, 1, closed=True)
     inner = tuple(float(value) for value in values if value not in (0, 1))

@@ -5,7 +5,7 @@ import numpy as np
 from survweight.censoring.weights import Weights
 from survweight.metrics.calibration import group_risk
 from survweight.metrics.records import Linearised, Unsupported
-from survweight.numerics.arrays import Flags, Floats, Integers
+from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
 
 
 def net_reclassification(
@@ -47,7 +47,7 @@ def positives(risk: Floats, weights: Weights, thresholds: Floats) -> tuple[Float
     share = weights.total / weights.total.sum()
     events = share * weights.subjects.outcome.event
     true, false = (
-        np.cumsum(np.bincount(passed, part, len(thresholds) + 1)[::-1])[-2::-1]
+        np.cumsum(sums_by(passed, part, len(thresholds) + 1)[::-1])[-2::-1]
         for part in (events, share - events)
     )
     return true, false

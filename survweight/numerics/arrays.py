@@ -1,6 +1,6 @@
-"""Names for the array types used throughout."""
+"""Names for the array types used throughout, and two reductions that keep them."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,3 +8,13 @@ from numpy.typing import NDArray
 Floats: TypeAlias = NDArray[np.floating]
 Integers: TypeAlias = NDArray[np.integer]
 Flags: TypeAlias = NDArray[np.bool_]
+
+
+def any_in_row(matrix: NDArray[Any]) -> Flags:
+    """Mark the rows that hold anything but zeros."""
+    return np.asarray(matrix.any(axis=1))
+
+
+def sums_by(codes: Integers, values: Floats, size: int = 0) -> Floats:
+    """Return the sum of `values` for each code from 0, with at least `size` entries."""
+    return np.bincount(codes, values, size).astype(float, copy=False)

@@ -1,6 +1,8 @@
 """The weighted logistic likelihood and its maximum."""
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 import numpy as np
 
@@ -36,7 +38,8 @@ class LogisticLikelihood:
         """Evaluate the likelihood and its derivatives."""
         if self._last is None or not np.array_equal(coef, self._last.coef):
             parts = thread_map(lambda rows: self._on(rows, coef), task_blocks(self.X))
-            self._last = Point(coef, *(sum(part) for part in zip(*parts, strict=True)))
+            deviance, score, information = (reduce(add, part) for part in zip(*parts, strict=True))
+            self._last = Point(coef, deviance, score, information)
         return self._last
 
     def _on(self, rows: slice, coef: Floats) -> tuple[float, Floats, Floats]:
@@ -113,7 +116,7 @@ def fit_logistic(
     tolerance: float = 1e-8,
 ) -> LogisticFit:
     """Minimise deviance + coef' penalty coef, for X of full rank and y in [0, 1]."""
-    X, y, w = (np.require(values, float, "CW") for values in (X, y, w))
+    X, y, w = (np.require(values, float, ["C", "W"]) for values in (X, y, w))
     ascent = LogisticLikelihood(X, y, w, offset).maximise(penalty, start, tolerance)
     point = ascent.point
     return LogisticFit(ascent.coef, point.information, point.deviance, ascent.converged)

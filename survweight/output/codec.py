@@ -54,7 +54,11 @@ class Encoder:
                 "dict": {k: {"function": k} if callable(v) else self.encode(v) for k, v in entries}
             }
         if self.classes.get(type(value).__name__) is type(value):
-            saved = (f.name for f in dataclasses.fields(value) if f.metadata.get("saved", True))
+            saved = (
+                f.name
+                for f in dataclasses.fields(self.classes[type(value).__name__])
+                if f.metadata.get("saved", True)
+            )
             fields = {name: self.encode(getattr(value, name)) for name in saved}
             return {"type": type(value).__name__, "fields": fields}
         if hasattr(value, "get_params"):

@@ -3,7 +3,7 @@
 from importlib import metadata
 
 from survweight.censoring.strategies import STRATEGIES
-from survweight.fit import Fit, target
+from survweight.fit import Fit
 from survweight.summary import Summary
 from survweight.workflow.tuning import Tuning
 
@@ -13,7 +13,7 @@ def model_methods(fit: Fit) -> str:
     summary = fit.summary()
     counts, question = summary.counts, fit.recipe.question
     sentences = [
-        f"We modelled the {target(question)} as {fit.formula}, in {counts.n:,} subjects with "
+        f"We modelled the {question.target} as {fit.formula}, in {counts.n:,} subjects with "
         f"{counts.events:,} events."
     ]
     if counts.dropped.rows:

@@ -59,7 +59,8 @@ class Chain:
 
     def draw(self, rng: np.random.Generator, iterations: int, donors: int) -> dict[str, Integers]:
         """Return, for each incomplete column, the row from which every row takes its value."""
-        X, source = self.X.copy(), {}
+        X = self.X.copy()
+        source: dict[str, Integers] = {}
         for name, (own, gaps, observed) in self.targets.items():
             source[name] = np.arange(len(X))
             source[name][gaps] = rng.choice(np.flatnonzero(observed), len(gaps))

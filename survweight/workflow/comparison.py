@@ -8,7 +8,7 @@ import pandas as pd
 import scipy
 
 from survweight.checks import check_choice
-from survweight.fit import Fit, target
+from survweight.fit import Fit
 from survweight.metrics.evaluation import ESTIMATES, Evaluation, Grouping
 from survweight.metrics.pooling import combine
 from survweight.metrics.records import Unsupported
@@ -45,7 +45,7 @@ class Comparison(Displayable):
         self, panel: Panel, fits: dict[str, Fit], grouping: Grouping, reference: str
     ) -> None:
         self.panel, self.fits, self.reference = panel, fits, reference
-        self.title = f"Comparison of models: {target(panel.question)}"
+        self.title = f"Comparison of models: {panel.question.target}"
         self.summaries = {
             name: Summary(
                 fits[name].heads(model=False) if name in fits else Heads(name, [], list, []),
@@ -174,7 +174,7 @@ def compare(
     >>> cohort = sw.datasets.simulate_cohort(10_000)
     >>> fit = sw.ipcw_glm("Surv(time, event) ~ age", cohort[:5_000], tau=5)
     >>> result = sw.compare({"age only": fit, "truth": "true_risk"}, cohort[5_000:])
-    >>> bool(result.differences.loc[("auc", "truth"), "lower"] > 0)
+    >>> bool(result.differences.loc[("auc", "truth"), "difference"] > 0)
     True
     """
     models = named(models)

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from survweight.errors import DataError
-from survweight.fit import target
 from survweight.metrics import calibration, reclassification
 from survweight.metrics.evaluation import check_cuts
 from survweight.metrics.pooling import combine
@@ -68,7 +67,7 @@ class Reclassification(Displayable):
         """Return the printed result."""
         reason = self.total.reason
         return [
-            Heading(f"Net reclassification: {target(self.panel.question)}"),
+            Heading(f"Net reclassification: {self.panel.question.target}"),
             "\n".join(self.panel.row_lines()),
             f"Not available, because {reason}." if reason else self._estimates(),
             Table(self.table, "Subjects, by risk under the old model (rows) and the new"),
@@ -115,7 +114,9 @@ def nri(
         try:
             evaluation.need_both_outcomes()
             overall = evaluation.linearised("observed_risk")
-            forms = reclassification.net_reclassification(*strata[-1], evaluation.weights, overall)
+            forms = reclassification.net_reclassification(
+                strata[-1][0], strata[-1][1], evaluation.weights, overall
+            )
         except Unsupported as error:
             reason = str(error)
             continue
@@ -186,7 +187,7 @@ class DecisionCurve(Displayable):
 
     def blocks(self) -> list[Block]:
         """Return the printed result."""
-        title = Heading(f"Decision curve: {target(self.panel.question)}")
+        title = Heading(f"Decision curve: {self.panel.question.target}")
         return [title, "\n".join(self.panel.row_lines()), self.short_table()]
 
 

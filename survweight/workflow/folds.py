@@ -12,7 +12,7 @@ from survweight.checks import check_integer
 from survweight.errors import FitError, NotAvailableError, SettingError, SurvweightError
 from survweight.fit import Fit
 from survweight.fitting import Procedure, converged_run
-from survweight.numerics.arrays import Floats, Integers
+from survweight.numerics.arrays import Floats, Integers, any_in_row
 from survweight.numerics.folds import assign_folds
 from survweight.parallel import job_map
 from survweight.sample import Sample
@@ -107,7 +107,7 @@ class Population:
 
     def judged(self, risks: Floats) -> tuple[Floats, LazyWeighting]:
         """Keep the rows for which every row of `risks` has a prediction, and count the others."""
-        absent = np.isnan(risks).any(axis=0)
+        absent = any_in_row(np.isnan(risks).T)
         if absent.all():
             raise FitError("No row has a held-out prediction from every model. Simplify them.")
         if not absent.any():

@@ -62,7 +62,8 @@ class Stacking:
         if gaps := int(np.isnan(held_out).sum()):
             held_out = np.nan_to_num(held_out, nan=float(w @ y / w.sum()))
             notes.append(f"{gaps:,} row(s) had no held-out risk, and are judged by the mean risk.")
-        resolved, runs = self.with_plan(population.weighting.result.plan), []
+        resolved = self.with_plan(population.weighting.result.plan)
+        runs: list[Run] = []
         for sample in samples:
             parts = {name: m.run(sample, inference=False) for name, m in resolved.members.items()}
             stack = Stack(

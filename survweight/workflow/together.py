@@ -8,7 +8,7 @@ import numpy as np
 
 from survweight.arguments import Source, carry_over, read_call
 from survweight.errors import DataError, SettingError, listing, warn
-from survweight.fit import Fit, target
+from survweight.fit import Fit
 from survweight.fitting import formulas_of
 from survweight.formula.formula import Formula, callers_scope
 from survweight.formula.frame import column_names
@@ -50,7 +50,7 @@ def check_one_question(fits: Mapping[str, Fit]) -> None:
 
     def phrase(fit: Fit) -> str:
         response = fit.recipe.formula.response
-        return f"the {target(fit.recipe.question)} from {response.text if response else ''}"
+        return f"the {fit.recipe.question.target} from {response.text if response else ''}"
 
     for name, fit in others:
         if asked(fit) != asked(first):

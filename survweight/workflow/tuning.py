@@ -11,7 +11,7 @@ import numpy as np
 from survweight.arguments import with_settings
 from survweight.checks import check_choice, check_flag
 from survweight.errors import FitError, SettingError
-from survweight.fit import Fit, run_all
+from survweight.fit import Fit
 from survweight.fitting import Procedure, Recipe, Run
 from survweight.metrics.evaluation import Evaluation, Grouping
 from survweight.sample import Sample
@@ -162,7 +162,8 @@ def tune(
         raise SettingError("A stack has no settings. Tune its members, and stack the results.")
     procedure = Tuning(fit.recipe, _checked_grid(grid), by, folds, one_se, seed)
     procedure, notes = procedure.chosen(Population.of(fit), Jobs(n_jobs, progress))
-    return Fit.from_runs(procedure, fit.source, run_all(procedure.recipe, fit.source), notes)
+    runs = procedure.recipe.runs(fit.source.samples_for(procedure.recipe))
+    return Fit.from_runs(procedure, fit.source, runs, notes)
 
 
 def _checked_grid(grid: object) -> dict[str, tuple[Any, ...]]:

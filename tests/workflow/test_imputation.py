@@ -130,8 +130,6 @@ def test_refusals(gappy):
         sw.impute(gappy.assign(bmi=np.nan), FORMULA)
     with pytest.raises(DataError, match="different rows"):
         sw.ipcw_glm(FORMULA, [gappy, gappy[:100]], tau=5)
+    commas = gappy["bmi"].map("{:.1f}".format, "ignore").str.replace(".", ",")
     with pytest.raises(DataError, match="bmi must hold numbers, but has"):
-        sw.impute(
-            gappy.assign(bmi=gappy["bmi"].map("{:.1f}".format, "ignore").str.replace(".", ",")),
-            FORMULA,
-        )
+        sw.impute(gappy.assign(bmi=commas), "event ~ age + bmi")

@@ -9,7 +9,7 @@ import pandas as pd
 
 from survweight.checks import check_choice
 from survweight.errors import NotAvailableError, SettingError, listing
-from survweight.fit import Fit, target
+from survweight.fit import Fit
 from survweight.fitting import formulas_of
 from survweight.formula.frame import Frame, as_data_frame, read_frame
 from survweight.formula.response import read_outcome, response_parts
@@ -163,7 +163,7 @@ def plot_effect(
     ]
     title = "Averaged over subjects" if average else ""
     title += f"{', at' if average else 'At'} {listing(held, 3)}" if held else ""
-    return finish(ax, predictor, target(first.recipe.question).capitalize(), title)
+    return finish(ax, predictor, first.recipe.question.target.capitalize(), title)
 
 
 def _text(column: Column) -> str:

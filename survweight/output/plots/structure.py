@@ -123,7 +123,7 @@ def plot_network(fit: Fit, *, ax: Axes | None = None) -> Axes:
     def node(place: Any, text: str, fill: str) -> Any:
         box = {"boxstyle": "round,pad=0.4", "facecolor": fill, "edgecolor": "0.4", "linewidth": 0.7}
         options: dict[str, Any] = {"ha": "center", "va": "center", "color": "black", "zorder": 5}
-        return ax.text(*place, plain(text), bbox=box, **options).get_bbox_patch()
+        return ax.text(place[0], place[1], plain(text), bbox=box, **options).get_bbox_patch()
 
     boxes = {name: node(place, name, "#DCEBF5") for name, place in places.items()}
     centre = node((0, 0), "outcome", "#FBE3CF")

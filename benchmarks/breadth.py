@@ -1,0 +1,106 @@
+"""Every public function, timed once on data unlike the cohort that the other benchmarks use."""
+
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+import survweight as sw
+from benchmarks.harness import one_time
+
+SHAPES = {
+    "300 x 3": (300, 3, False),
+    "65k x 3": (65_000, 3, False),
+    "65k x 100": (65_000, 100, False),
+    "65k, 500 levels": (65_000, 3, True),
+    "1M x 3": (1_000_000, 3, False),
+    "1M x 100": (1_000_000, 100, False),
+}
+_LEARNERS = {
+    "glm": sw.ipcw_glm,
+    "gam": sw.ipcw_gam,
+    "tree": sw.ipcw_tree,
+    "forest, 100 trees": partial(sw.ipcw_forest, trees=100),
+    "bayesnet": sw.ipcw_bayesnet,
+    "knn": sw.ipcw_knn,
+    "mars": sw.ipcw_mars,
+    "svm, untuned": partial(sw.ipcw_svm, cost=1, sigma=4),
+}
+_MOST_SVM_ROWS = 65_000
+
+
+def claims(rows: int, predictors: int, sites: bool, seed: int) -> pd.DataFrame:
+    """Return skewed numbers, counts and text, with follow-up in whole months."""
+    rng = np.random.default_rng(seed)
+    kinds = (
+        lambda: rng.lognormal(0, 0.6, rows),
+        lambda: rng.poisson(2, rows),
+        lambda: pd.Series(["none", "mild", "severe"]).take(rng.integers(3, size=rows)).array,
+        lambda: rng.random(rows) < 0.2,
+        lambda: rng.normal(size=rows),
+    )
+    data = pd.DataFrame({f"x{j}": kinds[j % len(kinds)]() for j in range(predictors)})
+    eta = 0.8 * np.log(data["x0"]) + 0.2 * data["x1"] + 0.6 * (data["x2"] == "severe")
+    if sites:
+        site = rng.integers(500, size=rows)
+        data["site"], eta = [f"site {code}" for code in site], eta + 0.3 * np.sin(site)
+    onset, end = rng.exponential(400 / np.exp(eta)), rng.uniform(0, 120, rows)
+    return data.assign(months=np.ceil(np.minimum(onset, end)), died=onset <= end)
+
+
+def _jobs(shape: tuple[int, int, bool], folder: Path) -> Iterator[tuple[str, Callable[[], object]]]:
+    train, test = claims(*shape, seed=1), claims(*shape, seed=2)
+    formula, fits = "Surv(months, died) ~ .", {}
+    for name, function in _LEARNERS.items():
+        if "svm" in name and len(train) > _MOST_SVM_ROWS:
+            continue
+        text = formula + " - x0 + s(x0)" * (name == "gam")
+        yield (
+            f"{name}: fit",
+            lambda f=function, n=name, t=text: fits.update({n: f(t, train, tau=60)}),
+        )
+        fit = fits[name] if name in ("glm", "tree") else fits.pop(name)
+        yield f"{name}: predict all", partial(fit.predict, test)
+        yield f"{name}: predict one", partial(fit.predict, test[:1])
+        yield f"{name}: summary", partial(str, fit)
+        yield (
+            f"{name}: save and load",
+            lambda f=fit: (sw.save(f, folder / "f"), sw.load(folder / "f")),
+        )
+    glm, gappy = fits["glm"], train.assign(x0=train["x0"].mask(train.index % 3 == 0))
+    yield "ipc_weights", partial(sw.ipc_weights, "Surv(months, died) ~ 1", train, tau=60)
+    yield "summary on new data", lambda: str(glm.summary(test))
+    yield "update", partial(glm.update, tau=48)
+    yield "compare", lambda: str(sw.compare(fits, test))
+    yield "nri", partial(sw.nri, *fits.values(), test)
+    yield "decision_curve", partial(sw.decision_curve, fits, test)
+    yield "cross_validate, 5 folds", lambda: str(sw.cross_validate(glm, 5))
+    yield "validate, 10 resamples", partial(sw.validate, glm, 10)
+    yield "tune, 2 settings", partial(sw.tune, glm, {"ridge": [1, 100]})
+    yield "stack", partial(sw.stack, [glm, glm.update(". ~ . - x1")])
+    yield "impute, m = 5", partial(sw.impute, gappy, formula, m=5)
+    yield "plot_calibration", lambda: sw.plot_calibration(glm, test, ax=Figure().subplots())
+    yield "plot_effect", lambda: sw.plot_effect(glm, "x0", ax=Figure().subplots())
+    yield "report", partial(sw.report, glm, folder / "report.html", test)
+
+
+def time_shape(shape: tuple[int, int, bool]) -> Iterator[tuple[str, float]]:
+    """Yield each job's seconds."""
+    matplotlib.use("Agg")
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore", sw.SurvweightWarning)
+        for name, job in _jobs(shape, Path(folder)):
+            yield name, one_time(job)
+
+
+def tables() -> Iterator[sw.Table]:
+    """Yield the seconds of every job at every shape."""
+    dict(time_shape((3_000, 40, False)))  # loads the compiled code
+    table = pd.DataFrame({name: dict(time_shape(shape)) for name, shape in SHAPES.items()})
+    yield sw.Table(table, "Seconds, by rows and predictors", dict.fromkeys(table, ".3f"))

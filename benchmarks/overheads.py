@@ -1,0 +1,66 @@
+"""Start-up, small inputs, growth and memory."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+
+import survweight as sw
+from benchmarks.harness import FORMULA, TAU, best_time
+
+_FIRST_SUMMARY = f"""
+import time, survweight as sw, statsmodels.genmod.generalized_linear_model, numba
+data = sw.datasets.simulate_cohort(300)
+start = time.perf_counter()
+str(sw.ipcw_glm("Surv(time, event) ~ age + sbp + sex", data, tau={TAU}))
+print(time.perf_counter() - start)
+"""
+_PEAK = """
+import tracemalloc, survweight as sw
+str(sw.ipcw_glm({formula!r}, sw.datasets.simulate_cohort(50_000, {options}), tau=5))
+data = sw.datasets.simulate_cohort(10_000_000, {options})
+tracemalloc.start()
+fit = sw.ipcw_glm({formula!r}, data, tau=5)
+str(fit)
+print(tracemalloc.get_traced_memory()[1] / (8 * len(data) * len(fit.coef)))
+"""
+
+
+def _python(code: str, **environment: str) -> float:
+    command = [sys.executable, "-W", "ignore", "-c", code]
+    return float(subprocess.check_output(command, env=os.environ | environment))
+
+
+def _import_time(module: str) -> float:
+    code = f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
+    return min(_python(code) for _ in range(7))
+
+
+def _glm_with_summary(rows: int, repeats: int, formula: str = FORMULA) -> float:
+    data = sw.datasets.simulate_cohort(rows, seed=1)
+    return best_time(lambda: str(sw.ipcw_glm(formula, data, tau=TAU)), repeats)
+
+
+def _rows() -> Iterator[tuple[str, float, str]]:
+    yield "Import, over that of pandas", _import_time("survweight") / _import_time("pandas"), "1.5"
+    with tempfile.TemporaryDirectory() as cache:
+        first, later = (_python(_FIRST_SUMMARY, NUMBA_CACHE_DIR=cache) for _ in range(2))
+    yield "Compiling for a first GLM summary, s", first - later, "5"
+    yield "Loading that compiled code in a later process, s", later, ""
+    small = _glm_with_summary(300, 50, "Surv(time, event) ~ age + bs(sbp) + sex")
+    yield "GLM with its printed summary, 300 rows, ms", 1e3 * small, "10"
+    times = [_glm_with_summary(rows, 3) for rows in (10**4, 10**5, 10**6, 10**7)]
+    for power, (fewer, more) in enumerate(zip(times, times[1:], strict=False), 4):
+        yield f"The same, time at {10 ** (power + 1):,} rows over {10**power:,}", more / fewer, "15"
+    for name, options in (("Kaplan-Meier", ""), ("Cox", "dependent_censoring=True")):
+        peak = _python(_PEAK.format(formula=FORMULA, options=options))
+        yield f"Peak memory at 10,000,000 rows over the design matrix, {name} weights", peak, "3"
+
+
+def tables() -> Iterator[sw.Table]:
+    """Yield each figure beside its goal."""
+    what, measured, goal = zip(*_rows(), strict=True)
+    yield sw.Table(
+        {"": what, "Measured": measured, "Goal, at most": goal}, formats={"Measured": ".2f"}
+    )
