@@ -1,10 +1,12 @@
 """Start-up, small inputs, growth and memory."""
 
+import compileall
 import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from itertools import pairwise
 
 import survweight as sw
 from benchmarks.harness import FORMULA, TAU, best_time
@@ -17,13 +19,16 @@ str(sw.ipcw_glm("Surv(time, event) ~ age + sbp + sex", data, tau={TAU}))
 print(time.perf_counter() - start)
 """
 _PEAK = """
-import tracemalloc, survweight as sw
+import re, pathlib, survweight as sw
+def resident(field):  # Linux only
+    return int(re.search(field + r":\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
 str(sw.ipcw_glm({formula!r}, sw.datasets.simulate_cohort(50_000, {options}), tau=5))
 data = sw.datasets.simulate_cohort(10_000_000, {options})
-tracemalloc.start()
+pathlib.Path("/proc/self/clear_refs").write_text("5")  # restarts this process's record of its peak
+before = resident("VmRSS")
 fit = sw.ipcw_glm({formula!r}, data, tau=5)
 str(fit)
-print(tracemalloc.get_traced_memory()[1] / (8 * len(data) * len(fit.coef)))
+print(1024 * (resident("VmHWM") - before) / (8 * len(data) * len(fit.coef)))
 """
 
 
@@ -43,6 +48,7 @@ def _glm_with_summary(rows: int, repeats: int, formula: str = FORMULA) -> float:
 
 
 def _rows() -> Iterator[tuple[str, float, str]]:
+    compileall.compile_dir(sw.__path__[0], quiet=1)  # as pip does when it installs
     yield "Import, over that of pandas", _import_time("survweight") / _import_time("pandas"), "1.5"
     with tempfile.TemporaryDirectory() as cache:
         first, later = (_python(_FIRST_SUMMARY, NUMBA_CACHE_DIR=cache) for _ in range(2))
@@ -51,7 +57,7 @@ def _rows() -> Iterator[tuple[str, float, str]]:
     small = _glm_with_summary(300, 50, "Surv(time, event) ~ age + bs(sbp) + sex")
     yield "GLM with its printed summary, 300 rows, ms", 1e3 * small, "10"
     times = [_glm_with_summary(rows, 3) for rows in (10**4, 10**5, 10**6, 10**7)]
-    for power, (fewer, more) in enumerate(zip(times, times[1:], strict=False), 4):
+    for power, (fewer, more) in enumerate(pairwise(times), 4):
         yield f"The same, time at {10 ** (power + 1):,} rows over {10**power:,}", more / fewer, "15"
     for name, options in (("Kaplan-Meier", ""), ("Cox", "dependent_censoring=True")):
         peak = _python(_PEAK.format(formula=FORMULA, options=options))

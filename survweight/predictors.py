@@ -21,7 +21,7 @@ from survweight.numerics.logistic import expit
 from survweight.parallel import row_blocks
 from survweight.tables import Block, Table
 
-_BLOCK_CELLS = 1 << 23  # of the design matrix, held at once while predicting
+_BLOCK_CELLS = 1 << 22  # of the design matrix, held at once while predicting
 _LINEAR = "a GLM or a GAM"
 
 
@@ -81,7 +81,7 @@ class Single:
         result = np.full((outputs, len(frame)), np.nan)
         blocks = row_blocks(len(frame), _BLOCK_CELLS // max(self.design.width, 8))
         for rows in blocks:
-            part = frame if len(blocks) == 1 else frame.take(np.arange(rows.start, rows.stop))
+            part = frame if len(blocks) == 1 else frame.take(rows)
             X, usable = self.design.matrix(part, strict)
             if len(X):
                 result[:, rows][:, slice(None) if usable is None else usable] = function(X)

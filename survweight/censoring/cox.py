@@ -117,8 +117,10 @@ class CoxLikelihood:
             """Sum, over censorings, the outer product of the risk set's mean covariates."""
             means = np.zeros((self.X.shape[1],) * 2)
             for block, sums in _risk_sets(self.X, hazard, mass):
-                if (factor := hazard.jump[block] * hazard.scale[block]).any():
-                    means += block_gram(sums, factor)
+                factor = hazard.jump[block] * hazard.scale[block]
+                if 2 * np.count_nonzero(jumps := factor > 0) < len(factor):  # tied times are few
+                    sums, factor = sums[jumps], factor[jumps]
+                means += block_gram(sums, factor)
             return means
 
         jobs: list[Callable[[], Any]] = [over_rows, over_risk_sets]

@@ -47,10 +47,12 @@ class Frame:
     def __len__(self) -> int:
         return len(self.index if self.positions is None else self.positions)
 
-    def take(self, rows: Integers) -> "Frame":
+    def take(self, rows: Integers | slice) -> "Frame":
         """Return the given rows, which may repeat."""
         columns = {name: column[rows] for name, column in self.columns.items()}
-        positions = rows if self.positions is None else self.positions[rows]
+        if self.positions is not None:
+            return replace(self, columns=columns, positions=self.positions[rows])
+        positions = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
         return replace(self, columns=columns, positions=positions)
 
     @property

@@ -53,7 +53,9 @@ class LinearPredictor:
     def coefficients(self) -> Coefficients:
         """The coefficients of the columns as given."""
         uncentre = _uncentring(self.centre)
-        vcov = uncentre @ self.covariance @ uncentre.T
+        vcov = (
+            uncentre @ self.covariance @ uncentre.T if self.centre.any() else self.covariance.copy()
+        )
         vcov[~self.valid] = vcov[:, ~self.valid] = np.nan
         return Coefficients(self.terms, self.estimate, vcov)
 
@@ -124,7 +126,7 @@ def fit_linear(
     labels = [label for label, keep in zip(column_labels(terms), kept, strict=True) if keep]
     from survweight.learners import lean_statsmodels
 
-    evaluate = _uncentred(likelihood, S, recentre)
+    evaluate = _uncentred(likelihood, S, centre[kept])
     results = lean_statsmodels.fit_glm(
         X, y, w, offset, labels, evaluate, uncentre @ ascent.coef, ascent.converged
     )
@@ -210,13 +212,15 @@ def _maximise(
 
 
 def _uncentred(
-    likelihood: LogisticLikelihood, penalty: Floats, recentre: Floats
+    likelihood: LogisticLikelihood, penalty: Floats, centre: Floats
 ) -> Callable[[Floats], Point]:
     """Return the penalised likelihood as a function of the raw columns' coefficients."""
+    recentre = _uncentring(-centre)
 
     def evaluate(params: Floats) -> Point:
         point = likelihood.at(recentre @ params)
-        information = recentre.T @ (point.information + penalty) @ recentre
+        information = point.information + penalty
+        information = recentre.T @ information @ recentre if centre.any() else information
         information.flat[:: len(params) + 1] *= 1 + 1e-14  # separation can make it singular
         information.flat[:: len(params) + 1] += 1e-300
         score = recentre.T @ (point.score - penalty @ point.coef)

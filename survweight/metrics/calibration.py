@@ -113,11 +113,13 @@ def group_risk(member: np.ndarray, weights: Weights) -> Linearised:
 def _kaplan_meier_risks(codes: Integers, subjects: Subjects) -> tuple[Floats, Floats]:
     """Return each group's risk, and each subject's influence on that of its own group."""
     own = Weights.kaplan_meier(subjects, codes)
-    weight = subjects.weigh()
-    size = sums_by(codes, weight)
+    size = sums_by(codes, subjects.weigh())
     events = own.total * subjects.outcome.event
     observed = np.minimum(sums_by(codes, events) / size, 1.0)
-    return observed, (own.influence(events) - weight * observed[codes]) / size[codes]
+    influence = own.influence(events)
+    influence -= subjects.weigh(observed[codes])
+    influence /= size[codes]
+    return observed, influence
 
 
 def hosmer_lemeshow(
