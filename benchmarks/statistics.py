@@ -58,7 +58,9 @@ def _bootstrap() -> Race:
         }}
         optimism <- function(i) {{
           b <- d[sample(nrow(d), replace = TRUE), ]
-          b$w <- rttright(Surv(time, event) ~ 1, b, times = {TAU}, renorm = FALSE)
+          curve <- prodlim::prodlim(prodlim::Hist(time, event) ~ 1, b, reverse = TRUE)
+          before <- findInterval(pmin(b$time, {TAU}), curve$time, left.open = TRUE)
+          b$w <- (b$y == 1 | b$time >= {TAU}) / c(1, curve$surv)[before + 1]
           fit <- glm(y ~ {RIGHT_SIDE}, quasibinomial, b[b$w > 0, ], weights = w)
           c_index(fit, b) - c_index(fit, d)
         }}

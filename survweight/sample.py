@@ -144,7 +144,7 @@ def read_sample(
         reason = max(reasons, key=reasons.__getitem__)
         raise DataError(
             f"No row is complete: {reasons[reason]:,} of {len(data):,} have {reason}. Leave that "
-            "column out, or fill it with impute()."
+            "column out or, if only some values are missing, fill them with impute()."
         )
 
     weights = None if question.weights is None else _case_weights(frame, question.weights)

@@ -72,6 +72,7 @@ class Diagnostics:
 
     formula: str
     description: str
+    pvalue: float | None  # of the score test, under "auto"
     largest_weight: float
     effective_n: float
     notes: tuple[str, ...]
@@ -82,8 +83,8 @@ class Diagnostics:
         weighting = lazy.result
         total = weighting.weights.total
         largest, effective = weighting.weights.ipc.max(), total.sum() ** 2 / (total @ total)
-        text, description = weighting.plan.text, weighting.description
-        return cls(text, description, float(largest), float(effective), weighting.notes)
+        model = (weighting.plan.text, weighting.description, weighting.pvalue)
+        return cls(*model, float(largest), float(effective), weighting.notes)
 
     def lines(self) -> list[str]:
         """Describe them."""

@@ -1,7 +1,7 @@
 """From the user's `censoring=` to weights: the choice of a censoring model, and its fitting."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,7 +21,7 @@ from survweight.numerics.arrays import Floats, Integers
 from survweight.sample import Sample, as_column
 from survweight.terms import Term
 
-_TEST_LEVEL = 0.01
+TEST_LEVEL = 0.01
 _CENSORINGS_PER_COLUMN_TO_TEST = 5
 _CENSORINGS_PER_COLUMN_TO_FIT = 2
 
@@ -94,6 +94,7 @@ class Weighting:
     plan: CensoringPlan
     description: str
     notes: tuple[str, ...] = ()
+    pvalue: float | None = None  # of the score test, if one chose the plan
 
 
 class LazyWeighting:
@@ -137,7 +138,7 @@ def estimate_weights(
     try:
         return _chosen(sample, plan, *_covariates(sample, plan.formula, built))
     except SurvweightError as error:
-        return _marginal(sample, f"; its dependence on the predictors was not tested: {error}")
+        return _marginal(sample, f"; dependence on the predictors not tested: {error}")
 
 
 def _covariates(
@@ -163,22 +164,24 @@ def _chosen(sample: Sample, plan: CensoringPlan, terms: tuple[Term, ...], X: Flo
         X, subjects.timeline, subjects.outcome.unknown, subjects.kernel_weights
     )
     test = likelihood.score_test(subjects.clusters)
-    evidence = f"score test {p_phrase(test.pvalue)}"
-    if test.pvalue >= _TEST_LEVEL:
-        return _marginal(sample, f", as no dependence on the predictors was found ({evidence})")
+    evidence = p_phrase(test.pvalue)
+    if test.pvalue >= TEST_LEVEL:
+        why = f"; dependence on the predictors not shown at 1% ({evidence})"
+        return replace(_marginal(sample, why), pvalue=test.pvalue)
     try:
         weights = _cox_weights(sample, likelihood)
     except CensoringError as error:
         note = (
-            f"Censoring depends on the predictors ({evidence}), but the censoring model failed: "
-            f"{error}. Kaplan-Meier weights were used, and may be biased. Give a simpler model "
-            "as censoring=, and check for a predictor, such as the date of entry, that fixes the "
-            "length of follow-up."
+            f"Censoring depends on the predictors (score test {evidence}), but the censoring "
+            f"model failed: {error}. Kaplan-Meier weights were used, and may be biased. Give a "
+            "simpler model as censoring=, and check for a predictor, such as the date of entry, "
+            "that fixes the length of follow-up."
         )
-        return _marginal(sample, ", as the Cox model for censoring failed", (note,))
-    description = f"Cox model {plan.formula.text}, as it depends on the predictors ({evidence})"
+        fallback = _marginal(sample, ", as the Cox model for censoring failed", (note,))
+        return replace(fallback, pvalue=test.pvalue)
+    description = f"Cox model {plan.formula.text}; dependence shown by a score test ({evidence})"
     notes = tuple(filter(None, [positivity_note(weights, X, terms)]))
-    return Weighting(weights, CensoringPlan(plan.formula), description, notes)
+    return Weighting(weights, CensoringPlan(plan.formula), description, notes, test.pvalue)
 
 
 def _modelled(sample: Sample, plan: CensoringPlan, terms: tuple[Term, ...], X: Floats) -> Weighting:

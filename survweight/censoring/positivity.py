@@ -49,7 +49,7 @@ def positivity_note(weights: Weights, X: Floats | None, terms: tuple[Term, ...])
         f"{hidden.mean():.0%} of subjects had under a {_NEAR_ZERO:.0%} chance of being followed "
         f"to tau={outcome.tau:g}{blame and f', mainly because of {blame}'}, so their risk cannot "
         f"be estimated. The data support a horizon of about "
-        f"{_supported_horizon(hazard, steps, outcome.time, outcome.tau):.3g}. Use that"
+        f"{_supported_horizon(hazard, steps, outcome.time, outcome.tau):g}. Use that"
         f"{blame and ', or leave those subjects out'}."
     )
 

@@ -1,6 +1,7 @@
 """Refusal of columns that would make a model that nobody meant."""
 
 import re
+import unicodedata
 
 import numpy as np
 
@@ -57,11 +58,15 @@ def _check_text(factor: Factor, name: str, remedy: str) -> None:
         )
     spellings: dict[str, str] = {}
     for level in levels:
-        other = spellings.setdefault(level.casefold(), level)
+        other = spellings.setdefault(
+            unicodedata.normalize("NFKC", level).casefold().rstrip("."), level
+        )
         if other != level:
+            by_case = other.lower() == level.lower()
             raise DataError(
-                f"{name} has both {other!r} and {level!r}, which differ only by case. Write "
-                f"tolower({name}) if they are one level, or {remedy} if they are two."
+                f"{name} has both {other!r} and {level!r}, which differ only "
+                + (f"by case. Write tolower({name})" if by_case else "in typing. Correct one")
+                + f" if they are one level, or write {remedy} if they are two."
             )
 
 

@@ -1,6 +1,7 @@
 """The two kinds of per-row value, numbers and factors, and the conversions between them."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -62,7 +63,7 @@ def label(value: object) -> str:
     """Return the text of a level: 2 and 2.0 are both "2"."""
     if isinstance(value, float | np.floating):
         return f"{value + 0.0:.15g}"
-    return str(value).strip()
+    return unicodedata.normalize("NFC", str(value).strip())  # an accent has two encodings
 
 
 def labelled(codes: Integers, values: Sequence[object], declared: bool) -> Factor:

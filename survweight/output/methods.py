@@ -4,7 +4,9 @@ from importlib import metadata
 
 from survweight.censoring.strategies import STRATEGIES
 from survweight.fit import Fit
+from survweight.metrics.records import p_phrase
 from survweight.summary import Summary
+from survweight.weighting import TEST_LEVEL
 from survweight.workflow.tuning import Tuning
 
 
@@ -52,7 +54,7 @@ def evaluation_methods(summary: Summary) -> str:
             estimator = "Aalen-Johansen" if counts.competing else "Kaplan-Meier"
             sentences.append(f"Observed risks in groups are {estimator} estimates.")
         if summary.basis == "new data":
-            sentences += [_censoring(summary).replace("The censoring", "There, the censoring", 1)]
+            sentences += [_censoring(summary).replace("The prob", "In those data, the prob", 1)]
     if summary.basis == "new data":
         sentences += _sampling(summary)
     tests = [test for test in (summary.hosmer_lemeshow, summary.k_calibration) if not test.reason]
@@ -71,9 +73,22 @@ def evaluation_methods(summary: Summary) -> str:
 
 def _censoring(summary: Summary) -> str:
     diagnostics = summary.diagnostics
-    estimated = diagnostics.formula.startswith("~")
+    formula, pvalue = diagnostics.formula, diagnostics.pvalue
+    estimated = formula.startswith("~")
+    if not estimated:
+        source = "were supplied by the analyst, and taken as known"
+    elif diagnostics.description.startswith("Cox"):
+        source = f"came from a Cox model ({formula}) of censoring before the horizon"
+    else:
+        source = "came from a Kaplan-Meier estimate" + f" ({formula})" * (formula != "~ 1")
+    if pvalue is not None:
+        finding = "showed" if pvalue < TEST_LEVEL else "did not show"
+        source += (
+            f". At the {TEST_LEVEL:.0%} level, a score test {finding} that censoring depended on "
+            f"the predictors ({p_phrase(pvalue)})"
+        )
     return (
-        f"The censoring model was: {diagnostics.description}. The largest weight was "
+        f"The probabilities of remaining uncensored {source}. The largest weight was "
         f"{diagnostics.largest_weight:.2f}"
         + (", and standard errors allow for the estimation of the weights." if estimated else ".")
     )

@@ -15,7 +15,7 @@ def test_the_default_is_the_paper_unless_the_data_refute_it(cohort):
     fit = sw.ipcw_glm(FORMULA, cohort, tau=5)
     assert fit.censoring == "~ 1"
     assert (fit.weights == sw.ipc_weights("Surv(time, event) ~ 1", cohort, tau=5)).all()
-    assert "no dependence on the predictors was found" in str(fit)
+    assert "dependence on the predictors not shown" in str(fit)
 
 
 def test_the_default_removes_the_bias_of_dependent_censoring():
@@ -177,6 +177,15 @@ def test_positivity_names_the_variable_and_a_horizon_that_works():
 def test_entry_that_fixes_follow_up_never_stops_the_default():
     with pytest.warns(sw.SurvweightWarning, match="because of year"):
         assert sw.ipcw_glm("Surv(time, event) ~ age + year", staggered(0), tau=6).nobs == 4_000
+
+
+def test_an_outlier_that_gets_a_huge_weight_is_named():
+    data = sw.datasets.load("flchain")[1::2]
+    with pytest.warns(
+        sw.SurvweightWarning, match="weight of 62, mainly because of an extreme kappa"
+    ):
+        fit = sw.ipcw_glm("Surv(futime, death) ~ age + sex + kappa", data, tau=3650)
+    assert fit.update(censoring="~ age + sex + log(kappa)").weights.max() < 10
 
 
 def test_a_stratum_that_ends_before_tau():

@@ -180,6 +180,17 @@ def test_variants_of_a_level(cohort):
     assert_allclose(risks(data, FORMULA.replace("smoking", "tolower(smoking)")), risks(cohort))
 
 
+def test_the_encoding_of_an_accent_does_not_make_a_level(cohort):
+    spelt = np.where(cohort.index % 2, "arr\u00eat", "arre\u0302t")
+    data = cohort.assign(
+        smoking=cohort["smoking"].astype(str).mask(cohort["smoking"] == "quit", spelt)
+    )
+    assert_allclose(risks(data), risks(cohort))
+    data.loc[0, "smoking"] = "never."
+    with pytest.raises(DataError, match="both 'never' and 'never.'"):
+        fit(data)
+
+
 def test_new_data_is_matched_by_label(cohort):
     model = fit(cohort)
     few = (

@@ -1,0 +1,64 @@
+"""Write a saved model of each kind for the current format. Never rewrite a released format."""
+
+import json
+import warnings
+from pathlib import Path
+
+from sklearn.linear_model import LogisticRegression
+
+import survweight as sw
+from survweight.output.archive import FORMAT
+
+SIDE = "age + size + nodes + meno"
+FORMULA = f"Surv(dtime, death) ~ {SIDE}"
+
+
+def fits():
+    data = sw.datasets.load("rotterdam")[::6]
+    options = {"data": data, "tau": 2500}
+    rich = (
+        "Surv(dtime, death) ~ bs(age) + ns(nodes, knots = knots) + rcs(pgr, 3) + poly(year, 2) + "
+        "C(size, Sum) * meno + cut(er, 2) + scale(grade) + relevel(factor(chemo), 1) + "
+        "offset(hormon / mean(age))"
+    )
+    knots = [1, 4]  # noqa: F841 (the formula reads it)
+    glm, tree = sw.ipcw_glm(FORMULA, **options), sw.ipcw_tree(FORMULA, **options)
+    gappy = data.assign(age=data["age"].mask(data["pid"] % 4 == 0))
+    network = {"parents": {"nodes": ["age", "size"]}, "distributions": {"age": "gaussian"}}
+    return {
+        "glm": sw.ipcw_glm(
+            rich, **options, censoring="~ age + strata(meno)", weights="grade", cluster="year"
+        ),
+        "competing": sw.ipcw_glm(f"Surv(dtime, death * (1 + recur)) ~ {SIDE}", **options, cause=2),
+        "gam": sw.ipcw_gam(
+            "Surv(dtime, death) ~ s(age, by = size, k = 4) + size + s(nodes)", **options
+        ),
+        "tree": tree,
+        "forest": sw.ipcw_forest(FORMULA, **options, trees=5),
+        "bayesnet": sw.ipcw_bayesnet(FORMULA, **options, **network),
+        "knn": sw.ipcw_knn(FORMULA, **options),
+        "mars": sw.ipcw_mars(FORMULA, **options),
+        "ipcw_svm": sw.ipcw_svm(FORMULA, **options),
+        "oc_svm": sw.oc_svm(f"death ~ {SIDE}", data),
+        "op_svm": sw.op_svm(f"death ~ {SIDE}", data),
+        "estimator": sw.ipcw_fit(FORMULA, data, LogisticRegression(max_iter=999), tau=2500),
+        "tuned": sw.tune(glm, {"ridge": [0, 10]}),
+        "stack": sw.stack({"glm": glm, "tree": tree}),
+        "pooled": sw.ipcw_glm(FORMULA, sw.impute(gappy, FORMULA, m=2), tau=2500),
+    }
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", sw.SurvweightWarning)
+    folder = Path(__file__).parent / f"format-{FORMAT}"
+    folder.mkdir()
+    expected = {}
+    for name, fit in fits().items():
+        sw.save(fit, folder / f"{name}.survweight")
+        statistics = fit.to_frame()["estimate"]
+        expected[name] = {
+            "title": str(fit).splitlines()[0],
+            "risks": fit.predict(sw.datasets.load("rotterdam")[::150]).tolist(),
+            "statistics": statistics.astype(object).where(statistics.notna(), None).tolist(),
+        }
+    (folder / "expected.json").write_text(json.dumps(expected) + "\n")
