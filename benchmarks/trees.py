@@ -50,10 +50,9 @@ def races() -> Iterator[Race]:
     known = weighted_rows(train)
     row_weight = known["w"].mean()  # the peers count rows of known status; we count weight
     peer = partial(_run_peer, known, test)
-    shared = {"tau": TAU, "censoring": "~ 1"}  # the weights that the peers are given
-    tree = partial(sw.ipcw_tree, FORMULA, train, **shared, min_leaf=_TREE_LEAF * row_weight)
+    tree = partial(sw.ipcw_tree, FORMULA, train, tau=TAU, min_leaf=_TREE_LEAF * row_weight)
     forest = partial(
-        sw.ipcw_forest, FORMULA, train, **shared, trees=_TREES, min_leaf=_FOREST_LEAF * row_weight
+        sw.ipcw_forest, FORMULA, train, tau=TAU, trees=_TREES, min_leaf=_FOREST_LEAF * row_weight
     )
     jobs = [
         (

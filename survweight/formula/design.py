@@ -95,12 +95,14 @@ class Design:
                 seen = ~unseen if seen is None else seen & ~unseen
         if seen is not None:
             arrays = {j: array[seen] for j, array in arrays.items()}
-        X = np.empty((len(frame) if seen is None else int(seen.sum()), self.width))
+        rows = len(frame) if seen is None else int(seen.sum())
         coder, as_they_are = _plan(self.formula, self.coding, self.shapes)
-        start = 0
-        if coder is not None:
+        if coder is None:
+            start, X = 0, np.empty((rows, self.width))
+        else:
             start = sum(map(len, coder.labels))
-            coder.fill({j: v for j, v in arrays.items() if j not in as_they_are}, X[:, :start])
+            coded = {j: array for j, array in arrays.items() if j not in as_they_are}
+            X = coder.matrix(coded, rows, self.width - start)
         if as_they_are and len(X):
             _stack([arrays[j].reshape(len(X), -1) for j in as_they_are], X[:, start:])
         return X, seen

@@ -52,18 +52,23 @@ class ContrastCoder:
     dtypes: dict[int, pd.CategoricalDtype]
     labels: tuple[tuple[str, ...], ...]
 
-    def fill(self, values: dict[int, np.ndarray], out: Floats) -> None:
-        """Write the columns into `out`, given each factor's numbers or level codes."""
-        if not self.info.factor_infos:
-            out[:] = 1  # patsy cannot count the rows of an intercept alone
-            return
-        for rows in row_blocks(len(out), max(_BLOCK_CELLS // out.shape[1], _FEWEST_BLOCK_ROWS)):
-            block = {f"x{j}": column[rows] for j, column in values.items()}
-            for j, dtype in self.dtypes.items():
-                block[f"x{j}"] = pd.Categorical.from_codes(
-                    values[j][rows], dtype=dtype, validate=False
-                )
-            out[rows] = patsy.build_design_matrices([self.info], block, _ALREADY_CHECKED)[0]
+    def matrix(self, values: dict[int, np.ndarray], rows: int, spare: int) -> Floats:
+        """Return the columns, given each factor's numbers or codes, and `spare` unfilled ones."""
+        width = len(self.info.column_names)
+        if not self.info.factor_infos:  # patsy cannot count the rows of an intercept alone
+            return np.ones((rows, width + spare))
+        if not spare and 0 < rows * width <= 2 * _BLOCK_CELLS:
+            return self._block(values, slice(None))
+        X = np.empty((rows, width + spare))
+        for block in row_blocks(rows, max(_BLOCK_CELLS // width, _FEWEST_BLOCK_ROWS)):
+            X[block, :width] = self._block(values, block)
+        return X
+
+    def _block(self, values: dict[int, np.ndarray], rows: slice) -> Floats:
+        data = {f"x{j}": column[rows] for j, column in values.items()}
+        for j, dtype in self.dtypes.items():
+            data[f"x{j}"] = pd.Categorical.from_codes(values[j][rows], dtype=dtype, validate=False)
+        return np.asarray(patsy.build_design_matrices([self.info], data, _ALREADY_CHECKED)[0])
 
 
 @lru_cache(maxsize=32)

@@ -56,7 +56,8 @@ class Coefficients:
 
     def table(self) -> Table:
         """Return the coefficient table of a summary."""
-        ratio, lower, upper = self.odds_ratios(0.95).values()
+        is_intercept = np.array(self.labels) == "Intercept"
+        ratio, lower, upper = np.where(is_intercept, np.nan, list(self.odds_ratios(0.95).values()))
         columns = {"": self.labels, "coef": self.estimate, "se": self.se}
         columns |= {"odds ratio": ratio, "lower 95%": lower, "upper 95%": upper}
         columns |= {"z" if self.df is None else "t": self.estimate / self.se, "p": self.pvalue}

@@ -10,19 +10,24 @@ from survweight.numerics.arrays import Floats
 from survweight.outcome import CENSORED, COMPETING, EVENT
 from survweight.output.plots.performance import as_panel
 from survweight.output.plots.style import GUIDE, Axes, axes, colour, finish, plain
+from survweight.workflow.together import Panel
 
 _MOST_POINTS = 3_000
 
 
-def _censored(models: Any, data: Any) -> dict[str, tuple[Weights, Floats]]:
+def _censored(panel: Panel) -> dict[str, tuple[Weights, Floats]]:
     """Return each model's weights and follow-up times."""
     found = {}
-    for name, sets in as_panel(models, data).sets.items():
+    for name, sets in panel.sets.items():
         weights = sets[0].evaluation.weights
         if weights.subjects.outcome.time is None:
             raise NotAvailableError(f"{name} has a binary outcome, with no follow-up or weights.")
         found[name] = weights, weights.subjects.outcome.time
     return found
+
+
+def _rows(panel: Panel) -> str:
+    return "the new data" if panel.basis == "new data" else "the training data"
 
 
 def plot_weights(models: Any, data: Any = None, *, ax: Axes | None = None) -> Axes:
@@ -46,7 +51,8 @@ def plot_weights(models: Any, data: Any = None, *, ax: Axes | None = None) -> Ax
     >>> sw.plot_weights(fit).get_ylabel()
     'Censoring weight'
     """
-    found, ax = _censored(models, data), axes(ax)
+    panel = as_panel(models, data)
+    found, ax = _censored(panel), axes(ax)
     for number, (name, (weights, time)) in enumerate(found.items()):
         outcome, rows = weights.subjects.outcome, weights.known
         points = np.unique(np.minimum(time[rows], outcome.tau) + 1j * weights.ipc[rows])
@@ -58,7 +64,7 @@ def plot_weights(models: Any, data: Any = None, *, ax: Axes | None = None) -> Ax
         )
     ax.axhline(1, **GUIDE)
     x = f"{outcome.time_name}, up to tau = {outcome.tau:g}"
-    return finish(ax, x, "Censoring weight", "Weights of subjects of known status", "upper left")
+    return finish(ax, x, "Censoring weight", f"Weights in {_rows(panel)}", "upper left")
 
 
 def plot_follow_up(model: Any, data: Any = None, *, ax: Axes | None = None) -> Axes:
@@ -81,7 +87,8 @@ def plot_follow_up(model: Any, data: Any = None, *, ax: Axes | None = None) -> A
     >>> sw.plot_follow_up(fit).get_ylabel()
     'Subjects'
     """
-    weights, time = next(iter(_censored(model, data).values()))
+    panel = as_panel(model, data)
+    weights, time = next(iter(_censored(panel).values()))
     outcome, ax = weights.subjects.outcome, axes(ax)
     censored = outcome.status == CENSORED
     kinds = {
@@ -108,4 +115,6 @@ def plot_follow_up(model: Any, data: Any = None, *, ax: Axes | None = None) -> A
         label=f"tau = {outcome.tau:g}",
     )
     ax.set_ylim(0, 1.4 * below.max())
-    return finish(ax, outcome.time_name, "Subjects", "End of follow-up", "upper left")
+    return finish(
+        ax, outcome.time_name, "Subjects", f"End of follow-up in {_rows(panel)}", "upper left"
+    )
