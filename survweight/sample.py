@@ -36,7 +36,7 @@ class Question:
         """What is predicted, in words."""
         if self.tau is None:
             return "risk of a binary outcome"
-        what = "an event" if self.cause is None else f"cause {self.cause}"
+        what = f"cause {self.cause}" if (self.cause or "").isdecimal() else self.cause or "an event"
         return f"risk of {what} by tau = {self.tau:g}{' days' * self.tau_is_duration}"
 
 

@@ -24,6 +24,7 @@ from survweight.numerics.arrays import Flags
 Scope = Mapping[str, Any]
 
 _ABSENT = object()
+_COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>")
 _NOT_FUNCTIONS = ("Surv", "+", "-", "!")
 _TOLERATE_MISSING = ("is.na", "np.isnan", "ifelse", "np.where", "pmin", "pmax")
 _REPLACED = {"cluster": "Pass cluster= instead.", "pspline": "Use s() in ipcw_gam, or ns()."}
@@ -32,7 +33,11 @@ _REPLACED = {"cluster": "Pass cluster= instead.", "pspline": "Use s() in ipcw_ga
 def callers_scope() -> Scope:
     """Return the variables that the user's calling code can see."""
     frame = users_frame()[0]
-    return ChainMap(dict(frame.f_locals), frame.f_globals)
+    layers = [dict(frame.f_locals)]
+    while frame.f_code.co_name in _COMPREHENSIONS and frame.f_back:
+        frame = frame.f_back  # they have frames of their own, without the enclosing variables
+        layers.append(dict(frame.f_locals))
+    return ChainMap(*layers, frame.f_globals)
 
 
 @lru_cache(maxsize=256)

@@ -116,7 +116,7 @@ class Learner(Protocol):
     """Which of "offset" and "smooth" it can take."""
 
     memorises: ClassVar[bool]
-    """Whether it can reproduce its training outcomes, which defeats the optimism bootstrap."""
+    """Whether it can chase single training rows, whose copies mislead the optimism bootstrap."""
 
     def fit(self, training: TrainingSet) -> Trained:
         """Learn a model."""

@@ -43,6 +43,9 @@ def test_decision_curve(glm, ax):
     curve = sw.decision_curve(glm, DATA)
     drawn = [line.get_ydata() for line in sw.plot_decision_curve(curve, ax=ax).lines]
     assert_allclose(np.transpose(drawn), curve.table)
+    ax.clear()
+    from_summary = sw.plot_decision_curve({"glm": glm.summary(DATA)}, ax=ax).lines[0]
+    assert_allclose(from_summary.get_ydata(), drawn[0])
 
 
 def test_effects_are_predictions(glm, ax):

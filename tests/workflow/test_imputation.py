@@ -59,9 +59,7 @@ def test_pooling_follows_rubins_rules_on_shared_knots(gappy):
         np.quantile(frames[0]["bmi"], [0, 1]),
     )
     fixed = FORMULA.replace("ns(bmi, 3)", "ns(bmi, knots=knots, Boundary.knots=ends)")
-    fits = []
-    for frame in frames:
-        fits.append(sw.ipcw_glm(fixed, frame, tau=5, censoring=pooled.censoring))
+    fits = [sw.ipcw_glm(fixed, frame, tau=5, censoring=pooled.censoring) for frame in frames]
     assert len(knots) == len(ends)
     coef = np.array([fit.coef for fit in fits])
     assert_allclose(pooled.coef, coef.mean(axis=0))

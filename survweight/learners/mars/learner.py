@@ -56,7 +56,7 @@ class MARS:
     title: ClassVar[str] = "Multivariate adaptive regression splines"
     coding: ClassVar[Coding] = "codes"
     special_terms: ClassVar[frozenset[str]] = frozenset()
-    memorises: ClassVar[bool] = False
+    memorises: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_integer("degree", self.degree, 1, 10)

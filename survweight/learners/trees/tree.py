@@ -192,7 +192,7 @@ class Tree:
     title: ClassVar[str] = "Classification tree"
     coding: ClassVar[Coding] = "codes"
     special_terms: ClassVar[frozenset[str]] = frozenset()
-    memorises: ClassVar[bool] = False
+    memorises: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if self.min_leaf is not None:

@@ -1,5 +1,6 @@
 """Calibration, ROC and decision curves."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -219,7 +220,7 @@ def plot_decision_curve(
     Parameters
     ----------
     models, data, **options
-        As in `decision_curve`; or `models` is its result, a `Summary` or a `Comparison`.
+        As in `decision_curve`; or `models` is its result, summaries or a `Comparison`.
     ax : Axes, optional
 
     Returns
@@ -233,7 +234,8 @@ def plot_decision_curve(
     >>> sw.plot_decision_curve(fit).get_ylabel()
     'Net benefit'
     """
-    if isinstance(models, Summary | Comparison):
+    judged = models.values() if isinstance(models, Mapping) else [models]
+    if any(isinstance(model, Summary | Comparison) for model in judged):
         models = DecisionCurve.of(as_panel(models, None), **options)
     curve = models if isinstance(models, DecisionCurve) else decision_curve(models, data, **options)
     table, ax = curve.table, axes(ax)
