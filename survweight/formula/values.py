@@ -97,6 +97,8 @@ def as_factor(column: Column) -> Factor:
     """Return a column as a factor; numbers become levels in rising order."""
     if isinstance(column, Factor):
         return column
+    if not isinstance(column, np.ndarray) or column.ndim != 1:
+        raise TypeError("a factor must be made from one column of the data")
     codes, values = pd.factorize(column, sort=True)
     return labelled(codes, values.tolist(), declared=True)
 

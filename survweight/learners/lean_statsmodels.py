@@ -36,6 +36,10 @@ class LeanGLM(GLM):
     def _tmp_like_exog(self, _: Floats) -> None:
         pass
 
+    @_tmp_like_exog.deleter
+    def _tmp_like_exog(self) -> None:
+        pass
+
     def loglike(self, params: Floats, scale: float | None = None) -> float:
         """Return the log likelihood."""
         if self.evaluate is None:

@@ -20,6 +20,8 @@ from survweight.numerics.arrays import Floats, Integers
 from survweight.numerics.ranks import dense_ranks
 
 _MOST_GROUPS = 1_000
+# BLAS can round a row differently by its position, which must not break a tie between equal rows.
+_ROUNDING = 1e-13
 
 
 class Kind(NamedTuple):
@@ -98,7 +100,7 @@ class Evaluation:
 
     @cached_property
     def _ranks(self) -> Integers:
-        return dense_ranks(self.risk)
+        return dense_ranks(self.risk, _ROUNDING)
 
     def probabilities(self) -> Floats:
         """Return the predictions, for a statistic that needs them to be risks."""
@@ -108,6 +110,15 @@ class Evaluation:
                 f"the score runs from {low:g} to {high:g}, so it is not a probability"
             )
         return self.risk
+
+    def tied_probabilities(self) -> Floats:
+        """Return `probabilities`, with those that differ only by rounding made equal."""
+        risk, count = self.probabilities(), self._ranks.max() + 1
+        if count == len(risk):
+            return risk
+        lowest = np.ones(count)
+        np.minimum.at(lowest, self._ranks, risk)
+        return lowest[self._ranks]
 
     def need_both_outcomes(self) -> None:
         """Require an event and a known non-event."""
@@ -175,7 +186,7 @@ class Evaluation:
     def test(self, name: str, grouping: Grouping) -> CalibrationTest:
         """Return one of `TESTS`."""
         try:
-            risk = self.probabilities()
+            risk = self.tied_probabilities()
             self.need_both_outcomes()
             if name == "k_calibration":
                 return calibration.k_calibration(risk, self.weights, grouping.cuts, grouping.df)

@@ -6,13 +6,14 @@ from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.compiled import kernel
 
 
-def dense_ranks(values: Floats) -> Integers:
-    """Rank from 0, with equal values sharing a rank and no rank skipped."""
+def dense_ranks(values: Floats, tolerance: float = 0.0) -> Integers:
+    """Rank from 0, skipping none. Values within a relative `tolerance` of the next share one."""
     order = np.argsort(values)
     ordered = values[order]
+    floor = ordered[:-1] + tolerance * np.abs(ordered[:-1]) if tolerance else ordered[:-1]
     ranks = np.empty(len(values), np.int64)
     ranks[order[:1]] = 0
-    ranks[order[1:]] = np.cumsum(ordered[1:] != ordered[:-1])
+    ranks[order[1:]] = np.cumsum(ordered[1:] > floor)
     return ranks
 
 

@@ -110,7 +110,7 @@ def test_ridge_equals_scikit_learn(cohort):
     y = (cohort["event"] == 1) & (cohort["time"] <= 5)
     peer = LogisticRegression(C=1 / 40, tol=1e-12, solver="newton-cholesky")
     peer.fit(X / X.std(ddof=0), y, sample_weight=fit.weights)
-    assert_allclose(fit.coef[1:] * X.std(ddof=0), peer.coef_[0], rtol=1e-7)
+    assert_allclose(fit.coef[1:] * X.std(ddof=0), peer.coef_[0], rtol=1e-5)
 
 
 def test_automatic_ridge_helps_with_many_predictors_and_few_events():

@@ -47,6 +47,7 @@ def projected_gradient(dual, fitted):
 
 @pytest.mark.parametrize("name", KERNELS)
 @pytest.mark.parametrize("machine", ["tc", "oc", "op"])
+@pytest.mark.filterwarnings("ignore:Values in x were outside bounds")  # SciPy's own solver
 def test_matches_a_general_solver(machine, name):
     kernel = Kernel(name, 1.5, constant=float(machine == "tc"))
     points, dual = problem(machine, 50, 2.0, seed=1)

@@ -107,6 +107,13 @@ def test_few_distinct_predictions(cohort):
     assert one.calibration_slope.reason == "all predictions are equal"
 
 
+def test_rounding_error_does_not_split_ties(cohort):
+    cohort["risk"] = np.where(cohort["age"] > 60, 0.15, 0.03)
+    noisy = cohort.assign(risk=cohort["risk"] * (1 + 4e-16 * (cohort.index % 3)))
+    found, expected = (sw.assess(FORMULA, data, tau=5).to_frame() for data in (noisy, cohort))
+    pd.testing.assert_frame_equal(found, expected)
+
+
 def test_strata_are_closed_on_the_right_and_merged_until_they_have_events(cohort):
     cohort["risk"] = cohort["true_risk"].round(2).clip(0.01, 0.9)
     test = sw.assess(FORMULA, cohort, tau=5, cuts=[0.05, 0.101, 0.102, 0.85]).k_calibration

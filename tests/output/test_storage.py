@@ -62,6 +62,8 @@ def edit(name, old, new):
     "path", sorted(SAVED.glob("format-*/*.survweight")), ids=lambda path: path.stem
 )
 def test_files_of_earlier_releases_open_whole(path):
+    if path.stem == "estimator":
+        pytest.importorskip("sklearn", "1.9")  # the version that wrote it
     expected = json.loads((path.parent / "expected.json").read_text())[path.stem]
     fit, data = sw.load(path), sw.datasets.load("rotterdam")
     assert_allclose(fit.predict(data[::150]), expected["risks"], rtol=1e-4)
