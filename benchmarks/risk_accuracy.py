@@ -8,7 +8,7 @@ import pandas as pd
 import survweight as sw
 from benchmarks.harness import FORMULA, TAU
 from survweight.learners.base import Learner
-from survweight.numerics.logistic import fit_logistic
+from survweight.numerics.logistic import fit_logistic, logit
 
 _COHORTS = {2_000: 20, 65_000: 3}
 _REAL_DATA = {
@@ -31,7 +31,7 @@ def simulated(title: str, learners: Mapping[str, Learner]) -> sw.Table:
             for name, learner in learners.items():
                 risk = sw.ipcw_fit(FORMULA, train, learner, tau=TAU).predict(test).to_numpy()
                 inside = risk.clip(1e-6, 1 - 1e-6)
-                design = np.column_stack([np.ones(len(risk)), np.log(inside / (1 - inside))])
+                design = np.column_stack([np.ones(len(risk)), logit(inside)])
                 rows.append(
                     {
                         "Rows": size,

@@ -169,11 +169,10 @@ def with_settings(learner: Learner, settings: Mapping[str, Any]) -> Learner:
     """Return a learner with some settings changed. A scikit-learn estimator's own count too."""
     changed: Any = learner
     names = [field.name for field in fields(changed)]
-    if isinstance(learner, Estimator) and (
-        own := {k: v for k, v in settings.items() if k not in names}
-    ):
-        from sklearn.base import clone
+    if isinstance(learner, Estimator):
+        from sklearn.base import clone  # safe from later changes, and free of any earlier fit
 
+        own = {name: value for name, value in settings.items() if name not in names}
         check_setting_names(own, list(learner.estimator.get_params()))
         changed = replace(learner, estimator=clone(learner.estimator).set_params(**own))
         settings = {name: value for name, value in settings.items() if name not in own}

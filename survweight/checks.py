@@ -15,7 +15,7 @@ def check_integer(name: str, value: object, least: int, most: int | None = None)
     if whole and least <= int(str(value)) <= (math.inf if most is None else most):
         return
     rule = f"of at least {least}" if most is None else f"from {least} to {most:,}"
-    raise SettingError(f"{name} must be a whole number {rule}; got {value!r}.")
+    raise SettingError(f"{name} must be a whole number {rule}; got {_shown(value)}.")
 
 
 def check_number(
@@ -29,7 +29,7 @@ def check_number(
     rule = f"{'of at least' if closed else 'above'} {low:g}"
     if math.isfinite(high):
         rule += f" and {'at most' if closed else 'below'} {high:g}"
-    raise SettingError(f"{name} must be a finite number {rule}; got {value!r}.")
+    raise SettingError(f"{name} must be a finite number {rule}; got {_shown(value)}.")
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
@@ -37,11 +37,16 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not (isinstance(value, str) and value in choices):
         allowed = ", ".join(repr(choice) for choice in choices)
         raise SettingError(
-            f"{name} must be one of {allowed}; got {value!r}.{did_you_mean(value, choices)}"
+            f"{name} must be one of {allowed}; got {_shown(value)}.{did_you_mean(value, choices)}"
         )
 
 
 def check_flag(name: str, value: object) -> None:
     """Require True or False."""
     if not isinstance(value, bool | np.bool_):
-        raise SettingError(f"{name} must be True or False; got {value!r}.")
+        raise SettingError(f"{name} must be True or False; got {_shown(value)}.")
+
+
+def _shown(value: object) -> str:
+    text = repr(value)
+    return text if len(text) < 80 else f"a {type(value).__name__}"

@@ -12,12 +12,13 @@ from survweight.errors import NotAvailableError, listing
 from survweight.metrics.evaluation import ESTIMATES, TESTS, Evaluation, Grouping
 from survweight.metrics.pooling import pool_estimates, pool_tests
 from survweight.metrics.records import CalibrationTest, Estimate, estimates_table
-from survweight.numerics.arrays import Floats
+from survweight.numerics.arrays import Floats, weight_worth
 from survweight.outcome import COMPETING
 from survweight.sample import Dropped
 from survweight.tables import P_VALUE, Block, Displayable, Heading, Table
 from survweight.weighting import LazyWeighting
 
+_FEW_CLUSTERS = 20
 NO_ROWS = "A loaded model holds no patient rows. Pass the data, or refit with update(data=...)."
 
 
@@ -82,7 +83,7 @@ class Diagnostics:
         """Describe a weighting."""
         weighting = lazy.result
         total = weighting.weights.total
-        largest, effective = weighting.weights.ipc.max(), total.sum() ** 2 / (total @ total)
+        largest, effective = weighting.weights.ipc.max(), total.sum() * weight_worth(total)
         model = (weighting.plan.text, weighting.description, weighting.pvalue)
         return cls(*model, float(largest), float(effective), weighting.notes)
 
@@ -259,6 +260,11 @@ class Summary(Displayable):
         """Describe the rows and their weights."""
         return row_lines(self.counts, self.diagnostics)
 
+    @property
+    def title(self) -> str:
+        """What was predicted, and by what."""
+        return self._heads.title
+
     def header_blocks(self) -> list[Block]:
         """Return the lines about the model and the rows."""
         return ["\n".join(self._heads.lines + self.row_lines())]
@@ -286,13 +292,17 @@ class Summary(Displayable):
     def note_blocks(self) -> list[Block]:
         """Return the warnings."""
         notes = dict.fromkeys([*self._heads.notes, *self.diagnostics.notes])
+        if 0 < self.counts.clusters < _FEW_CLUSTERS:
+            notes[f"With only {self.counts.clusters} clusters, standard errors are too small."] = (
+                None
+            )
         return [f"Note: {note}" for note in notes]
 
     def blocks(self) -> list[Block]:
         """Return the whole printed summary."""
         strata = self.k_calibration
         return [
-            Heading(self._heads.title),
+            Heading(self.title),
             *self.header_blocks(),
             *self._heads.model(),
             *self.estimate_blocks(),

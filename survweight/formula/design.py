@@ -97,6 +97,7 @@ class Design:
             arrays = {j: array[seen] for j, array in arrays.items()}
         rows = len(frame) if seen is None else int(seen.sum())
         coder, as_they_are = _plan(self.formula, self.coding, self.shapes)
+        X: Floats
         if coder is None:
             start, X = 0, np.empty((rows, self.width))
         else:

@@ -67,9 +67,11 @@ class Frame:
 
 
 def as_data_frame(data: object, what: str = "data") -> pd.DataFrame:
-    """Accept a DataFrame, a dict of columns or of single values, or one row as a Series."""
+    """Accept a DataFrame, a dict of columns, or rows as dicts or one Series."""
     if isinstance(data, pd.DataFrame):
         return data
+    if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
+        return pd.DataFrame(data)
     if isinstance(data, Mapping | pd.Series):
         columns = dict(data.items())
         one_row = not any(types.is_list_like(value) for value in columns.values())

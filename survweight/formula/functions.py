@@ -128,9 +128,11 @@ def change_case(change: Callable[[str], str], x: Column) -> Factor:
     return labelled(text.codes, [change(level) for level in text.levels], text.declared)
 
 
-def factor(x: Column, levels: Any = None, labels: Any = None) -> Factor:
+def factor(x: Column, levels: Any = None, labels: Any = None, *, memory: dict[str, Any]) -> Factor:
     """Treat a column as categories, in the order of `levels` and renamed to `labels`."""
-    result = replace(as_factor(x), declared=True)
+    result = _declared(x)
+    if levels is None and labels is not None:  # labels must not shift when new data lack a level
+        levels = memory.setdefault("levels", result.levels)
     if levels is not None:
         wanted = [label(level) for level in concatenate(levels)]
         if others := [level for level in result.used_levels() if level not in wanted]:
@@ -138,11 +140,11 @@ def factor(x: Column, levels: Any = None, labels: Any = None) -> Factor:
                 f"the levels leave out {listing(map(repr, others))}. Add them, or drop those rows."
             )
         result = result.relabelled(wanted)
-    if labels is None:
-        return result
-    if levels is None:  # by position, labels would shift when new data lack a level
-        raise SettingError("labels= needs levels=, to say which value gets which label.")
-    return _with_labels(result, labels)
+    return result if labels is None else _with_labels(result, labels)
+
+
+def _declared(x: Column) -> Factor:
+    return replace(as_factor(x), declared=True)
 
 
 def _with_labels(unlabelled: Factor, labels: Any) -> Factor:
@@ -154,7 +156,7 @@ def _with_labels(unlabelled: Factor, labels: Any) -> Factor:
 
 def relevel(x: Column, ref: Any, *, memory: dict[str, Any]) -> Factor:
     """Make `ref` the reference level."""
-    result = factor(x)
+    result = _declared(x)
     if not memory:
         if label(ref) not in result.levels:
             advice = did_you_mean(label(ref), result.levels)
@@ -169,7 +171,7 @@ def categorical(
     x: Column, contrast: Contrast | None = None, levels: Any = None, *, memory: dict[str, Any]
 ) -> Factor:
     """Patsy's ``C()``."""
-    result = factor(x, levels)
+    result = factor(x, levels, memory={})
     if contrast is None:
         return result
     if not isinstance(contrast, Contrast):
@@ -184,7 +186,7 @@ def categorical(
 
 def strata(*columns: Column) -> Factor:
     """Return one level for each combination."""
-    result, *others = map(factor, columns)
+    result, *others = map(_declared, columns)
     for other in others:
         size = len(other.levels)
         missing = is_missing(result) | is_missing(other)
@@ -204,7 +206,7 @@ def cut(
     right: bool = True,
     *,
     memory: dict[str, Any],
-) -> Factor:
+) -> Column:
     """Divide into intervals: at `breaks`, or into that many of equal width."""
     counted = np.ndim(breaks) == 0
     if not memory:
@@ -234,6 +236,8 @@ def cut(
     if include_lowest:
         names[0 if right else -1] = f"[{names[0 if right else -1][1:-1]}]"
     result = Factor(np.where(np.isnan(x), -1, codes), tuple(names))
+    if labels is False:
+        return result.lookup(np.arange(1.0, len(edges)), np.nan)
     return result if labels is None else _with_labels(result, labels)
 
 
@@ -321,7 +325,14 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: partial(summarise, statistic) for name, statistic in _SUMMARIES.items()},
     **{name: partial(_contrast, name) for name in CONTRASTS},
     **{"bs": splines.bs, "ns": splines.ns, "rcs": splines.rcs, "cr": splines.cr},
-    **{"poly": splines.poly, "s": smooth, "cut": cut, "strata": strata, "offset": as_numeric},
+    **{
+        "poly": splines.poly,
+        "s": smooth,
+        "cut": cut,
+        "strata": strata,
+        "interaction": strata,
+        "offset": as_numeric,
+    },
     **{"factor": factor, "as.factor": factor, "C": categorical, "relevel": relevel},
     **{"scale": scale, "center": center, "standardize": standardize},
     **{"I": identity, "as.numeric": as_numeric, "c": concatenate, "seq": sequence},

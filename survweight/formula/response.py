@@ -18,6 +18,7 @@ from survweight.outcome import CENSORED, COMPETING, EVENT, Outcome
 
 _CENSORED_WORDS = {"0", "false", "censor", "censored", "censoring", "cens", "alive", "none", "no"}
 _CENSORED_WORDS |= {"no event", "event-free", "event free", "lost", "lost to follow-up"}
+_MOST_STATUSES = 20
 _DURATIONS = (datetime.timedelta, np.timedelta64)
 
 
@@ -138,7 +139,9 @@ def _binary_status(values: Any, name: str, wrapper: str) -> Integers:
     chosen = likely[-1] if len(levels) == 2 else likely[0]
     literal = f'"{chosen}"' if isinstance(values, Factor) else chosen
     remedy = f"Say which value is the event, as in {wrapper.format(f'{name} == {literal}')}."
-    if wrapper != "{}" and len(levels) > 2:
+    if len(levels) > _MOST_STATUSES:
+        remedy = "The time comes first, as in Surv(time, event)."
+    elif wrapper != "{}" and len(levels) > 2:
         remedy = (
             f"If they are competing events, say which one to predict, as in cause={literal}. "
             f"If the others only end follow-up, write {wrapper.format(f'{name} == {literal}')}."

@@ -60,9 +60,10 @@ def ns(
     return _evaluate(spline, spline.c[:, kept] @ straight_ended, x)
 
 
-def rcs(x: Floats, parms: Any = 5, *, memory: dict[str, Any]) -> Floats:
+def rcs(x: Floats, parms: Any = None, *, nk: float = 5, memory: dict[str, Any]) -> Floats:
     """Restricted cubic splines as in rms. `parms` is the number of knots, or the knots."""
     if not memory:
+        parms = nk if parms is None else parms
         given = np.ndim(parms) > 0
         knots = parms if given else _rms_knots(_present(x), count("the number of knots", parms, 3))
         memory["knots"] = np.unique(np.asarray(knots, float))

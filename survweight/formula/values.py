@@ -113,11 +113,14 @@ def as_numbers(column: Column, name: str) -> Floats:
     if np.isnan(numbers).any():
         for level in column.used_levels():
             if not NUMBER.fullmatch(level):
-                raise DataError(f"{name} must hold numbers, but has {level!r}. {_remedy(level)}")
+                remedy = _remedy(level, name, wordy=not re.search(r"\d", "".join(column.levels)))
+                raise DataError(f"{name} must hold numbers, but has {level!r}. {remedy}")
     return column.lookup(numbers, np.nan)
 
 
-def _remedy(text: str) -> str:
+def _remedy(text: str, name: str, wordy: bool) -> str:
+    if wordy:
+        return f"To make a number of a category, compare it: {name} == {text!r}."
     if COMMA_NUMBER.fullmatch(text):
         return 'Say what the comma is when you read the file: decimal="," or thousands=",".'
     if text[0] in "<>≤≥":

@@ -42,11 +42,14 @@ class EstimatorModel:
         The columns of the model matrix that it sees: all but the intercept.
     labels
         Their names if it takes a DataFrame, or None if it takes an array.
+    text
+        How it printed when fitted. A later scikit-learn may be unable to print it.
     """
 
     estimator: Any
     columns: Integers
     labels: tuple[str, ...] | None
+    text: str
 
     def risk(self, X: Floats) -> Floats:
         """Return the classifier's probability of an event."""
@@ -64,11 +67,11 @@ class EstimatorModel:
     def describe(self) -> list[Block]:
         """Return the estimator, and what a search chose."""
         best = getattr(final_step(self.estimator), "best_params_", None)
-        return [Verbatim(repr(self.estimator)), *([f"Chosen: {best}"] if best else [])]
+        return [Verbatim(self.text), *([f"Chosen: {best}"] if best else [])]
 
     def method(self) -> str:
         """Return the method in words."""
-        estimator = " ".join(repr(self.estimator).split())
+        estimator = " ".join(self.text.split())
         return f"Risk was the class probability from {estimator}, fitted with sample weights."
 
 
@@ -115,15 +118,14 @@ class Estimator:
                 "estimator must be a model class such as Tree(), or a scikit-learn classifier "
                 f"with fit and get_params; got {self.estimator!r}."
             )
-        if not list(inner_parts(final_step(self.estimator))):  # a wrapper may only know once fitted
-            _require_probabilities(self.estimator)
-        require_weights(self.estimator)
-        from sklearn import clone
-
-        object.__setattr__(self, "estimator", clone(self.estimator))  # safe from later changes
 
     def fit(self, training: TrainingSet) -> Trained:
         """Fit a clone to the rows of known status."""
+        # Checked here, not on creation: a later scikit-learn may be unable to list the parameters
+        # of a saved estimator that it can still predict with.
+        if not list(inner_parts(final_step(self.estimator))):  # a wrapper may only know once fitted
+            _require_probabilities(self.estimator)
+        require_weights(self.estimator)
         terms = [term for term in training.terms if term.kind != "intercept"]
         if not terms:
             raise FitError(f"{class_name(self.estimator)} needs a predictor; the formula has none.")
@@ -144,7 +146,8 @@ class Estimator:
                 failures.append(error)
             else:
                 _require_probabilities(estimator)
-                return Trained(EstimatorModel(estimator, columns, names), notes=self._notes())
+                model = EstimatorModel(estimator, columns, names, repr(estimator))
+                return Trained(model, notes=self._notes())
         raise FitError(
             f"{class_name(self.estimator)} could not be fitted to the columns "
             f"{listing(labels)}: {failures[0]}"

@@ -9,7 +9,7 @@ from survweight.checks import check_number
 from survweight.learners.base import Trained, TrainingSet
 from survweight.learners.coefficients import Coefficients
 from survweight.learners.linear import LinearPredictor, fit_linear, split_offset
-from survweight.numerics.arrays import Floats
+from survweight.numerics.arrays import Floats, weight_worth
 from survweight.numerics.linalg import solve_symmetric
 from survweight.numerics.logistic import expit, fit_logistic
 from survweight.tables import Block, Table
@@ -116,7 +116,7 @@ def _likeliest_ridge(
     known = training.w > 0
     X, y, w = X[known], training.y[known], training.w[known]
     offset = None if offset is None else offset[known]
-    worth = w.sum() / (w @ w)  # unequal weights hold less information than their sum claims
+    worth = weight_worth(w)
     ridge, coef = 10.0, None
     for _ in range(50):
         penalty = np.diag(ridge * variances)

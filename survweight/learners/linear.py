@@ -10,7 +10,7 @@ from survweight.errors import FitError
 from survweight.learners import identification
 from survweight.learners.base import TrainingSet
 from survweight.learners.coefficients import Coefficients
-from survweight.numerics.arrays import Flags, Floats, any_in_row
+from survweight.numerics.arrays import Flags, Floats, any_in_row, weight_worth
 from survweight.numerics.linalg import far_centre, solve_symmetric
 from survweight.numerics.logistic import LogisticLikelihood
 from survweight.numerics.newton import Ascent, Point
@@ -148,7 +148,7 @@ def fit_linear(
         valid = np.zeros(size, bool)
     else:
         information = likelihood.at(recentre @ params).information + S
-        meat = training.score_covariance(Z, likelihood.residual) + S * (w @ w / w.sum())
+        meat = training.score_covariance(Z, likelihood.residual) + S / weight_worth(w)
         inner, outer = np.ix_(determined, determined), np.flatnonzero(kept)[determined]
         half = solve_symmetric(information[inner], meat[inner])
         covariance[np.ix_(outer, outer)] = solve_symmetric(information[inner], half.T)

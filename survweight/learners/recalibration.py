@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from survweight.numerics.arrays import Floats
-from survweight.numerics.logistic import expit, fit_logistic
+from survweight.numerics.logistic import expit, fit_logistic, logit
 
 _SLOPE_PRECISION = 4.0  # of a normal prior about 1, which matters only with few events
 _BEND_PRECISION = 10.0  # of a normal prior about 0, for each change of slope
@@ -35,7 +35,7 @@ class Recalibration:
         """Fit held-out scores on a log odds scale. `w` must sum to the effective sample size."""
         x, y, w = _merge(score, y, w)
         mean_risk = np.clip(w @ y / w.sum(), 1e-12, 1 - 1e-12)
-        start = np.log(mean_risk / (1 - mean_risk))
+        start = logit(mean_risk)
         # One knot at the median of each class; a knot at either end would bend nothing.
         medians = [np.searchsorted(np.cumsum(part), part.sum() / 2) for part in (w * y, w - w * y)]
         for knots in (np.unique(x[[m for m in medians if 0 < m < len(x) - 1]]), np.empty(0)):

@@ -1,4 +1,4 @@
-"""Names for the array types used throughout, and two reductions that keep them."""
+"""Names for the array types used throughout, and a few reductions."""
 
 from typing import Any, TypeAlias
 
@@ -18,3 +18,11 @@ def any_in_row(matrix: NDArray[Any]) -> Flags:
 def sums_by(codes: Integers, values: Floats, size: int = 0) -> Floats:
     """Return the sum of `values` for each code from 0, with at least `size` entries."""
     return np.bincount(codes, values, size).astype(float, copy=False)
+
+
+def weight_worth(w: Floats) -> float:
+    """Return the factor that makes weights sum to their effective sample size.
+
+    Unequal weights hold less information than their sum claims.
+    """
+    return float(w.sum() / (w @ w))

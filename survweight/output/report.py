@@ -75,7 +75,7 @@ def report(
 
     Parameters
     ----------
-    result : Fit, Comparison or dict of Fit
+    result : Fit, Summary, Comparison or dict of Fit
     path : str or Path
     data : DataFrame, optional
         Test data. Without it, a fit reports its training summary, and a dict is cross-validated.
@@ -98,14 +98,13 @@ def report(
     'fit.html'
     """
     target = as_path(path)
-    if isinstance(result, Fit):
-        heading, sections = (
-            result.heads().title,
-            _fit_sections(result, result.summary(data, **options)),
-        )
+    if isinstance(result, Summary | Comparison) and (data is not None or options):
+        raise SettingError("A summary or comparison has its own data and options. Pass it alone.")
+    if isinstance(result, Fit | Summary):
+        fit = result if isinstance(result, Fit) else None
+        summary = result.summary(data, **options) if isinstance(result, Fit) else result
+        heading, sections = summary.title, _model_sections(fit, summary)
     else:
-        if isinstance(result, Comparison) and (data is not None or options):
-            raise SettingError("A comparison has its own data and options. Give them to compare().")
         comparison = result if isinstance(result, Comparison) else compare(result, data, **options)
         heading, sections = comparison.title, _comparison_sections(comparison)
     versions = {"Python": platform.python_version()} | {n: metadata.version(n) for n in _LIBRARIES}
@@ -190,13 +189,18 @@ def _shared_sections(panel: Panel) -> dict[str, list[str]]:
     }
 
 
-def _fit_sections(fit: Fit, summary: Summary) -> dict[str, list[str]]:
-    training = fit.summary()
-    data = [Heading("Training data"), *training.header_blocks()]
-    if summary.basis == "new data":
-        data += [Heading("Test data"), "\n".join(summary.row_lines())]
+def _model_sections(fit: Fit | None, summary: Summary) -> dict[str, list[str]]:
+    training = fit.summary() if fit else summary
+    data = training.header_blocks()
+    if fit and summary.basis == "new data":
+        data = [
+            Heading("Training data"),
+            *data,
+            Heading("Test data"),
+            "\n".join(summary.row_lines()),
+        ]
     try:
-        figures = _shared_sections(as_panel({fit.procedure.title: summary}, None))
+        figures = _shared_sections(as_panel({"model": summary}, None))
     except NotAvailableError:  # a loaded model, with no data
         figures = {}
     tests = (summary.hosmer_lemeshow, summary.k_calibration)
@@ -205,7 +209,7 @@ def _fit_sections(fit: Fit, summary: Summary) -> dict[str, list[str]]:
     return {
         "Data": [_html(*data, *notes)],
         "Censoring": figures.get("Censoring", []),
-        "Model": _model_parts(fit),
+        "Model": _model_parts(fit) if fit else [],
         "Performance": [_html(*summary.estimate_blocks()), *figures.get("Discrimination", [])],
         "Calibration": [
             _html(*summary.test_blocks()),
@@ -213,7 +217,7 @@ def _fit_sections(fit: Fit, summary: Summary) -> dict[str, list[str]]:
             _html(*groups),
         ],
         "Net benefit": figures.get("Net benefit", []),
-        "Methods": [_html(model_methods(fit), evaluation_methods(summary))],
+        "Methods": [_html(*([model_methods(fit)] if fit else []), evaluation_methods(summary))],
     }
 
 

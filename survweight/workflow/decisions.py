@@ -157,6 +157,8 @@ class DecisionCurve(Displayable):
     @classmethod
     def of(cls, panel: Panel, thresholds: Any = None) -> "DecisionCurve":
         """Compute it from predictions."""
+        if taken := {TREAT_ALL, TREAT_NONE} & set(panel.sets):
+            raise DataError(f"{taken.pop()!r} is the name of a reference line. Rename that model.")
         if thresholds is None:
             risk = panel.first[0].evaluation.value("observed_risk")
             top = next((t for t in (0.01, 0.02, 0.05, 0.1, 0.2, 0.5) if t >= 4 * risk), 0.8)

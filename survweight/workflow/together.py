@@ -120,6 +120,12 @@ def predict_together(
     """Predict the rows that every model can: new `data`, or else held-out training rows."""
     if unknown := set(options) - {"censoring", "weights", "cluster"}:
         raise SettingError(f"There is no argument {listing(sorted(unknown))} here.")
+    for name, model in models.items():
+        if not isinstance(model, Fit | str) and np.ndim(model) != 1:
+            raise SettingError(
+                f"{name} must be a fit, a column's name or one score for each row; got "
+                f"{type(model).__name__}."
+            )
     fits = {name: model for name, model in models.items() if isinstance(model, Fit)}
     if fits:
         check_one_question(fits)

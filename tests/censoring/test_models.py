@@ -109,6 +109,10 @@ def test_whole_number_weights_equal_repeated_rows(cohort):
     assert_allclose(weighted.to_frame()[columns][1:], clustered.to_frame()[columns][1:], rtol=2e-4)
 
 
+def test_few_clusters_are_pointed_out(cohort):
+    assert "only 3 clusters" in str(sw.ipcw_glm(FORMULA, cohort, tau=5, cluster="smoking"))
+
+
 def test_weights_are_matched_by_index_checked_and_counted(cohort):
     s = pd.Series(1.0 + cohort.index % 3)
     expected = sw.ipcw_glm(FORMULA, cohort, tau=5, weights=s.to_numpy())

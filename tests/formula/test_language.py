@@ -103,6 +103,18 @@ def test_names_and_order():
     )
 
 
+def test_labels_by_position_and_interval_numbers(gbsg):
+    design, X = learn(
+        "factor(grade, labels = c('z', 'y', 'x')) + cut(age, 3, labels = FALSE)", gbsg
+    )
+    assert_allclose(
+        X[:, 1:],
+        np.c_[gbsg["grade"] == 2, gbsg["grade"] == 3, pd.cut(gbsg["age"], 3, labels=False) + 1],
+    )
+    assert_allclose(replay(design, gbsg[gbsg["grade"] == 3]), X[gbsg["grade"] == 3])
+    assert labels("interaction(meno, hormon)", gbsg)[-1] == "interaction(meno, hormon)[1, 1]"
+
+
 def test_small_integers_do_not_overflow():
     data = pd.DataFrame({"age": np.array([90, 100], np.int8)})
     assert learn("I(age^2)", data)[1][:, 1].tolist() == [8100, 10000]

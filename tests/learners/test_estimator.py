@@ -228,11 +228,11 @@ def test_refusals_name_the_estimator(training, estimator, message):
         Estimator(estimator).fit(training)
 
 
-def test_a_classifier_told_to_drop_weights_is_refused():
+def test_a_classifier_told_to_drop_weights_is_refused(training):
     with sklearn.config_context(enable_metadata_routing=True):
         classifier = GaussianNB().set_fit_request(sample_weight=False)
     with pytest.raises(SettingError, match="GaussianNB would ignore the weights"):
-        Estimator(scaled(classifier))
+        Estimator(scaled(classifier)).fit(training)
 
 
 def test_a_failed_fit_lists_the_columns(training):

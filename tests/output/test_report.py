@@ -94,5 +94,6 @@ def test_comparisons_binary_outcomes_and_loaded_models(cohort, tmp_path):
     text = text_of(sw.report(fits | {"points": np.arange(len(cohort))}, path, cohort))
     assert "Differences from glm" in text
     assert "Censoring" not in text
+    assert "Methods" in text_of(sw.report(sw.assess("event ~ true_risk", cohort), path))
     sw.save(fits["tree"], tmp_path / "tree")
     assert "Hosmer-Lemeshow" in text_of(sw.report(sw.load(tmp_path / "tree"), path))

@@ -16,7 +16,7 @@ from survweight.learners.gam.model import Curve, GAMModel
 from survweight.learners.gam.selection import Problem, Selection, select_penalties
 from survweight.learners.gam.significance import smooth_test
 from survweight.learners.gam.splines import penalised_basis
-from survweight.numerics.arrays import Floats
+from survweight.numerics.arrays import Floats, weight_worth
 from survweight.numerics.linalg import solve_symmetric
 from survweight.terms import Coding, Term
 
@@ -79,9 +79,8 @@ class GAM:
         curves = [term for term, _ in design.curves()]
         owner = np.repeat(np.arange(len(curves)), [len(term.labels) for term in curves])
         owner = owner[roughness[design.ordinary_width :] > 0]
-        # Unequal weights hold less information than their sum claims. Scaled to what they are
-        # worth, they give the criteria and the covariance's allowance for bias the right size.
-        worth = w.sum() / (w @ w)
+        # Scaled to their worth, weights give the criteria and the bias allowance the right size.
+        worth = weight_worth(w)
         problem = Problem(design.expand(X), y, worth * w, design.offset(X), roughness, owner)
         selection = self._selection(problem, curves, worth)
         fit, information = estimate(training, design, X, problem, selection, worth)

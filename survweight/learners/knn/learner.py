@@ -14,7 +14,7 @@ from survweight.learners.knn import metrics
 from survweight.learners.knn.model import DISTANCES, KNNModel
 from survweight.learners.knn.neighbours import Neighbours, event_share, log_odds_ratio
 from survweight.learners.recalibration import Recalibration
-from survweight.numerics.arrays import Floats, Integers
+from survweight.numerics.arrays import Floats, Integers, weight_worth
 from survweight.parallel import thread_map
 from survweight.terms import Coding
 
@@ -141,7 +141,7 @@ class KNN:
         ]
         whole = np.sum(parts, axis=0)
         ridge = (
-            metrics.choose_ridge(whole, w.sum() ** 2 / (w @ w))
+            metrics.choose_ridge(whole, w.sum() * weight_worth(w))
             if self.ridge is None
             else self.ridge
         )
@@ -263,7 +263,7 @@ def _sample_known(points: Floats, y: Floats, w: Floats, seed: int) -> tuple[Inte
         if len(members):
             rows.append(drawn)
             weights.append(w[drawn] * w[members].sum() / w[drawn].sum())
-    return np.concatenate(rows), np.concatenate(weights) * w.sum() / (w @ w)
+    return np.concatenate(rows), np.concatenate(weights) * weight_worth(w)
 
 
 def _cross_entropy(risk: Floats, y: Floats) -> Floats:

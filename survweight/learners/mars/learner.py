@@ -14,7 +14,7 @@ from survweight.learners.mars.complexity import Complexity
 from survweight.learners.mars.forward import ForwardPass
 from survweight.learners.mars.grid import Grid
 from survweight.learners.mars.model import MARSModel
-from survweight.numerics.arrays import Floats
+from survweight.numerics.arrays import Floats, weight_worth
 from survweight.numerics.linalg import solve_symmetric
 from survweight.terms import Coding, Term
 
@@ -67,7 +67,7 @@ class MARS:
         """Grow the terms, prune them, and fit the logistic regression on those left."""
         known = np.flatnonzero(training.w)
         X, y, w = training.X.take(known, axis=0), training.y[known], training.w[known]
-        counts = w * w.sum() / (w @ w)  # unequal weights hold less information than their sum
+        counts = w * weight_worth(w)
         chosen = self._select(X, y, counts, training.terms)
 
         ridge = 0.0 if chosen.ascent.converged else _RIDGE_UNDER_SEPARATION

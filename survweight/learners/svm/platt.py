@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from survweight.numerics.arrays import Floats
+from survweight.numerics.arrays import Floats, weight_worth
 from survweight.numerics.logistic import expit, fit_logistic
 
 _LEAST_SLOPE = 1e-3  # log odds per standard deviation: flat in effect, yet it keeps the order
@@ -26,7 +26,7 @@ class Platt:
         Differences in score well below `resolution` are rounding error, and are not magnified.
         """
         # Platt's targets, a little inside 0 and 1, keep the slope finite under separation.
-        w = w * (w.sum() / (w @ w))
+        w = w * weight_worth(w)
         events, others = w @ y, w @ (1 - y)
         target = y * (events + 1) / (events + 2) + (1 - y) / (others + 2)
         centre = np.average(score, weights=w)

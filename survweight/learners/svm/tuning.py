@@ -12,7 +12,7 @@ from survweight.learners.svm.dual import Dual
 from survweight.learners.svm.kernel import Kernel
 from survweight.learners.svm.problem import Problem
 from survweight.learners.svm.solver import Solver
-from survweight.numerics.arrays import Floats, Integers
+from survweight.numerics.arrays import Floats, Integers, weight_worth
 from survweight.numerics.ranks import weighted_auc
 from survweight.parallel import progress_bar
 
@@ -190,4 +190,4 @@ def _standard_error(auc: float, events: float) -> float:
 
 def _events(y: Floats, w: Floats) -> float:
     """Return the effective size of the smaller class."""
-    return float(min(part.sum() ** 2 / (part @ part) for part in (w * y, w * (1 - y))))
+    return float(min(part.sum() * weight_worth(part) for part in (w * y, w * (1 - y))))

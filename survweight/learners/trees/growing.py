@@ -12,7 +12,7 @@ from survweight.learners.trees.splitting import (
     Workspace,
     grow_some,
 )
-from survweight.numerics.arrays import Flags, Floats, Integers
+from survweight.numerics.arrays import Flags, Floats, Integers, weight_worth
 from survweight.numerics.ranks import dense_ranks
 from survweight.parallel import row_blocks, thread_map
 
@@ -73,7 +73,7 @@ def limits(
         max_depth=int(max_depth),
         information=criterion == "information",
         tries=int(mtry or len(data.ranks)),
-        level_cost=float((data.w**2).sum() / data.w.sum()) if charge_levels else 0.0,
+        level_cost=1 / weight_worth(data.w) if charge_levels else 0.0,
     )
 
 
