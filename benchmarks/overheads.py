@@ -5,11 +5,12 @@ import os
 import subprocess
 import sys
 import tempfile
+import tracemalloc
 from collections.abc import Iterator
 from itertools import pairwise
 
 import survweight as sw
-from benchmarks.harness import FORMULA, TAU, best_time
+from benchmarks.harness import FORMULA, TAU, best_time, one_time
 
 _FIRST_SUMMARY = f"""
 import time, survweight as sw, statsmodels.genmod.generalized_linear_model, numba
@@ -62,6 +63,18 @@ def _rows() -> Iterator[tuple[str, float, str]]:
     for name, options in (("Kaplan-Meier", ""), ("Cox", "dependent_censoring=True")):
         peak = _python(_PEAK.format(formula=FORMULA, options=options))
         yield f"Peak memory at 10,000,000 rows over the design matrix, {name} weights", peak, "3"
+    yield from _large_svm()
+
+
+def _large_svm() -> Iterator[tuple[str, float, str]]:
+    """Fit rows whose kernel matrix would take 160 GB."""
+    data = sw.datasets.simulate_registry("no_reflow", n=200_000)
+    tracemalloc.start()
+    seconds = one_time(lambda: sw.op_svm("no_reflow ~ .", data, memory_mb=512))
+    peak = tracemalloc.get_traced_memory()[1] / 2**20
+    tracemalloc.stop()
+    yield "Tuned op_svm at 200,000 rows, peak MB", peak, "512"
+    yield "The same, s", seconds, ""
 
 
 def tables() -> Iterator[sw.Table]:

@@ -1,7 +1,6 @@
 """The SVMs against libsvm and scikit-learn-intelex, on the simulated registry."""
 
 import time
-import tracemalloc
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,15 +14,13 @@ from survweight.numerics.ranks import weighted_auc
 ENDPOINT = "no_reflow"  # 0.78% events
 FORMULA = f"{ENDPOINT} ~ ."
 COST, SIGMA = 1.0, float(np.sqrt(69 / 2))  # scikit-learn's own defaults
-MANY_ROWS, BUDGET_MB = 200_000, 512
 
 
 def races() -> Iterator[Race]:
-    """Yield one solve, prediction, a tuned fit, and a fit whose kernel would take 160 GB."""
+    """Yield one solve, prediction and a tuned fit."""
     train, test = (sw.datasets.simulate_registry(ENDPOINT, year) for year in (2008, 2009))
     yield from intelex_races(train, test)
     yield tuned_race(train)
-    yield large_race()
 
 
 def intelex_races(train: pd.DataFrame, test: pd.DataFrame) -> Iterator[Race]:
@@ -62,28 +59,6 @@ def tuned_race(train: pd.DataFrame) -> Race:
     note = f"{len(fit.model.tuning['score'])} settings, nested 3-fold"
     _, peer_seconds = _peer_fit(SVC, train)
     return Race("Fully tuned op_svm, registry", seconds, "libsvm, one fit", peer_seconds, 1, note)
-
-
-def large_race() -> Race:
-    """Fit many rows within a budget. The peer is itself, on a tenth, scaled by 10 squared."""
-    data = sw.datasets.simulate_registry(ENDPOINT, n=MANY_ROWS)
-
-    def run(rows: pd.DataFrame) -> tuple[Any, float]:
-        start = time.perf_counter()
-        fit = sw.op_svm(FORMULA, rows, cost=0.01, sigma=8, memory_mb=BUDGET_MB)
-        return fit, time.perf_counter() - start
-
-    _, tenth_seconds = run(data.head(MANY_ROWS // 10))
-    tracemalloc.start()
-    fit, seconds = run(data)
-    peak = tracemalloc.get_traced_memory()[1] / 2**20
-    tracemalloc.stop()
-    note = (
-        f"peak {peak:.0f} MB in a budget of {BUDGET_MB}; "
-        f"KKT violation {fit.model.kkt_violation:.0e}"
-    )
-    job = f"op_svm, {MANY_ROWS:,} rows, one setting"
-    return Race(job, seconds, "100 times a tenth of the rows", 100 * tenth_seconds, 0.67, note)
 
 
 def _our_fit(train: pd.DataFrame) -> Any:

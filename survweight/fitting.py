@@ -17,7 +17,7 @@ from survweight.formula.formula import Formula
 from survweight.learners.base import Learner, TrainingSet
 from survweight.learners.estimator import Estimator
 from survweight.metrics.discrimination import harrell_c_value
-from survweight.numerics.arrays import Floats, Integers
+from survweight.numerics.arrays import Floats, Integers, keep_freed_memory
 from survweight.numerics.ranks import dense_ranks
 from survweight.parallel import serial_blas
 from survweight.predictors import Predictor, Single
@@ -134,6 +134,7 @@ class Recipe:
     def run(self, sample: Sample, inference: bool = True, design: Design | None = None) -> Run:
         """Weight the rows, build their matrix and fit. A `design` is replayed, not learned."""
         sample.subjects.outcome.check_learnable()
+        keep_freed_memory()
         with serial_blas():
             if design is None:
                 design, X = Design.learn(self.formula, sample.frame, self.learner.coding)

@@ -33,6 +33,13 @@ def rank_predictors(training: TrainingSet, columns: Floats) -> Ranked:
         if j in levels:
             ranks[j] = x
             return np.arange(levels[j], dtype=np.float64)
+        low, high = x.min(), x.max()
+        if high - low < len(x) and abs(low) < 1e15 and (np.rint(x) == x).all():
+            steps = (x - low).astype(np.intp)  # whole numbers in a short range need no sort
+            present = np.zeros(int(high - low) + 1, bool)
+            present[steps] = True
+            ranks[j] = (np.cumsum(present, dtype=np.uint32) - np.uint32(1)).take(steps)
+            return low + np.flatnonzero(present)
         ranks[j] = order = dense_ranks(x)
         distinct = np.empty(order.max() + 1)
         distinct[order] = x
