@@ -31,17 +31,18 @@ def _race(rows: int, repeats: int) -> Iterator[Race]:
     fit = _ours(data)
     assert fit.censoring == "~ 1"
     agreement = f"coefficients within {np.abs(fit.coef - glum()).max():.0e}"
-    peer = best_time(glum, repeats)
-    seconds = best_time(lambda: _ours(data), repeats)
+    # Taking turns gives both the same share of the machine's slow spells.
+    turns = [(best_time(lambda: _ours(data), repeats), best_time(glum, repeats)) for _ in range(4)]
+    seconds, peer = np.min(turns, axis=0)
     yield Race(f"GLM with standard errors, {rows:,} rows", seconds, "glum", peer, 2, agreement)
 
     dependent = sw.datasets.simulate_cohort(rows, seed=1, dependent_censoring=True)
     assert _ours(dependent).censoring != "~ 1"
-    cox = best_time(lambda: _ours(dependent), repeats)
+    cox = best_time(lambda: _ours(dependent), 4 * repeats)
     yield Race(f"GLM with Cox weights, {rows:,} rows", cox, "our row above", seconds, 0.33)
 
 
 def races() -> Iterator[Race]:
     """Time the default call, which includes the weights and the test of censoring."""
-    yield from _race(65_522, 20)
-    yield from _race(1_000_000, 4)
+    yield from _race(65_522, 10)
+    yield from _race(1_000_000, 2)

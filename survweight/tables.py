@@ -20,7 +20,7 @@ _LATEX_ESCAPES = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {
         "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
+        "~": r"\ensuremath{\sim}",
         "^": r"\textasciicircum{}",
         "<": r"\textless{}",
         ">": r"\textgreater{}",
@@ -234,7 +234,8 @@ Block: TypeAlias = str | Heading | Verbatim | Table
 def render(blocks: Iterable[Block], style: str) -> str:
     """Return blocks as "text", "html", "markdown" or "latex"."""
     parts = (Paragraph(block) if isinstance(block, str) else block for block in blocks)
-    return "\n\n".join(getattr(part, f"_as_{style}")() for part in parts)
+    gap = "\n\n\\medskip\n" if style == "latex" else "\n\n"
+    return gap.join(getattr(part, f"_as_{style}")() for part in parts)
 
 
 def format_value(value: object, style: str | None = None) -> str:
@@ -253,7 +254,7 @@ def format_value(value: object, style: str | None = None) -> str:
 
 
 def _escape_latex(text: str) -> str:
-    return text.translate(_LATEX_ESCAPES)
+    return re.sub(r"^-(?=\d)", r"\\textminus{}", text.translate(_LATEX_ESCAPES))
 
 
 def _escape_markdown(text: str) -> str:

@@ -65,7 +65,11 @@ def test_any_label_keeps_the_tables_shape(label):
     row = table.to_markdown().splitlines()[-1]
     assert re.sub(r"\\.", "", row).count("|") == 3
     assert re.sub(r"\\(.)", r"\1", row) == f"| {label} | 1,200 |"
-    bare = re.sub(r"\\text[a-z]+\{\}|\\[&%$#_{}]", "", table.to_latex().splitlines()[-3][:-2])
+    bare = re.sub(
+        r"\\ensuremath\{\\sim\}|\\text[a-z]+\{\}|\\[&%$#_{}]",
+        "",
+        table.to_latex().splitlines()[-3][:-2],
+    )
     assert (bare.count("&"), set(bare) & set("\\%$#_~^")) == (1, set())
 
 
