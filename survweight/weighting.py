@@ -40,6 +40,10 @@ class CensoringPlan:
     tested: bool = False
     column: str | None = None
 
+    def __post_init__(self) -> None:
+        if "~" in (self.column or ""):  # `text` would be read as a formula
+            raise FormulaError(f"A column of probabilities cannot be named {self.column!r}.")
+
     @classmethod
     def automatic(cls, models: Iterable[Formula]) -> "CensoringPlan":
         """Return the default plan for these models' predictors."""

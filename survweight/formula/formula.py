@@ -64,6 +64,12 @@ class Formula:
     constants: dict[str, Any] = field(default_factory=dict)
     functions: dict[str, Callable[..., Any]] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        # A formula from a file must not reach the caller's functions when it is updated.
+        for call in _foreign_calls([*filter(None, [self.response]), *self.factors]):
+            if call.function not in self.functions:
+                raise FormulaError(f"{call.text} calls a function that was not supplied.")
+
     @property
     def response(self) -> Node | None:
         """The left side."""
@@ -245,23 +251,27 @@ def bind(text: str, data: pd.DataFrame, scope: Scope, not_in_dot: Collection[str
     implicit = [name for name in variables if name not in written]
     for name, column in read_frame(data, implicit).columns.items():
         check_not_identifier(column, name, quote(name))
-    return Formula(text, variables, constants, callers_functions(used, scope))
+    return Formula(text, variables, constants, _callers_functions(used, scope))
 
 
-def callers_functions(nodes: Iterable[Node], scope: Scope) -> dict[str, Callable[..., Any]]:
-    """Return the functions that the expressions call and the package does not define."""
+def _foreign_calls(nodes: Iterable[Node]) -> list[Call]:
+    """Return the calls of functions that the package does not define."""
+    calls = (part for node in nodes for part in walk(node) if isinstance(part, Call))
+    return [c for c in calls if c.function not in FUNCTIONS and c.function not in _NOT_FUNCTIONS]
+
+
+def _callers_functions(nodes: Iterable[Node], scope: Scope) -> dict[str, Callable[..., Any]]:
     functions = {}
-    for part in (part for node in nodes for part in walk(node) if isinstance(part, Call)):
-        name = part.function
-        if name not in FUNCTIONS and name not in _NOT_FUNCTIONS:
-            functions[name] = _look_up(name, scope)
-            if not callable(functions[name]):
-                known = ["Surv", *(known for known in FUNCTIONS if not known.startswith("np."))]
-                advice = _REPLACED.get(name) or did_you_mean(name, known).strip()
-                raise FormulaError(
-                    f"There is no function {name}(), which {part.text} calls. "
-                    + (advice or "Define it before the call, or make this a column.")
-                )
+    for call in _foreign_calls(nodes):
+        name = call.function
+        functions[name] = _look_up(name, scope)
+        if not callable(functions[name]):
+            known = ["Surv", *(known for known in FUNCTIONS if not known.startswith("np."))]
+            advice = _REPLACED.get(name) or did_you_mean(name, known).strip()
+            raise FormulaError(
+                f"There is no function {name}(), which {call.text} calls. "
+                + (advice or "Define it before the call, or make this a column.")
+            )
     return functions
 
 

@@ -1,4 +1,4 @@
-"""Names for the array types used throughout, and a few small array helpers."""
+"""Names for the array types used throughout, and a few small operations on them."""
 
 from functools import cache
 from typing import Any, TypeAlias

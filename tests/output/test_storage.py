@@ -120,8 +120,11 @@ def test_a_stored_formula_cannot_call_python(original, tmp_path, call):
     marker = tmp_path / "marker.npy"
     text = call.format(marker.as_posix()).encode()
     path = repack(original, tmp_path / "fit", edit("model.json", b"ns(age, 3)", text))
-    with pytest.raises(sw.SurvweightError):
-        sw.load(path).predict(DATA)
+    with pytest.raises(StorageError, match="calls a function that was not supplied"):
+        sw.load(path).update(data=DATA)
+    as_column = edit("model.json", b'"column":null', b'"column":"~ ' + text + b'"')
+    with pytest.raises(StorageError, match="cannot be named"):
+        sw.load(repack(original, tmp_path / "fit", as_column)).update(data=DATA)
     assert not marker.exists()
 
 

@@ -16,6 +16,7 @@ from survweight.learners.bayesnet.model import BayesNetModel
 from survweight.learners.bayesnet.nodes import Node
 from survweight.learners.recalibration import Recalibration
 from survweight.numerics.arrays import Floats
+from survweight.numerics.logistic import logit
 from survweight.terms import Coding, Term
 
 _FOLDS = 5
@@ -129,7 +130,7 @@ class BayesNet:
             evidence = sum((held_out for _, held_out in fitted), np.zeros(len(sample.w)))
             link = Recalibration.learn(evidence, (sample.part & 1).astype(float), sample.w)
         else:
-            link = Recalibration.straight(np.log(training.mean_risk / (1 - training.mean_risk)))
+            link = Recalibration.straight(float(logit(np.array(training.mean_risk))))
         nodes, learned = tuple(node for node, _ in fitted), self.parents == "learn"
         return Trained(BayesNetModel(nodes, link, bool(self.calibrate), learned))
 
