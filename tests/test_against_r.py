@@ -7,7 +7,7 @@ from scipy.special import expit
 
 import survweight as sw
 from survweight.censoring.cox import CoxLikelihood
-from survweight.metrics.pooling import rubin
+from survweight.metrics.pooling import pooled_pvalue, pooled_wald, rubin
 
 TAU = 3000.5
 
@@ -143,3 +143,11 @@ def test_rubins_rules(from_r):
     assert_allclose(
         [estimate, np.sqrt(variance), df], [r["estimate"], r["se"], r["df"]], rtol=1e-10
     )
+
+
+def test_pooled_tests(from_r):
+    r = from_r["pooling"]
+    estimates = np.array(r["estimates"])
+    within = np.array([[0.05, 0.01], [0.01, 0.04]])
+    assert_allclose(pooled_wald(np.c_[estimates, estimates[::-1] ** 2], within)[1], r["d1"])
+    assert_allclose(pooled_pvalue(15 * estimates, 3), r["d2"])

@@ -121,11 +121,16 @@ competing <- list(
   harrell_c = c(wolbers$concordance, sqrt(wolbers$var))
 )
 
-# Rubin's rules and the D2 test.
+# Rubin's rules, and the D1 and D2 tests that mice takes from mitml.
 estimates <- c(0.52, 0.47, 0.61, 0.55, 0.43); variances <- c(0.011, 0.012, 0.010, 0.013, 0.012)
 pooled <- pool.table(data.frame(term = "x", estimate = estimates, std.error = sqrt(variances)),
                      dfcom = 296, type = "all")
-pooling <- list(estimates = estimates, variances = variances, complete_df = 296,
+pair <- rbind(estimates, rev(estimates)^2)
+d1 <- mitml:::.D1(pair, array(c(0.05, 0.01, 0.01, 0.04), c(2, 2, 5)), NULL)
+d2 <- mitml:::.D2(estimates * 15, 3)
+pooling <- list(d1 = pf(c(d1$F), 2, d1$v, lower.tail = FALSE),
+                d2 = pf(d2$F, 3, d2$v, lower.tail = FALSE),
+                estimates = estimates, variances = variances, complete_df = 296,
                 estimate = pooled$estimate, se = pooled$std.error, df = pooled$df)
 
 jsonlite::write_json(
