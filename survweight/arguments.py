@@ -85,9 +85,12 @@ class Source:
         """Return the usable rows of each frame. The first formula gives the outcome."""
         formulas = list(formulas)
         needed = formulas if plan.tested else [*formulas, plan.formula]
-        return [
+        samples = [
             read_sample(frame, formulas[0], question, needed, plan.carried) for frame in self.frames
         ]
+        for sample in samples:
+            sample.subjects.outcome.check_horizon()
+        return samples
 
     def samples_for(self, recipe: Recipe) -> list[Sample]:
         """Return the rows of each frame that a recipe can use."""

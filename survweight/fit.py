@@ -278,19 +278,13 @@ class Fit(Displayable):
         )
         sets = []
         for sample in source.samples(formulas, question, plan):
-            sample.subjects.outcome.check_horizon()
             sets.append(Predictions(self.predictor.risk(sample.frame), LazyWeighting(sample, plan)))
         basis = "training data" if data is None else "new data"
         return Summary(self.heads(model=data is None), basis, sets, grouping, len(sets) > 1)
 
     @cached_property
     def _training_sets(self) -> list[Predictions]:
-        return [
-            Predictions(
-                run.training_risk(), LazyWeighting(run.sample, run.weighting.plan, run.weighting)
-            )
-            for run in self.runs
-        ]
+        return [Predictions(run.training_risk(), run.shared_weighting()) for run in self.runs]
 
     @cached_property
     def _training_summary(self) -> Summary:

@@ -22,7 +22,7 @@ from survweight.numerics.ranks import dense_ranks
 from survweight.parallel import serial_blas
 from survweight.predictors import Predictor, Single
 from survweight.sample import Question, Sample, read_sample
-from survweight.weighting import CensoringPlan, Weighting, estimate_weights
+from survweight.weighting import CensoringPlan, LazyWeighting, Weighting, estimate_weights
 
 _MISPLACED = {
     "smooth": "Use ipcw_gam, or write ns(x, 3).",
@@ -48,6 +48,10 @@ class Run:
     notes: tuple[str, ...] = ()
     converged: bool = True
     statsmodels: Any = None
+
+    def shared_weighting(self) -> LazyWeighting:
+        """Return its weighting in the form that statistics take, with nothing left to estimate."""
+        return LazyWeighting(self.sample, self.weighting.plan, self.weighting)
 
     def training_risk(self) -> Floats:
         """Return the risks by which the training rows are judged."""

@@ -100,15 +100,18 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_threads)
 
 
-def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def thread_map(
+    function: Callable[[Item], Result], items: Iterable[Item], light: bool = False
+) -> list[Result]:
     """Apply `function` to each item on the shared threads, and return the results in order.
 
     It pays for work that releases the GIL: kernels, BLAS and large NumPy operations. Ctrl-C
-    cancels the items not yet started, so keep each one short.
+    cancels the items not yet started, so keep each one short. `light` work is too small to be
+    worth a thread, and runs on this one.
     """
     work = list(items)
     threads = thread_count()
-    if threads == 1 or len(work) < 2:
+    if light or threads == 1 or len(work) < 2:
         return [function(item) for item in work]
 
     with serial_blas():

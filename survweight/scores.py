@@ -114,7 +114,6 @@ def assess(
     )
     sets = []
     for sample in source.samples([bound], question, plan):
-        sample.subjects.outcome.check_horizon()
         sets.append(Predictions(read_score(bound, sample.frame), LazyWeighting(sample, plan)))
     heads = Heads(f"Risk score: {question.target}", [f"Formula: {bound.text}"], list, [])
     return Summary(heads, "new data", sets, grouping, len(sets) > 1)

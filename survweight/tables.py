@@ -4,7 +4,7 @@ import html
 import math
 import re
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any, TypeAlias
@@ -251,6 +251,12 @@ def format_value(value: object, style: str | None = None) -> str:
     if style is None and (isinstance(value, Integral) or 1e3 <= abs(float(value)) < 1e9):
         style = ",.0f"
     return format(value, style or "#.4g")
+
+
+def distinguishing_digits(values: Collection[float]) -> int:
+    """Return the fewest significant digits, at least 3, at which distinct values print apart."""
+    enough = (d for d in range(3, 17) if len({f"{v:.{d}g}" for v in values}) == len(values))
+    return next(enough, 17)
 
 
 def _escape_latex(text: str) -> str:

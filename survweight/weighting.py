@@ -9,6 +9,7 @@ import pandas as pd
 
 from survweight.censoring.cox import CoxLikelihood
 from survweight.censoring.positivity import check_strata, positivity_note
+from survweight.censoring.timeline import Hazard
 from survweight.censoring.weights import Weights
 from survweight.errors import CensoringError, DataError, FormulaError, SurvweightError, warn
 from survweight.formula.design import Design, special_kind
@@ -190,16 +191,18 @@ def _chosen(sample: Sample, plan: CensoringPlan, terms: tuple[Term, ...], X: Flo
 
 def _modelled(sample: Sample, plan: CensoringPlan, terms: tuple[Term, ...], X: Floats) -> Weighting:
     """Fit the censoring model that the user asked for."""
-    subjects, codes = sample.subjects, None
+    subjects, line = sample.subjects, sample.subjects.timeline
     strata_terms = [term for term in terms if term.kind == "strata"]
     if strata_terms:
         combined = strata(*(Factor(X[:, t.start].astype(np.int64), t.levels) for t in strata_terms))
-        codes, X = combined.codes, np.ascontiguousarray(X[:, : strata_terms[0].start])
-        weights = Weights.kaplan_meier(subjects, codes)
+        line, X = (
+            line.stratified(combined.codes),
+            np.ascontiguousarray(X[:, : strata_terms[0].start]),
+        )
+        weights = Weights.from_hazard(subjects, Hazard.along(line, subjects.kernel_weights))
         check_strata(weights, " + ".join(term.name for term in strata_terms), combined.levels)
         description = f"Kaplan-Meier {plan.formula.text}"
     if X.shape[1] > 1:
-        line = subjects.timeline if codes is None else subjects.timeline.stratified(codes)
         try:
             _check_enough(sample, X, _CENSORINGS_PER_COLUMN_TO_FIT)
             likelihood = CoxLikelihood(X, line, subjects.outcome.unknown, subjects.kernel_weights)

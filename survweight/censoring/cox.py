@@ -124,8 +124,8 @@ class CoxLikelihood:
             return means
 
         jobs: list[Callable[[], Any]] = [over_rows, over_risk_sets]
-        big = len(task_blocks(self.X)) > 1
-        (score, gram), means = thread_map(lambda job: job(), jobs) if big else [j() for j in jobs]
+        light = len(task_blocks(self.X)) == 1
+        (score, gram), means = thread_map(lambda job: job(), jobs, light)
         deviance = 2 * (hazard.log_risk_sets - (float(observed @ eta) if len(eta) else 0.0))
         return Point(coef, deviance, score, gram - means), gram
 

@@ -29,6 +29,7 @@ from survweight.formula.values import (
 )
 from survweight.numerics.arrays import Floats
 from survweight.numerics.logistic import expit, logit
+from survweight.tables import distinguishing_digits
 
 
 @dataclass(frozen=True)
@@ -230,7 +231,7 @@ def cut(
             f"{x[outside][0]:g} is in none of the intervals from {edges[0]:g} to {edges[-1]:g}. "
             "Start the breaks with -Inf and end them with Inf."
         )
-    digits = next((d for d in range(3, 17) if len({f"{e:.{d}g}" for e in edges}) == len(edges)), 17)
+    digits = distinguishing_digits(edges)
     texts = [f"{float(f'{edge:.{digits}g}'):.15g}".replace("inf", "Inf") for edge in edges]
     names = [f"({a},{b}]" if right else f"[{a},{b})" for a, b in pairwise(texts)]
     if include_lowest:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from survweight.numerics.arrays import Floats
+from survweight.numerics.arrays import Floats, sums_by
 from survweight.numerics.logistic import expit, fit_logistic, logit
 
 _SLOPE_PRECISION = 4.0  # of a normal prior about 1, which matters only with few events
@@ -60,7 +60,7 @@ def _merge(score: Floats, y: Floats, w: Floats) -> tuple[Floats, Floats, Floats]
     """Merge rows of nearly equal score, in rising order, so that a fit takes no time."""
     steps = np.rint(np.arcsinh(score) * _STEPS).astype(np.intp)
     steps -= steps.min()
-    totals = np.bincount(steps, w).astype(float)
+    totals = sums_by(steps, w)
     filled = totals > 0
     x, events = (np.bincount(steps, w * values)[filled] / totals[filled] for values in (score, y))
     return x, np.minimum(events, 1.0), totals[filled]

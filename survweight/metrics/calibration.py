@@ -13,6 +13,8 @@ from survweight.metrics.records import CalibrationTest, Linearised, Unsupported
 from survweight.numerics.arrays import Floats, Integers, sums_by
 from survweight.numerics.linalg import solve_symmetric
 from survweight.numerics.logistic import LogisticLikelihood, logit
+from survweight.numerics.ranks import count_below
+from survweight.tables import distinguishing_digits
 
 DEFAULT_CUTS = (0.05, 0.10, 0.15, 0.20)
 HOSMER_LEMESHOW, K_CALIBRATION = "Hosmer-Lemeshow", "K-calibration"
@@ -69,7 +71,7 @@ class Groups:
 def interval_labels(cuts: Floats) -> tuple[str, ...]:
     """Name the intervals of risk that `cuts` make."""
     edges = np.r_[0, cuts, 1]
-    digits = next((d for d in range(3, 17) if len({f"{e:.{d}g}" for e in cuts}) == len(cuts)), 17)
+    digits = distinguishing_digits(cuts)
     return tuple(
         f"{'(' if j else '['}{low:.{digits}g}, {high:.{digits}g}]"
         for j, (low, high) in enumerate(pairwise(edges))
@@ -174,19 +176,9 @@ def _quantiles(risk: Floats, groups: int, subjects: Subjects) -> Floats:
     return np.interp(shares * below[-1], below, risk[order])
 
 
-def risk_strata(risk: Floats, cuts: Floats) -> Integers:
-    """Return the interval, closed on the right, that each risk lies in."""
-    if len(cuts) > 30:
-        return np.searchsorted(cuts, risk)
-    codes = np.zeros(len(risk), np.int8)
-    for cut in cuts:  # a few sweeps beat a binary search, whose branches cannot be predicted
-        codes += risk > cut
-    return codes.astype(np.int64)
-
-
 def _occupied(risk: Floats, cuts: Floats) -> tuple[Integers, Floats]:
     """Return group codes, and the cuts that have subjects on both sides."""
-    codes = risk_strata(risk, cuts)
+    codes = count_below(cuts, risk)
     occupied = np.bincount(codes, minlength=len(cuts) + 1) > 0
     if occupied.all():
         return codes, cuts

@@ -49,6 +49,25 @@ def _split_ties(
     return split, key
 
 
+def count_below(cuts: Floats, values: Floats) -> Integers:
+    """Return the interval, closed on the right, that each value lies in. `cuts` rise."""
+    if len(cuts) > 64:
+        return np.searchsorted(cuts, values)
+    return _count_few_below(np.array(cuts, np.float64), np.require(values, np.float64, ["C", "W"]))
+
+
+@kernel
+def _count_few_below(cuts: Floats, values: Floats) -> Integers:
+    """Do what `searchsorted` does, several times faster for having no branches."""
+    counts = np.zeros(len(values), np.intp)
+    for start in range(0, len(values), 1024):
+        part, tally = values[start : start + 1024], counts[start : start + 1024]
+        for cut in cuts:
+            for i in range(len(part)):
+                tally[i] += part[i] > cut
+    return counts
+
+
 def share_below(ranks: Integers, w: Floats) -> Floats:
     """Return, for each row, the share of `w` at lower ranks, with ties counting one half."""
     at_rank = np.bincount(ranks, w)

@@ -12,6 +12,7 @@ from survweight.metrics.evaluation import check_cuts
 from survweight.metrics.pooling import combine
 from survweight.metrics.records import Estimate, Unsupported, estimates_table
 from survweight.numerics.arrays import Floats
+from survweight.numerics.ranks import count_below
 from survweight.summary import Predictions
 from survweight.tables import Block, Displayable, Heading, Table
 from survweight.workflow.together import Panel, named, predict_together
@@ -109,7 +110,7 @@ def nri(
     strata, reason = [], ""
     for before, after in zip(panel.sets["old"], panel.sets["new"], strict=True):
         risks = (_probabilities("old", before), _probabilities("new", after))
-        strata.append([calibration.risk_strata(risk, edges) for risk in risks])
+        strata.append([count_below(edges, risk) for risk in risks])
         evaluation = before.evaluation
         try:
             evaluation.need_both_outcomes()

@@ -46,11 +46,10 @@ class Population:
     imputer: Imputer | None = None
 
     @classmethod
-    def of(cls, fit: Fit, procedures: list[Procedure] | None = None) -> "Population":
+    def of(cls, fit: Fit) -> "Population":
         """Return the training rows of a fit."""
-        run = check_fit(fit).runs[0]
-        weighting = LazyWeighting(run.sample, run.weighting.plan, run.weighting)
-        return cls.behind(fit.source, weighting, procedures or [fit.procedure])
+        weighting = check_fit(fit).runs[0].shared_weighting()
+        return cls.behind(fit.source, weighting, [fit.procedure])
 
     @classmethod
     def behind(

@@ -152,7 +152,6 @@ def predict_together(
     sets: dict[str, list[Predictions]] = {name: [] for name in models}
     samples = source.samples(formulas, question, plan)
     for sample in samples[:1] if data is None else samples:
-        sample.subjects.outcome.check_horizon()
         weighting = LazyWeighting(sample, plan)
         risks = {name: read_score(score, sample.frame) for name, score in scores.items()}
         if data is None:

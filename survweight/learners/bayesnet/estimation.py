@@ -13,7 +13,7 @@ from survweight.learners.base import TrainingSet
 from survweight.learners.bayesnet import nodes
 from survweight.learners.bayesnet.readings import Columns, Levels
 from survweight.learners.bayesnet.structure import GaussianPlan, TablePlan
-from survweight.numerics.arrays import Floats, Integers
+from survweight.numerics.arrays import Floats, Integers, weight_worth
 from survweight.numerics.compiled import kernel
 from survweight.parallel import Item, Result, thread_map
 
@@ -55,7 +55,7 @@ class Sample:
         return cls(
             Columns(values),
             values if len(rows) == known.sum() else training.X[known].T,
-            weights.take(order) * (w.sum() / np.einsum("i,i", w, w)),
+            weights.take(order) * weight_worth(w),
             part,
             np.searchsorted(part, np.arange(2 * folds + 1)).tolist(),
         )
@@ -71,9 +71,7 @@ class Sample:
 
     def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Apply a function that reads the sample, on threads if the sample is large enough."""
-        if len(self.w) < _THREADED_ROWS:
-            return [function(item) for item in items]
-        return thread_map(function, items)
+        return thread_map(function, items, light=len(self.w) < _THREADED_ROWS)
 
     def pool(self, by_part: np.ndarray) -> Floats:
         """Turn sums by part into sums by estimate and class."""

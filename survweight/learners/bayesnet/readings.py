@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from survweight.numerics.arrays import Floats, Integers
-from survweight.numerics.compiled import kernel
+from survweight.numerics.ranks import count_below
 
 _KNOT_SCORES = np.linspace(-3, 3, 13)
 _FARTHEST = 1e6  # standard deviations; keeps a wild value from overflowing a density
@@ -36,7 +36,7 @@ class Levels:
 
     def read(self, values: Floats) -> Integers:
         """Return level numbers."""
-        return values.astype(np.intp) if self.cuts is None else _count_below(self.cuts, values)
+        return values.astype(np.intp) if self.cuts is None else count_below(self.cuts, values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +75,7 @@ class NormalScores:
         """Return the scores, joined by straight lines between knots."""
         slopes = np.append(np.diff(self.scores) / np.diff(self.knots), 0.0)
         values = np.clip(values, self.knots[0], self.knots[-1])
-        piece = _count_below(self.knots[1:], values)
+        piece = count_below(self.knots[1:], values)
         return self.scores.take(piece) + slopes.take(piece) * (values - self.knots.take(piece))
 
 
@@ -95,21 +95,3 @@ class Columns:
         if reading not in self._read:
             self._read[reading] = reading.read(self._by_column[reading.column])
         return self._read[reading]
-
-
-def _count_below(cuts: Floats, values: Floats) -> Integers:
-    if len(cuts) > 64:
-        return np.searchsorted(cuts, values)
-    return _count_few_below(np.array(cuts, np.float64), np.require(values, np.float64, ["C", "W"]))
-
-
-@kernel
-def _count_few_below(cuts: Floats, values: Floats) -> Integers:
-    """Do what `searchsorted` does, several times faster for having no branches."""
-    counts = np.zeros(len(values), np.intp)
-    for start in range(0, len(values), 1024):
-        part, tally = values[start : start + 1024], counts[start : start + 1024]
-        for cut in cuts:
-            for i in range(len(part)):
-                tally[i] += part[i] > cut
-    return counts

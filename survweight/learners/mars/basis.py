@@ -1,16 +1,12 @@
 """The terms of a MARS model: products of hinges, lines and indicators of a level."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from survweight.numerics.arrays import Floats
-from survweight.parallel import row_blocks
 from survweight.terms import Term
-
-_BLOCK_ROWS = 4096  # few enough to stay in cache while each column is written
 
 Shape: TypeAlias = Literal["above", "below", "line", "level"]
 
@@ -69,12 +65,3 @@ def evaluate(product: Product, X: Floats) -> Floats:
     for piece in product[1:]:
         values *= piece(X[:, piece.column])
     return values
-
-
-def basis_matrix(products: Sequence[Product], X: Floats) -> Floats:
-    """Return one column for each term."""
-    matrix = np.empty((len(X), len(products)))
-    for rows in row_blocks(len(X), _BLOCK_ROWS):
-        for j, product in enumerate(products):
-            matrix[rows, j] = evaluate(product, X[rows])
-    return matrix

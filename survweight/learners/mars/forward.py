@@ -256,6 +256,4 @@ class ForwardPass:
         branch.with_residual -= along @ steps
 
     def _each(self, function: Callable[[Item], Result], items: list[Item]) -> list[Result]:
-        if len(self.grid.cells) < _THREADED_ENTRIES:
-            return [function(item) for item in items]
-        return thread_map(function, items)
+        return thread_map(function, items, light=len(self.grid.cells) < _THREADED_ENTRIES)

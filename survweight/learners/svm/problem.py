@@ -7,7 +7,7 @@ import numpy as np
 from survweight.learners.base import TrainingSet
 from survweight.learners.coordinates import Coordinates
 from survweight.learners.svm.dual import Dual
-from survweight.numerics.arrays import Flags, Floats, Integers
+from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
 from survweight.parallel import row_blocks
 
 
@@ -57,7 +57,7 @@ class Problem:
     def weights(self, rows: Flags | None = None) -> Floats:
         """Return each variable's weight among the marked training rows."""
         weight = self.entry_weight if rows is None else self.entry_weight * rows[self.entry_row]
-        return np.bincount(self.entry_variable, weight, len(self.points)).astype(float)
+        return sums_by(self.entry_variable, weight, len(self.points))
 
     def bounds(self, rows: Flags | None = None) -> Floats:
         """Return each variable's signed bound at cost 1, when training on the marked rows.

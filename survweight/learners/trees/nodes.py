@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from survweight.numerics.arrays import Flags, Floats, Integers
+from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
 from survweight.numerics.compiled import kernel
 from survweight.parallel import row_blocks, thread_map
 from survweight.terms import Term
@@ -139,7 +139,7 @@ class Nodes:
 
     def sum_by_column(self, at_splits: Floats, width: int) -> Floats:
         """Add up a value for each of `splits` by the column that is split."""
-        return np.bincount(self.column[self.splits], at_splits, width).astype(np.float64)
+        return sums_by(self.column[self.splits], at_splits, width)
 
     def _arrays(self, width: int) -> tuple[Any, ...]:
         if self.column.max() >= width:

@@ -10,7 +10,7 @@ from survweight.learners.base import TrainingSet
 from survweight.learners.trees.nodes import by_column
 from survweight.learners.trees.pruning import GrownTree
 from survweight.learners.trees.splitting import ROUNDING
-from survweight.numerics.arrays import Flags, Floats, Integers
+from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
 from survweight.parallel import thread_map
 
 SCORES = {"brier": "the weighted Brier score", "concordance": "Harrell's C"}
@@ -55,7 +55,7 @@ class Judge:
         self.data = data = training.validation or training
         self.columns = by_column(data.X) if training.validation else columns
         fold_of = data.folds(folds, seed)
-        weights = np.bincount(fold_of, data.w).astype(np.float64)
+        weights = sums_by(fold_of, data.w)
         self.held_out = [fold_of == fold for fold in np.flatnonzero(weights)]
         self.fold_weights = weights[weights > 0]
         if len(self.held_out) < 2 and not training.validation:
