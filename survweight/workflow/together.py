@@ -76,7 +76,10 @@ def shared_source(fits: Mapping[str, Fit]) -> Source:
         frames, ours = fit.source.frames, source.frames
         same = len(frames) == len(ours) and frames[0].index.equals(ours[0].index)
         keys = column_names(frames[0])
-        for key in {keys[v] for formula in formulas_of(fit.procedure) for v in formula.variables}:
+        question, plan = fit.recipe.question, fit.recipe.plan
+        used = [name for formula in formulas_of(fit.procedure) for name in formula.variables]
+        used += filter(None, [question.weights, question.cluster, plan.column])
+        for key in {keys[name] for name in used}:
             for theirs, own in zip(frames, ours, strict=False) if same else ():
                 if key not in own:
                     own[key] = theirs[key].array
@@ -84,8 +87,8 @@ def shared_source(fits: Mapping[str, Fit]) -> Source:
         sampling = [(f.recipe.question.weights, f.recipe.question.cluster) for f in (first, fit)]
         if not same or sampling[0] != sampling[1]:
             raise DataError(
-                f"{first_name} and {name} were fitted to different data, weights or clusters. "
-                "Fit them alike, or judge them on test data."
+                f"{first_name} and {name} were fitted to different data, weights, clusters or "
+                "probabilities of censoring. Fit them alike, or judge them on test data."
             )
     return source
 

@@ -168,6 +168,15 @@ def test_only_like_fits_are_stacked(cohort):
             sw.stack([fit, fit.update(data=other)])
 
 
+@pytest.mark.parametrize("argument", ["weights", "cluster", "censoring"])
+def test_arrays_given_as_arguments_must_match_too(cohort, argument):
+    values = [1 / (1 + cohort.index.to_numpy() % count / 100) for count in (30, 31)]
+    first, second = (sw.ipcw_glm(FORMULA, cohort, tau=5, **{argument: v}) for v in values)
+    assert sw.stack([first, first.update(". ~ age")]).nobs == len(cohort)
+    with pytest.raises(DataError, match="different data"):
+        sw.stack([first, second])
+
+
 def everything(cohort, **options):
     data = cohort.assign(bmi=cohort["bmi"].mask(cohort.index % 5 == 0))
     forest = sw.ipcw_forest("Surv(time, event) ~ age + sbp", cohort, tau=5, trees=10, min_leaf=20)
