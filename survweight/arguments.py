@@ -130,11 +130,16 @@ def read_recipe(
     shown: str | None = None,
 ) -> tuple[Recipe, Source]:
     """Interpret the arguments of a model function."""
+    validation = options.get("validation")
+    if validation is not None and not learner.takes_validation:
+        raise SettingError(
+            "This model does not tune on validation= data. Leave it out; only the tree, the "
+            "forest, kNN and the SVMs take it."
+        )
     source = Source.gather(data, formula, options.get("censoring"), scope)
     shared = ("tau", "cause", "weights", "cluster", "censoring")
     given = {name: options[name] for name in shared if name in options}
     bound, question, plan = read_call(formula, source, scope, **given)
-    validation = options.get("validation")
     validation = None if validation is None else snapshot(as_data_frame(validation, "validation"))
     shown, strategy = " ".join((shown or formula).split()), options.get("strategy", "ipcw")
     return Recipe(bound, shown, question, learner, strategy, plan, validation), source

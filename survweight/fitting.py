@@ -189,7 +189,8 @@ class Recipe:
         if sample.dropped.rows:
             warn(f"{sample.dropped.rows:,} incomplete row(s) of the validation data were dropped.")
         y, weights = apply_strategy("ipcw", estimate_weights(sample, plan).weights)
-        return TrainingSet(design.matrix(sample.frame)[0], y, weights.total, design.terms)
+        X, concordance = design.matrix(sample.frame)[0], partial(_concordance, sample.subjects)
+        return TrainingSet(X, y, weights.total, design.terms, concordance=concordance)
 
 
 def _concordance(subjects: Subjects, rows: Integers, risk: Floats) -> float:

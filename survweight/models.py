@@ -68,6 +68,8 @@ def _shows_settings(learner: Any = None, **defaults: Any) -> Callable[[Function]
 
     def decorate(function: Function) -> Function:
         own = {f.name: f.default for f in dataclasses.fields(learner)} if learner else {}
+        if learner and learner.takes_validation:
+            own["validation"] = None
         keywords = [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
             for name, default in (_SHARED_DEFAULTS | own | defaults).items()
@@ -78,7 +80,7 @@ def _shows_settings(learner: Any = None, **defaults: Any) -> Callable[[Function]
         vars(function)["__signature__"] = signature.replace(parameters=parameters)
 
         entries = _SHARED_HELP + (_settings_help(learner) if learner else _ESTIMATOR_HELP)
-        entries += _VALIDATION_HELP if "validation" in defaults else ""
+        entries += _VALIDATION_HELP if "validation" in own else ""
         section = f"Parameters\n----------\n{entries}{_RETURNS_HELP}Examples\n"
         text = inspect.cleandoc(function.__doc__ or "").replace("Examples\n", section, 1)
         function.__doc__ = textwrap.indent(text, "    ").lstrip()
@@ -98,8 +100,7 @@ estimator : learner or scikit-learn classifier
 
 def _fit(learner: Any, formula: str, data: Data | None, options: dict[str, Any]) -> Fit:
     """Split the options into the shared ones and the learner's, and fit."""
-    tunes_on_data = isinstance(learner, SVM | OCSVM | OPSVM)
-    shared = [*_SHARED_DEFAULTS, *(["validation"] if tunes_on_data else [])]
+    shared = [*_SHARED_DEFAULTS, "validation"]
     settings = {name: value for name, value in options.items() if name not in shared}
     learner = with_settings(learner, settings)
     return Fit.of(*read_recipe(learner, formula, data, options, callers_scope()))
@@ -216,7 +217,7 @@ def ipcw_mars(formula: str, data: Data | None = None, **options: Any) -> Fit:
     return _fit(MARS(), formula, data, options)
 
 
-@_shows_settings(SVM, validation=None)
+@_shows_settings(SVM)
 def ipcw_svm(formula: str, data: Data | None = None, **options: Any) -> Fit:
     """Fit a weighted two-class support vector machine with an intercept.
 
@@ -231,7 +232,7 @@ def ipcw_svm(formula: str, data: Data | None = None, **options: Any) -> Fit:
     return _fit(SVM(), formula, data, options)
 
 
-@_shows_settings(SVM, intercept=False, validation=None)
+@_shows_settings(SVM, intercept=False)
 def tc_svm(formula: str, data: Data | None = None, **options: Any) -> Fit:
     """Fit a two-class support vector machine with no intercept.
 
@@ -245,7 +246,7 @@ def tc_svm(formula: str, data: Data | None = None, **options: Any) -> Fit:
     return _fit(SVM(intercept=False), formula, data, options)
 
 
-@_shows_settings(OCSVM, validation=None)
+@_shows_settings(OCSVM)
 def oc_svm(formula: str, data: Data | None = None, **options: Any) -> Fit:
     """Fit a one-class support vector machine, which gives unusual subjects a high risk.
 
@@ -259,7 +260,7 @@ def oc_svm(formula: str, data: Data | None = None, **options: Any) -> Fit:
     return _fit(OCSVM(), formula, data, options)
 
 
-@_shows_settings(OPSVM, validation=None)
+@_shows_settings(OPSVM)
 def op_svm(formula: str, data: Data | None = None, **options: Any) -> Fit:
     """Fit the one-plus-class support vector machine, for rare events among unusual subjects.
 

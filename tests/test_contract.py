@@ -65,6 +65,26 @@ def test_binary_outcome_and_competing_events(fit):
     assert fit(competing, cause=2).summary().counts.competing > 0
 
 
+def test_validation_data_is_used_or_refused(fit):
+    model, held = fit(), sw.datasets.simulate_cohort(2_000, seed=13)
+    if model.recipe.learner.takes_validation:
+        tuned = fit(validation=held)
+        assert not tuned.tuning.equals(model.tuning)
+        assert model.update(validation=held).predict(NEW).equals(tuned.predict(NEW))
+    else:
+        for call in (fit, model.update):
+            with pytest.raises(sw.SurvweightError, match="does not tune on validation="):
+                call(validation=held)
+
+
+def test_a_tree_is_pruned_by_concordance_on_validation_data():
+    held = sw.datasets.simulate_cohort(2_000, seed=13)
+    formula = "Surv(time, event) ~ age + sbp"
+    tree = sw.ipcw_tree(formula, DATA, tau=6, prune_by="concordance", validation=held)
+    score = tree.tuning.query("chosen")["score"].item()
+    assert score == pytest.approx(tree.summary(held).harrell_c.estimate, abs=0.01)
+
+
 def test_one_prediction_for_each_row(fit):
     model = fit()
     new = NEW.assign(sbp=NEW["sbp"].mask(NEW.index == 3))

@@ -118,5 +118,8 @@ class Learner(Protocol):
     memorises: ClassVar[bool]
     """Whether it can chase single training rows, whose copies mislead the optimism bootstrap."""
 
+    takes_validation: ClassVar[bool]
+    """Whether it tunes on `TrainingSet.validation` when there is one."""
+
     def fit(self, training: TrainingSet) -> Trained:
         """Learn a model."""

@@ -103,6 +103,7 @@ class Estimator:
     coding: ClassVar[Coding] = "contrasts"
     special_terms: ClassVar[frozenset[str]] = frozenset()
     memorises: ClassVar[bool] = True  # it cannot be known, and this is the safe answer
+    takes_validation: ClassVar[bool] = False
 
     estimator: Any
     seed: int = 0

@@ -87,6 +87,7 @@ class GLM:
     coding: ClassVar[Coding] = "contrasts"
     special_terms: ClassVar[frozenset[str]] = frozenset({"offset"})
     memorises: ClassVar[bool] = False
+    takes_validation: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.ridge, str) and self.ridge == "auto"):

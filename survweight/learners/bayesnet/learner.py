@@ -66,6 +66,7 @@ class BayesNet:
     coding: ClassVar[Coding] = "codes"
     special_terms: ClassVar[frozenset[str]] = frozenset()
     memorises: ClassVar[bool] = False
+    takes_validation: ClassVar[bool] = False
 
     parents: Mapping[str, Sequence[str]] | str | None = None
     distributions: Mapping[str, str] | None = None

@@ -60,6 +60,7 @@ class GAM:
     coding: ClassVar[Coding] = "contrasts"
     special_terms: ClassVar[frozenset[str]] = frozenset({"offset", "smooth"})
     memorises: ClassVar[bool] = False
+    takes_validation: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         check_choice("criterion", self.criterion, ("reml", "aic"))

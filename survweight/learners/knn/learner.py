@@ -62,6 +62,7 @@ class KNN:
     coding: ClassVar[Coding] = "codes"
     special_terms: ClassVar[frozenset[str]] = frozenset()
     memorises: ClassVar[bool] = True
+    takes_validation: ClassVar[bool] = True
 
     k: int | None = None
     metric: str = "supervised"

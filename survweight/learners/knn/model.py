@@ -86,7 +86,7 @@ class KNNModel:
         chosen = "" if self.tuning is None else " (tuned)"
         lines = [f"k = {self.k:,}{chosen} of {len(self.points):,} rows; {self.metric} metric"]
         if self.recalibration is not None:
-            lines.append("Risks are recalibrated on leave-one-out predictions.")
+            lines.append("Risks are recalibrated on held-out predictions.")
         return ["\n".join(lines)]
 
     def method(self) -> str:
@@ -99,7 +99,7 @@ class KNNModel:
         if self.recalibration is not None:
             text += (
                 ", recalibrated by a weighted, piecewise linear logistic regression on "
-                "leave-one-out predictions"
+                "held-out predictions"
             )
         if self.tuning is not None:
             text += ". The number of neighbours minimised the held-out cross-entropy"

@@ -57,6 +57,7 @@ class MARS:
     coding: ClassVar[Coding] = "codes"
     special_terms: ClassVar[frozenset[str]] = frozenset()
     memorises: ClassVar[bool] = True
+    takes_validation: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         check_integer("degree", self.degree, 1, 10)

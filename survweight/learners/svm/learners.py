@@ -68,6 +68,7 @@ class KernelMachine:
     coding: ClassVar[Coding] = "codes"
     special_terms: ClassVar[frozenset[str]] = frozenset()
     memorises: ClassVar[bool] = True
+    takes_validation: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         for name in ("cost", "sigma"):

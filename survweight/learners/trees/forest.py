@@ -138,6 +138,7 @@ class Forest:
     coding: ClassVar[Coding] = "codes"
     special_terms: ClassVar[frozenset[str]] = frozenset()
     memorises: ClassVar[bool] = True
+    takes_validation: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_integer("trees", self.trees, 2, _MOST_TREES)

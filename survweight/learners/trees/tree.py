@@ -193,6 +193,7 @@ class Tree:
     coding: ClassVar[Coding] = "codes"
     special_terms: ClassVar[frozenset[str]] = frozenset()
     memorises: ClassVar[bool] = True
+    takes_validation: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if self.min_leaf is not None:
