@@ -7,7 +7,7 @@ import pandas as pd
 
 import survweight as sw
 from benchmarks.harness import TAU, Race, best_time, cohort, run_r, weighted_rows
-from survweight.parallel import thread_count
+from survweight.base.parallel import thread_count
 
 SMOOTHED = ["age", "sbp", "bmi", "hdl", "chol"]
 _OTHERS = "sex + smoking + bp_med + diabetes"

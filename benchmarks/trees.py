@@ -17,7 +17,7 @@ from benchmarks.harness import (
     run_r,
     weighted_rows,
 )
-from survweight.parallel import thread_count
+from survweight.base.parallel import thread_count
 
 _TREE_LEAF, _FOREST_LEAF, _TREES = 100, 30, 200
 

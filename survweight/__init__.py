@@ -1,18 +1,7 @@
 """R-style clinical risk prediction from censored follow-up and for rare events."""
 
 from survweight import datasets
-from survweight.errors import SurvweightError, SurvweightWarning
-from survweight.fit import Fit
-from survweight.learners.bayesnet import BayesNet
-from survweight.learners.estimator import Estimator
-from survweight.learners.gam import GAM
-from survweight.learners.glm import GLM
-from survweight.learners.knn import KNN
-from survweight.learners.mars import MARS
-from survweight.learners.svm import OCSVM, OPSVM, SVM
-from survweight.learners.trees import Forest, Tree
-from survweight.metrics.records import CalibrationTest, Estimate
-from survweight.models import (
+from survweight.api import (
     ipcw_bayesnet,
     ipcw_fit,
     ipcw_forest,
@@ -26,20 +15,33 @@ from survweight.models import (
     op_svm,
     tc_svm,
 )
-from survweight.output.plots.censoring import plot_follow_up, plot_weights
-from survweight.output.plots.effects import (
+from survweight.base.tables import Table
+from survweight.base.tags import saved
+from survweight.errors import SurvweightError, SurvweightWarning
+from survweight.learners.base import Learner, Model, Trained
+from survweight.learners.bayesnet import BayesNet
+from survweight.learners.gam import GAM
+from survweight.learners.knn import KNN
+from survweight.learners.linear.glm import GLM
+from survweight.learners.mars import MARS
+from survweight.learners.sklearn.estimator import Estimator
+from survweight.learners.svm import OCSVM, OPSVM, SVM
+from survweight.learners.trees import Forest, Tree
+from survweight.metrics.records import CalibrationTest, Estimate
+from survweight.model.fit import Fit
+from survweight.model.scores import assess, ipc_weights
+from survweight.model.summary import Summary
+from survweight.plots.censoring import plot_follow_up, plot_weights
+from survweight.plots.effects import (
     plot_boundary,
     plot_effect,
     plot_importance,
     plot_odds_ratios,
 )
-from survweight.output.plots.performance import plot_calibration, plot_decision_curve, plot_roc
-from survweight.output.plots.structure import plot_network, plot_tree, plot_tuning
-from survweight.output.report import report
-from survweight.output.storage import load, save
-from survweight.scores import assess, ipc_weights
-from survweight.summary import Summary
-from survweight.tables import Table
+from survweight.plots.performance import plot_calibration, plot_decision_curve, plot_roc
+from survweight.plots.structure import plot_network, plot_tree, plot_tuning
+from survweight.reporting.report import report
+from survweight.storage.saving import load, save
 from survweight.workflow.comparison import compare
 from survweight.workflow.decisions import decision_curve, nri
 from survweight.workflow.imputation import impute
@@ -61,10 +63,13 @@ __all__ = [
     "Estimator",
     "Fit",
     "Forest",
+    "Learner",
+    "Model",
     "Summary",
     "SurvweightError",
     "SurvweightWarning",
     "Table",
+    "Trained",
     "Tree",
     "assess",
     "compare",
@@ -100,6 +105,7 @@ __all__ = [
     "plot_weights",
     "report",
     "save",
+    "saved",
     "stack",
     "tc_svm",
     "tune",

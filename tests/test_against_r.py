@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import survweight as sw
-from survweight.censoring.cox import CoxLikelihood
 from survweight.metrics.pooling import pooled_pvalue, pooled_wald, rubin
+from survweight.survival.cox import CoxLikelihood
 
 TAU = 3000.5
 

@@ -12,6 +12,8 @@ import pandas as pd
 from joblib import Parallel, delayed
 
 import survweight as sw
+from survweight.base.parallel import as_worker
+from survweight.base.terms import Term
 from survweight.learners.base import TrainingSet
 from survweight.learners.coordinates import Coordinates
 from survweight.learners.svm import OCSVM, OPSVM, SVM
@@ -20,8 +22,6 @@ from survweight.learners.svm.problem import Problem
 from survweight.learners.svm.solver import Solver
 from survweight.learners.svm.tuning import FOLDS, default_sigmas
 from survweight.numerics.ranks import weighted_auc
-from survweight.parallel import as_worker
-from survweight.terms import Term
 
 FORMULA = "event ~ x1 + x2"
 TEST_ROWS = 400

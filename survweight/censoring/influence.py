@@ -11,11 +11,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from survweight.censoring.timeline import Hazard
+from survweight.base.parallel import row_blocks
 from survweight.numerics.arrays import Floats, Integers
 from survweight.numerics.compiled import vector_kernel
 from survweight.numerics.linalg import add_rows, block_gram
-from survweight.parallel import row_blocks
+from survweight.survival.timeline import Hazard
 
 Blocks: TypeAlias = Iterable[tuple[Integers, Floats]]
 """Pieces of a matrix with one row for each subject: which subjects, and their rows."""

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from survweight.censoring.timeline import Hazard
+from survweight.base.terms import Term
 from survweight.censoring.weights import Weights
 from survweight.errors import CensoringError
 from survweight.numerics.arrays import Flags, Floats
-from survweight.terms import Term
+from survweight.survival.timeline import Hazard
 
 _NEAR_ZERO = 0.01  # a chance of staying uncensored that is too small to weight by
 _SAFE = 0.05  # the chance that a suggested horizon leaves

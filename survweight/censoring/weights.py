@@ -5,18 +5,18 @@ from functools import cached_property
 
 import numpy as np
 
-from survweight.censoring.cox import CoxFit
+from survweight.base.parallel import row_blocks
 from survweight.censoring.influence import (
     Blocks,
     block_rows,
     cluster_covariance,
     influence_blocks,
 )
-from survweight.censoring.timeline import ONES, Hazard, Timeline
+from survweight.data.follow_up import Outcome
 from survweight.numerics.arrays import Floats, Integers
 from survweight.numerics.linalg import solve_symmetric
-from survweight.outcome import Outcome
-from survweight.parallel import row_blocks
+from survweight.survival.cox import CoxFit
+from survweight.survival.timeline import ONES, Hazard, Timeline
 
 
 @dataclass(frozen=True)

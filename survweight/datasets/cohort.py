@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from survweight.checks import check_flag, check_integer, check_number
+from survweight.base.checks import check_flag, check_integer, check_number
 from survweight.numerics.arrays import Floats
 from survweight.numerics.logistic import expit
 

@@ -4,7 +4,7 @@ from importlib import resources
 
 import pandas as pd
 
-from survweight.checks import check_choice
+from survweight.base.checks import check_choice
 
 _NAMES = ("banana", "flchain", "gbsg", "mgus2", "rotterdam")
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from survweight.checks import check_choice, check_flag, check_integer
+from survweight.base.checks import check_choice, check_flag, check_integer
 from survweight.numerics.arrays import Floats
 from survweight.numerics.logistic import expit
 

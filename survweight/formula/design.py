@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from survweight.base.tags import saved
+from survweight.base.terms import Coding, Term, TermKind
 from survweight.errors import DataError, FormulaError, did_you_mean, listing
 from survweight.formula.evaluation import Evaluator
 from survweight.formula.formula import Formula
@@ -16,7 +18,6 @@ from survweight.formula.screening import check_factor
 from survweight.formula.syntax import Call, Name, Node
 from survweight.formula.values import LOGICAL, Factor, as_factor, as_numbers, logical
 from survweight.numerics.arrays import Flags, Floats
-from survweight.terms import Coding, Term, TermKind
 
 MOST_CELLS = 1 << 32
 
@@ -28,6 +29,7 @@ def special_kind(node: Node) -> TermKind | None:
     return _SPECIAL.get(node.function) if isinstance(node, Call) else None
 
 
+@saved("design")
 @dataclass(frozen=True)
 class Design:
     """All that turns data into a model matrix.

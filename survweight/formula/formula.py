@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from survweight.base.tags import saved
 from survweight.errors import DataError, FormulaError, did_you_mean, users_frame
 from survweight.formula import algebra
 from survweight.formula.algebra import Product
@@ -45,6 +46,7 @@ def _terms(text: str) -> tuple[Product, ...]:
     return algebra.expand(parse_formula(text)[1])
 
 
+@saved("formula")
 @dataclass(frozen=True)
 class Formula:
     """A formula that no longer depends on where it was written.

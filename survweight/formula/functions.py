@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import scipy
 
+from survweight.base.tables import distinguishing_digits
 from survweight.errors import SettingError, did_you_mean, listing
 from survweight.formula import splines
 from survweight.formula.screening import MOST_LEVELS
@@ -29,7 +30,6 @@ from survweight.formula.values import (
 )
 from survweight.numerics.arrays import Floats
 from survweight.numerics.logistic import expit, logit
-from survweight.tables import distinguishing_digits
 
 
 @dataclass(frozen=True)

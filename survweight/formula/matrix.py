@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 import patsy
 
-from survweight.checks import check_choice
+from survweight.base.checks import check_choice
+from survweight.base.parallel import row_blocks
+from survweight.base.tags import saved
 from survweight.errors import FormulaError
 from survweight.formula.functions import CONTRASTS
 from survweight.numerics.arrays import Floats
-from survweight.parallel import row_blocks
 
 MOST_COLUMNS = 5_000
 
@@ -25,6 +26,7 @@ _FEWEST_BLOCK_ROWS = 2_048
 _ALREADY_CHECKED = patsy.NAAction("raise", [])
 
 
+@saved("shape")
 @dataclass(frozen=True)
 class Shape:
     """What a factor of a term was on the training rows: `width` numbers, or `levels`."""

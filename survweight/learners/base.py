@@ -1,30 +1,36 @@
 """The contract between the fitting path and a learner."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 
+from survweight.base.checks import check_setting_names
+from survweight.base.tables import Block
+from survweight.base.terms import Coding, Term
+from survweight.errors import NotAvailableError
+from survweight.learners.tuning import TuningPath
 from survweight.numerics.arrays import Floats, Integers
 from survweight.numerics.folds import assign_folds
-from survweight.tables import Block
-from survweight.terms import Coding, Term
 
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """One row per subject, ready to learn from. A learner must not write to the arrays.
+    """One row per subject, ready to learn one target from. A learner must not write to the arrays.
 
     Attributes
     ----------
     X
         Finite, float64 and C-ordered.
     y
-        In [0, 1]. It means nothing where `w` is 0.
+        The outcome, whose weighted mean given X is the risk. It means nothing where `w` is 0.
+        An augmented outcome runs below 0 and above 1, and so can its mean over a few rows. It
+        stays in [0, 1] for a learner that `needs_labels`.
     w
         Censoring weight times case weight, the case weights having mean 1. Rows of unknown
-        status stay in, with weight 0. Events and non-events both have some weight.
+        status stay in, perhaps with weight 0.
     terms
         What the columns of `X` mean.
     groups
@@ -32,12 +38,14 @@ class TrainingSet:
         so none may help to predict another in a held-out prediction.
     score_covariance
         ``score_covariance(Z, r)`` is the covariance of the sum of ``r[i] * Z[i]``, allowing for
-        estimated weights and clusters. `Z` and `r` hold only the rows with ``w > 0``, and `r`
-        includes `w`. It is None when no standard errors are wanted.
+        clusters and for the estimation of `w` and `y`. `Z` and `r` hold only the rows with
+        ``w > 0``, and `r` is ``w * (y - risk)``. It is None when no standard errors are wanted.
     concordance
         ``concordance(rows, risk)`` is Harrell's C of `risk` on those rows.
     validation
         Rows to tune on in place of cross-validation.
+    index
+        The user's label for each row.
     """
 
     X: Floats
@@ -48,10 +56,11 @@ class TrainingSet:
     score_covariance: Callable[[Floats, Floats], Floats] | None = None
     concordance: Callable[[Integers, Floats], float] | None = None
     validation: "TrainingSet | None" = None
+    index: pd.Index | None = None
 
     def folds(self, count: int, seed: int) -> Integers:
         """Give each row a fold, spreading the events and keeping groups whole."""
-        classes = np.where(self.w > 0, 1 + (self.y == 1), 0)
+        classes = np.where(self.w > 0, 1 + (self.y > 0.5), 0)
         return assign_folds(classes, count, seed, self.groups)
 
     @property
@@ -60,21 +69,56 @@ class TrainingSet:
         return float(self.w @ self.y / self.w.sum())
 
 
-class Model(Protocol):
-    """A fitted model: a frozen dataclass of plain data, which is what gets saved.
+class Model:
+    """What a learner fits, for one target. Subclass it with a frozen dataclass, and write `risk`.
 
-    Plain data is None, numbers, text, tuples, dicts with text keys, numeric arrays and other
-    such dataclasses. It holds no patient rows unless the model is made of them.
+    Mark the subclass with `saved` to let `save` store it.
+
+    Examples
+    --------
+    >>> from dataclasses import dataclass
+    >>> import numpy as np
+    >>> import survweight as sw
+    >>> @dataclass(frozen=True)
+    ... class Constant(sw.Model):
+    ...     value: float
+    ...     def risk(self, X):
+    ...         return np.full(len(X), self.value)
+    >>> Constant(0.25).risk(np.zeros((2, 1))).tolist()
+    [0.25, 0.25]
     """
+
+    tuning: TuningPath | None = None
+
+    @property
+    def holds_patient_data(self) -> bool:
+        """Whether it keeps training rows, so that `save` must be told to write them."""
+        return False
 
     def risk(self, X: Floats) -> Floats:
         """Return a risk in [0, 1] for each row."""
+        raise NotImplementedError
+
+    @classmethod
+    def risks(cls, models: "Sequence[Self]", X: Floats) -> Floats:
+        """Return a column of risks for each target's model. Override it to share their work."""
+        return np.column_stack([model.risk(X) for model in models])
 
     def describe(self) -> list[Block]:
         """Return what a summary prints about the model."""
+        return []
 
     def method(self) -> str:
         """Return a sentence or two for a paper's methods, with the settings really used."""
+        return ""
+
+    def importance(self) -> dict[str, float]:
+        """Return the importance of each term."""
+        raise NotAvailableError("This model has no importance; only a tree, a forest or MARS has.")
+
+    def decision_function(self, X: Floats) -> Floats:
+        """Return a score that rises with the risk."""
+        raise NotAvailableError("This model has no decision_function; only an SVM has.")
 
 
 @dataclass(frozen=True)
@@ -83,43 +127,95 @@ class Trained:
 
     Attributes
     ----------
+    model
     held_out
         Gives, when first needed, a risk for every training row that was made without that
         row's outcome. It must pickle, as a `functools.partial` of a top-level function does.
     basis
-        What a training summary is computed on, such as ``"out-of-bag predictions"``.
+        What `held_out` gives, such as ``"out-of-bag predictions"``.
+    folds
+        If a different model predicted each fold of rows, the folds. Ranks are compared only
+        within one.
     notes
         What the user must be warned of. The fitting path issues and prints them.
     converged
         False makes a resample count as failed.
     statsmodels
         The results object, for models that statsmodels fits.
+
+    Examples
+    --------
+    >>> import survweight as sw
+    >>> sw.Trained(sw.Model(), notes=("Check the units of age.",)).converged
+    True
     """
 
     model: Model
     held_out: Callable[[], Floats] | None = None
-    basis: str = "training data"
+    basis: str = "held-out predictions"
     notes: tuple[str, ...] = ()
     converged: bool = True
     statsmodels: Any = None
+    folds: Integers | None = None
 
 
-class Learner(Protocol):
-    """A frozen dataclass of settings, checked when it is made."""
+class Learner:
+    """A way to fit a model. Subclass it with a frozen dataclass of settings, and write `fit`.
 
-    title: ClassVar[str]
-    """Heads the summary: "Logistic regression"."""
+    Attributes
+    ----------
+    title : str
+        Heads the summary: "Logistic regression".
+    coding : {"codes", "contrasts"}
+        One column for each predictor, or R's model matrix.
+    special_terms : frozenset
+        Which of "offset", "smooth" and "strata" it can take.
+    memorises : bool
+        Whether it can chase single training rows, whose copies mislead the optimism bootstrap.
+    takes_validation : bool
+        Whether it tunes on `TrainingSet.validation` when there is one.
+    needs_labels : bool
+        Whether `TrainingSet.y` must lie in [0, 1], so that both classes have weights of 0 or more.
+    threads_itself : bool
+        Whether it runs outside code that should keep all of BLAS's threads.
 
-    coding: ClassVar[Coding]
+    Examples
+    --------
+    >>> from dataclasses import dataclass
+    >>> import numpy as np
+    >>> import survweight as sw
+    >>> @dataclass(frozen=True)
+    ... class Constant(sw.Model):
+    ...     value: float
+    ...     def risk(self, X):
+    ...         return np.full(len(X), self.value)
+    >>> @dataclass(frozen=True)
+    ... class Mean(sw.Learner):
+    ...     def fit(self, training):
+    ...         return sw.Trained(Constant(training.mean_risk))
+    >>> cohort = sw.datasets.simulate_cohort(1_000)
+    >>> sw.ipcw_fit("Surv(time, event) ~ age", cohort, Mean(), tau=5).predict().nunique()
+    1
+    """
 
-    special_terms: ClassVar[frozenset[str]]
-    """Which of "offset" and "smooth" it can take."""
-
-    memorises: ClassVar[bool]
-    """Whether it can chase single training rows, whose copies mislead the optimism bootstrap."""
-
-    takes_validation: ClassVar[bool]
-    """Whether it tunes on `TrainingSet.validation` when there is one."""
+    title: ClassVar[str] = "Model"
+    coding: ClassVar[Coding] = "codes"
+    special_terms: ClassVar[frozenset[str]] = frozenset()
+    memorises: ClassVar[bool] = True
+    takes_validation: ClassVar[bool] = False
+    needs_labels: ClassVar[bool] = False
+    threads_itself: ClassVar[bool] = False
 
     def fit(self, training: TrainingSet) -> Trained:
-        """Learn a model."""
+        """Learn a model of one target."""
+        raise NotImplementedError
+
+    def fit_targets(self, trainings: Sequence[TrainingSet]) -> list[Trained]:
+        """Learn a model of each target, all from one `X`. Override it to share their work."""
+        return [self.fit(training) for training in trainings]
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        """Return it with some settings changed."""
+        learner: Any = self
+        check_setting_names(settings, [field.name for field in fields(learner)])
+        return replace(learner, **settings)

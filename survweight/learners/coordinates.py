@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from survweight.base.tags import saved
+from survweight.base.terms import Term
 from survweight.numerics.arrays import Floats, Integers
-from survweight.terms import Term
 
 
+@saved("coordinates")
 @dataclass(frozen=True)
 class Coordinates:
     """Turns a matrix in the "codes" coding into standardised points.

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from survweight.base.tags import saved
 from survweight.numerics.arrays import Floats, sums_by
 from survweight.numerics.logistic import expit, fit_logistic, logit
 
@@ -13,6 +14,7 @@ _LEAST_SLOPE = 1e-3
 _STEPS = 64
 
 
+@saved("recalibration")
 @dataclass(frozen=True, eq=False)
 class Recalibration:
     """A rising broken line from a score to log odds. It never changes the order of risks.

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 import scipy
 
+from survweight.base.tables import distinguishing_digits
 from survweight.censoring.weights import Subjects, Weights
 from survweight.metrics.loss import chance_of_outcome
 from survweight.metrics.records import CalibrationTest, Linearised, Unsupported
@@ -14,7 +15,6 @@ from survweight.numerics.arrays import Floats, Integers, sums_by
 from survweight.numerics.linalg import solve_symmetric
 from survweight.numerics.logistic import LogisticLikelihood, logit
 from survweight.numerics.ranks import count_below
-from survweight.tables import distinguishing_digits
 
 DEFAULT_CUTS = (0.05, 0.10, 0.15, 0.20)
 HOSMER_LEMESHOW, K_CALIBRATION = "Hosmer-Lemeshow", "K-calibration"

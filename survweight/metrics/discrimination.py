@@ -3,11 +3,11 @@
 import numpy as np
 
 from survweight.censoring.weights import Subjects, Weights
+from survweight.data.follow_up import COMPETING, EVENT, Outcome
 from survweight.metrics.records import Linearised, Unsupported
 from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.compiled import kernel
 from survweight.numerics.ranks import share_below
-from survweight.outcome import COMPETING, EVENT, Outcome
 
 
 def harrell_c(ranks: Integers, subjects: Subjects) -> Linearised:

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from pandas.api.types import is_list_like
 
+from survweight.base.checks import check_choice, check_integer, check_number
 from survweight.censoring.weights import Subjects, Weights
-from survweight.checks import check_choice, check_integer, check_number
 from survweight.errors import SettingError
 from survweight.metrics import calibration, discrimination, loss
 from survweight.metrics.calibration import HOSMER_LEMESHOW, K_CALIBRATION, DegreesOfFreedom

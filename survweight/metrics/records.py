@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import scipy
 
+from survweight.base.tables import P_VALUE, Block, Displayable, Table, format_value
+from survweight.base.tags import saved
 from survweight.numerics.arrays import Floats
-from survweight.tables import P_VALUE, Block, Displayable, Table, format_value
 
 GROUP_FORMATS = dict.fromkeys(("predicted", "observed", "se"), ".4f")
 
@@ -25,6 +26,7 @@ class Linearised:
     influence: Floats
 
 
+@saved("estimate")
 @dataclass(frozen=True, repr=False)
 class Estimate(Displayable):
     """A statistic with its standard error and 95% interval.
@@ -84,6 +86,7 @@ class Estimate(Displayable):
         return [f"{self.name} = {value} (se {se}; 95% interval {lower} to {upper})"]
 
 
+@saved("calibration-test")
 @dataclass(frozen=True, repr=False, eq=False)
 class CalibrationTest(Displayable):
     """A chi-squared comparison of predicted with observed risk, in groups.

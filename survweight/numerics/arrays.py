@@ -1,6 +1,5 @@
 """Names for the array types used throughout, and a few small operations on them."""
 
-from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,13 +26,3 @@ def weight_worth(w: Floats) -> float:
     Unequal weights hold less information than their sum claims.
     """
     return float(w.sum() / (w @ w))
-
-
-@cache
-def keep_freed_memory() -> None:
-    """Let the C allocator reuse a fit's temporary arrays, rather than fault them in again.
-
-    glibc returns freed memory to the system until it has seen one large block freed, as it soon
-    does in most NumPy programs. Until then, page faults take a third of a mid-sized fit's time.
-    """
-    np.empty(31 << 20, np.uint8)

@@ -3,9 +3,9 @@
 import numpy as np
 import scipy
 
+from survweight.base.parallel import row_blocks, thread_map
 from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.compiled import kernel, vector_kernel
-from survweight.parallel import row_blocks, thread_map
 
 _CACHED_CELLS = 1 << 15  # a scaled copy of this many cells stays in the processor's cache
 _TASK_CELLS = 1 << 18  # enough work to be worth handing to a thread

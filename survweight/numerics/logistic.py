@@ -6,11 +6,11 @@ from operator import add
 
 import numpy as np
 
+from survweight.base.parallel import thread_map
 from survweight.numerics.arrays import Floats
 from survweight.numerics.compiled import vector_kernel
 from survweight.numerics.linalg import block_gram, task_blocks
 from survweight.numerics.newton import Ascent, Point, ascend
-from survweight.parallel import thread_map
 
 _THINNING = 8
 _FEWEST_THINNED_ROWS_PER_COLUMN = 150

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from survweight.checks import check_choice
-from survweight.fit import Fit
+from survweight.base.checks import check_choice
+from survweight.base.tables import P_VALUE, Block, Displayable, Heading, Table
 from survweight.metrics.evaluation import ESTIMATES, Evaluation, Grouping
 from survweight.metrics.pooling import combine
 from survweight.metrics.records import Unsupported
-from survweight.summary import Heads, Summary
-from survweight.tables import P_VALUE, Block, Displayable, Heading, Table
+from survweight.model.fit import Fit
+from survweight.model.summary import Heads, Summary
 from survweight.workflow.together import Panel, named, predict_together
 
 _PAIRED = ("harrell_c", "auc", "brier")

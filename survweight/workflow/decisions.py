@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from survweight.base.tables import Block, Displayable, Heading, Table
 from survweight.errors import DataError
 from survweight.metrics import calibration, reclassification
 from survweight.metrics.evaluation import check_cuts
 from survweight.metrics.pooling import combine
 from survweight.metrics.records import Estimate, Unsupported, estimates_table
+from survweight.model.summary import Predictions
 from survweight.numerics.arrays import Floats
 from survweight.numerics.ranks import count_below
-from survweight.summary import Predictions
-from survweight.tables import Block, Displayable, Heading, Table
 from survweight.workflow.together import Panel, named, predict_together
 
 _NRI_LABELS = {

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from survweight.arguments import Source
-from survweight.checks import check_integer
+from survweight.base.checks import check_integer
+from survweight.base.parallel import job_map
+from survweight.censoring.choice import LazyWeighting
+from survweight.data.sample import Sample
 from survweight.errors import FitError, NotAvailableError, SettingError, SurvweightError
-from survweight.fit import Fit
-from survweight.fitting import Procedure, converged_run
+from survweight.model.arguments import Source
+from survweight.model.fit import Fit
+from survweight.model.recipe import Procedure, converged_run
 from survweight.numerics.arrays import Floats, Integers, any_in_row
 from survweight.numerics.folds import assign_folds
-from survweight.parallel import job_map
-from survweight.sample import Sample
-from survweight.weighting import LazyWeighting
 from survweight.workflow.imputation import Imputer
 
 _ROWS_WORTH_THREADS = 2_000  # below this, threads only contend for the interpreter

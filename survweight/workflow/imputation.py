@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from survweight.arguments import Source
-from survweight.checks import check_integer
+from survweight.base.checks import check_integer
+from survweight.base.parallel import job_map
+from survweight.data.outcome import response_parts
+from survweight.data.sample import Sample, snapshot
 from survweight.errors import DataError, FitError, NotAvailableError, listing
-from survweight.fitting import Procedure, converged_run, formulas_of
 from survweight.formula.formula import bind, callers_scope
 from survweight.formula.frame import Frame, as_data_frame, column_names, read_frame
-from survweight.formula.response import response_parts
 from survweight.formula.screening import check_factor
 from survweight.formula.syntax import Name
 from survweight.formula.values import Column, Factor, as_factor, is_missing
+from survweight.model.arguments import Source
+from survweight.model.recipe import Procedure, converged_run, formulas_of
 from survweight.numerics.arrays import Flags, Floats, Integers
-from survweight.parallel import job_map
-from survweight.sample import Sample, snapshot
 from survweight.workflow.chained import Chain, outcome_features
 
 _MOST_IMPUTATIONS = 1_000

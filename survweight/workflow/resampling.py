@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from survweight.base.checks import check_integer
+from survweight.base.tables import Block, Displayable, Heading, Table
+from survweight.censoring.choice import CensoringPlan, LazyWeighting
 from survweight.censoring.weights import Weights
-from survweight.checks import check_integer
+from survweight.data.sample import Sample
 from survweight.errors import DataError, FitError, SurvweightError, warn
-from survweight.fit import Fit
-from survweight.fitting import Procedure, converged_run
 from survweight.formula.frame import read_frame
 from survweight.formula.values import Factor, as_factor
 from survweight.metrics.evaluation import ESTIMATES, Evaluation, Grouping
+from survweight.model.fit import Fit
+from survweight.model.recipe import Procedure, converged_run
+from survweight.model.summary import Heads, Predictions, Summary
 from survweight.numerics.arrays import Floats, Integers
-from survweight.sample import Sample
-from survweight.summary import Heads, Predictions, Summary
-from survweight.tables import Block, Displayable, Heading, Table
-from survweight.weighting import CensoringPlan, LazyWeighting
 from survweight.workflow.folds import Jobs, Population, failure_notes
 
 _CORRECTED = ("harrell_c", "auc", "brier", "calibration_slope", "observed_expected")

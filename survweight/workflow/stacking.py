@@ -7,18 +7,20 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import scipy
 
+from survweight.base.tags import saved
+from survweight.censoring.choice import CensoringPlan, LazyWeighting
+from survweight.data.sample import Sample
 from survweight.errors import FitError, SettingError
-from survweight.fit import Fit
-from survweight.fitting import Procedure, Recipe, Run, formulas_of
+from survweight.model.fit import Fit
+from survweight.model.recipe import Procedure, Recipe, Run, formulas_of
+from survweight.model.risk_models import Stack
 from survweight.numerics.arrays import Floats
 from survweight.numerics.linalg import weighted_gram
-from survweight.predictors import Stack
-from survweight.sample import Sample
-from survweight.weighting import CensoringPlan, LazyWeighting
 from survweight.workflow.folds import Jobs, Population, check_fit, failure_notes
 from survweight.workflow.together import check_one_question, named, shared_plan, shared_source
 
 
+@saved("stacking")
 @dataclass(frozen=True)
 class Stacking:
     """The `Procedure` that cross-validates its members, and fits and averages them."""

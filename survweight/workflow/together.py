@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from survweight.arguments import Source, carry_over, read_call
+from survweight.censoring.choice import CensoringPlan, LazyWeighting
+from survweight.data.sample import Question
 from survweight.errors import DataError, SettingError, listing, warn
-from survweight.fit import Fit
-from survweight.fitting import formulas_of
 from survweight.formula.formula import Formula, callers_scope
 from survweight.formula.frame import column_names
 from survweight.formula.syntax import quote
-from survweight.sample import Question
-from survweight.scores import read_score
-from survweight.summary import Counts, Diagnostics, Predictions, row_lines
-from survweight.weighting import CensoringPlan, LazyWeighting
+from survweight.model.arguments import Source, carry_over, read_call
+from survweight.model.fit import Fit
+from survweight.model.recipe import formulas_of
+from survweight.model.scores import read_score
+from survweight.model.summary import Counts, Diagnostics, Predictions, row_lines
 from survweight.workflow.folds import Jobs, Population, failure_notes
 
 _FOLDS = 10

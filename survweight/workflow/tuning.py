@@ -3,26 +3,28 @@
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from survweight.arguments import with_settings
-from survweight.checks import check_choice, check_flag
+from survweight.base.checks import check_choice, check_flag
+from survweight.base.tags import saved
+from survweight.censoring.choice import CensoringPlan, LazyWeighting
+from survweight.data.sample import Sample
 from survweight.errors import FitError, SettingError
-from survweight.fit import Fit
-from survweight.fitting import Procedure, Recipe, Run
+from survweight.learners.tuning import TuningPath
 from survweight.metrics.evaluation import Evaluation, Grouping
-from survweight.sample import Sample
-from survweight.summary import Predictions
-from survweight.weighting import CensoringPlan, LazyWeighting
+from survweight.model.fit import Fit
+from survweight.model.recipe import Procedure, Recipe, Run
+from survweight.model.summary import Predictions
 from survweight.workflow.folds import Jobs, Population, check_fit, failure_notes
 
 CRITERIA = {"brier": "Brier score", "c": "Harrell's C", "k": "K-calibration"}
 _MOST_CANDIDATES = 1_000
 
 
+@saved("tuning")
 @dataclass(frozen=True)
 class Tuning:
     """The `Procedure` that tries every combination in `grid`, and fits the best.
@@ -36,7 +38,7 @@ class Tuning:
     folds: int
     one_se: bool
     seed: int
-    tuning: dict[str, tuple[Any, ...]] = field(default_factory=dict)
+    tuning: Any = None
 
     @property
     def recipes(self) -> tuple[Recipe, ...]:
@@ -46,7 +48,7 @@ class Tuning:
     @property
     def title(self) -> str:
         """The kind of model, and the settings chosen."""
-        best = self.tuning["chosen"].index(True)
+        best = self.tuning.chosen
         chosen = ", ".join(f"{name} = {self.tuning[name][best]}" for name in self.grid)
         return f"{self.recipe.title}, tuned to {chosen}"
 
@@ -74,7 +76,7 @@ class Tuning:
         combinations = list(itertools.product(*self.grid.values()))
         settings = [dict(zip(self.grid, values, strict=True)) for values in combinations]
         recipes = [
-            replace(self.recipe, learner=with_settings(self.recipe.learner, s)) for s in settings
+            replace(self.recipe, learner=self.recipe.learner.with_settings(s)) for s in settings
         ]
         candidates: list[Procedure] = list(recipes)
         risks, failures = population.held_out(
@@ -93,10 +95,10 @@ class Tuning:
         if self.one_se:
             best = int(np.argmin(np.where(loss <= loss[best] + se[best], spread, np.inf)))
         path = dict(zip(self.grid, zip(*combinations, strict=True), strict=True))
-        path |= {"score": tuple(score.tolist()), "se": tuple(se.tolist())}
-        path |= {"chosen": tuple(j == best for j in range(len(recipes)))}
         notes = failure_notes(failures, len(recipes) * self.folds, "tuning folds")
-        return replace(self, recipe=recipes[best], tuning=path), notes
+        return replace(
+            self, recipe=recipes[best], tuning=TuningPath(path, score, best, CRITERIA[self.by], se)
+        ), notes
 
     def _score(self, evaluation: Evaluation) -> tuple[float, float]:
         if self.by == "k":

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import survweight as sw
+from survweight.base.terms import column_labels
 from survweight.errors import DataError, FormulaError
 from survweight.formula.design import Design
 from survweight.formula.formula import bind
 from survweight.formula.frame import read_frame
-from survweight.terms import column_labels
 
 MATRICES = json.loads((Path(__file__).parents[1] / "reference" / "core.json").read_text())[
     "matrices"

@@ -27,10 +27,10 @@ from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 import survweight as sw
+from survweight.base.terms import Term
 from survweight.errors import FitError, SettingError
 from survweight.learners.base import TrainingSet
-from survweight.learners.estimator import Estimator
-from survweight.terms import Term
+from survweight.learners.sklearn.estimator import Estimator
 
 
 @pytest.fixture(scope="module")

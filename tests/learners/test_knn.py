@@ -11,10 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import survweight as sw
+from survweight.base.terms import Term
 from survweight.errors import FitError, SettingError
 from survweight.learners.base import TrainingSet
 from survweight.learners.knn import KNN, space
-from survweight.terms import Term
 
 
 def numbers(X, y, w, **rest):

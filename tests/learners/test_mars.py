@@ -11,13 +11,13 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import survweight as sw
+from survweight.base.terms import Term
 from survweight.errors import SettingError
 from survweight.learners.mars.backward import Subset, prune
 from survweight.learners.mars.basis import Piece, evaluate
 from survweight.learners.mars.complexity import Complexity
 from survweight.learners.mars.forward import ForwardPass
 from survweight.learners.mars.grid import Grid
-from survweight.terms import Term
 
 TERMS = (
     *(Term(name, "numeric", j, (name,)) for j, name in enumerate(["x", "tied", "flag"])),

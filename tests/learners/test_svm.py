@@ -10,6 +10,7 @@ from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
 import survweight as sw
+from survweight.base.terms import Term
 from survweight.errors import DataError, FitError, SettingError
 from survweight.learners.base import TrainingSet
 from survweight.learners.coordinates import Coordinates
@@ -20,7 +21,6 @@ from survweight.learners.svm.problem import Problem
 from survweight.learners.svm.solver import Solver
 from survweight.numerics.logistic import expit
 from survweight.numerics.ranks import weighted_auc
-from survweight.terms import Term
 
 
 def training_set(X, y, w=None, **more):

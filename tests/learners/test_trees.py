@@ -13,13 +13,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import expit, xlogy
 
+from survweight.base.terms import Term
 from survweight.datasets import load
 from survweight.errors import FitError, SettingError
 from survweight.learners.base import TrainingSet
 from survweight.learners.trees import Forest, Tree
 from survweight.learners.trees.pruning import GrownTree
 from survweight.numerics.ranks import weighted_auc
-from survweight.terms import Term
 
 RPART = json.loads((Path(__file__).parents[1] / "reference" / "trees.json").read_text())
 quick = settings(derandomize=True, deadline=None, max_examples=40)

@@ -7,7 +7,7 @@ from pathlib import Path
 from sklearn.linear_model import LogisticRegression
 
 import survweight as sw
-from survweight.output.archive import FORMAT
+from survweight.storage.archive import FORMAT
 
 SIDE = "age + size + nodes + meno"
 FORMULA = f"Surv(dtime, death) ~ {SIDE}"

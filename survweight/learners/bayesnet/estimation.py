@@ -9,13 +9,13 @@ from itertools import pairwise
 
 import numpy as np
 
+from survweight.base.parallel import Item, Result, thread_map
 from survweight.learners.base import TrainingSet
 from survweight.learners.bayesnet import nodes
 from survweight.learners.bayesnet.readings import Columns, Levels
 from survweight.learners.bayesnet.structure import GaussianPlan, TablePlan
 from survweight.numerics.arrays import Floats, Integers, weight_worth
 from survweight.numerics.compiled import kernel
-from survweight.parallel import Item, Result, thread_map
 
 _THREADED_ROWS = 50_000
 _TINY = 1e-9  # stands in for no smoothing, so that an empty cell is still defined

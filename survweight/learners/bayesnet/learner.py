@@ -7,9 +7,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from survweight.checks import check_choice, check_flag, check_integer, check_number
+from survweight.base.checks import check_choice, check_flag, check_integer, check_number
+from survweight.base.tags import saved
+from survweight.base.terms import Term
 from survweight.errors import SettingError
-from survweight.learners.base import Trained, TrainingSet
+from survweight.learners.base import Learner, Trained, TrainingSet
 from survweight.learners.bayesnet import structure
 from survweight.learners.bayesnet.estimation import Sample, dependence, fit_gaussian, fit_table
 from survweight.learners.bayesnet.model import BayesNetModel
@@ -17,13 +19,13 @@ from survweight.learners.bayesnet.nodes import Node
 from survweight.learners.recalibration import Recalibration
 from survweight.numerics.arrays import Floats
 from survweight.numerics.logistic import logit
-from survweight.terms import Coding, Term
 
 _FOLDS = 5
 
 
+@saved("bayes-net")
 @dataclass(frozen=True, kw_only=True)
-class BayesNet:
+class BayesNet(Learner):
     """A Bayesian network in which the outcome is a parent of every predictor.
 
     A node is named by its term, ``"log(sbp)"``, or by its variable if only one term uses it.
@@ -63,10 +65,8 @@ class BayesNet:
     """
 
     title: ClassVar[str] = "Bayesian network"
-    coding: ClassVar[Coding] = "codes"
-    special_terms: ClassVar[frozenset[str]] = frozenset()
     memorises: ClassVar[bool] = False
-    takes_validation: ClassVar[bool] = False
+    needs_labels: ClassVar[bool] = True
 
     parents: Mapping[str, Sequence[str]] | str | None = None
     distributions: Mapping[str, str] | None = None

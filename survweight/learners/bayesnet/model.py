@@ -4,18 +4,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from survweight.base.parallel import row_blocks, thread_map
+from survweight.base.tables import Block, Table
+from survweight.base.tags import saved
+from survweight.learners.base import Model
 from survweight.learners.bayesnet.nodes import Node
 from survweight.learners.bayesnet.readings import Columns
 from survweight.learners.recalibration import Recalibration
 from survweight.numerics.arrays import Floats
-from survweight.parallel import row_blocks, thread_map
-from survweight.tables import Block, Table
 
 _BLOCK_ROWS = 32_768
 
 
+@saved("bayes-net-model")
 @dataclass(frozen=True, eq=False)
-class BayesNetModel:
+class BayesNetModel(Model):
     """A network in which the outcome is a parent of every node.
 
     Attributes

@@ -6,9 +6,10 @@ from typing import TypeAlias
 
 import numpy as np
 
+from survweight.base.parallel import row_blocks
+from survweight.base.tags import saved
 from survweight.learners.bayesnet.readings import Columns, Levels, Reading, Scale
 from survweight.numerics.arrays import Floats, Integers
-from survweight.parallel import row_blocks
 
 Regressor: TypeAlias = tuple[Reading, ...]
 """A parent, or the parents of an interaction. It fills one column for each cell of its levels."""
@@ -16,6 +17,7 @@ Regressor: TypeAlias = tuple[Reading, ...]
 _BLOCK_ENTRIES = 2**20
 
 
+@saved("table-node")
 @dataclass(frozen=True, eq=False)
 class TableNode:
     """A discrete or binned node. `log_ratios` has an axis for each parent, then its own."""
@@ -36,6 +38,7 @@ class TableNode:
         return self.log_ratios.take(cells(self.axes, columns))
 
 
+@saved("gaussian-node")
 @dataclass(frozen=True, eq=False)
 class GaussianNode:
     """One or more numbers that are jointly normal about a regression on their parents.

@@ -6,6 +6,7 @@ from typing import TypeAlias
 import numpy as np
 import scipy
 
+from survweight.base.tags import saved
 from survweight.numerics.arrays import Floats, Integers
 from survweight.numerics.ranks import count_below
 
@@ -13,6 +14,7 @@ _KNOT_SCORES = np.linspace(-3, 3, 13)
 _FARTHEST = 1e6  # standard deviations; keeps a wild value from overflowing a density
 
 
+@saved("levels")
 @dataclass(frozen=True, eq=False)
 class Levels:
     """A factor's own levels or, with `cuts`, intervals that are closed on the right."""
@@ -39,6 +41,7 @@ class Levels:
         return values.astype(np.intp) if self.cuts is None else count_below(self.cuts, values)
 
 
+@saved("standardised")
 @dataclass(frozen=True, eq=False)
 class Standardised:
     """A number less its mean, over its standard deviation."""
@@ -52,6 +55,7 @@ class Standardised:
         return np.clip((values - self.centre) / self.spread, -_FARTHEST, _FARTHEST)
 
 
+@saved("normal-scores")
 @dataclass(frozen=True, eq=False)
 class NormalScores:
     """A rising map that makes a number about standard normal. It is flat past its end knots.

@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from survweight.base.terms import Term
 from survweight.errors import FitError, SettingError, did_you_mean, listing
 from survweight.learners.bayesnet.nodes import Regressor, regressor_width
 from survweight.learners.bayesnet.readings import Levels, NormalScores, Scale, Standardised
 from survweight.numerics.arrays import Floats
-from survweight.terms import Term
 
 DISTRIBUTIONS = ("discrete", "binned", "gaussian", "normal_scores")
 MOST_CELLS = 1_000_000

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from survweight.base.tags import saved
+from survweight.base.terms import Term, column_labels
 from survweight.learners.gam.splines import Splines
 from survweight.numerics.arrays import Floats, Integers
-from survweight.terms import Term, column_labels
 
 
+@saved("additive-design")
 @dataclass(frozen=True)
 class AdditiveDesign:
     """Expands each smooth among `terms` into one curve, or one for each level of its ``by=``."""

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from survweight.base.terms import Term
 from survweight.learners.base import TrainingSet
 from survweight.learners.gam.design import AdditiveDesign
 from survweight.learners.gam.selection import Problem, Selection
-from survweight.learners.linear import LinearFit, LinearPredictor, fit_linear
+from survweight.learners.linear.estimation import LinearFit, LinearPredictor, fit_linear
 from survweight.numerics.arrays import Floats
 from survweight.numerics.linalg import solve_symmetric
 from survweight.numerics.logistic import LogisticLikelihood
-from survweight.terms import Term
 
 
 def estimate(
@@ -24,7 +24,7 @@ def estimate(
 ) -> tuple[LinearFit, Floats]:
     """Return the fit, and the information at it. `X` holds the problem's rows before expansion."""
     from survweight.learners.gam.glmgam import fit_glmgam
-    from survweight.learners.lean_statsmodels import set_covariance
+    from survweight.learners.linear.lean_statsmodels import set_covariance
 
     penalty, size = problem.penalty(selection.sp), design.width
     kept, point = np.ones(size, bool), selection.point

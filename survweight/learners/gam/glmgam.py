@@ -9,13 +9,13 @@ from statsmodels.gam.gam_penalties import MultivariateGamPenalty
 from statsmodels.gam.smooth_basis import GenericSmoothers, UnivariateGenericSmoother
 from statsmodels.genmod.families import Binomial
 
+from survweight.base.terms import column_labels
 from survweight.learners.gam.design import AdditiveDesign
 from survweight.learners.gam.selection import Problem
 from survweight.learners.gam.splines import Splines
-from survweight.learners.lean_statsmodels import LeanGLM
+from survweight.learners.linear.lean_statsmodels import LeanGLM
 from survweight.numerics.arrays import Flags, Floats
 from survweight.numerics.newton import Point
-from survweight.terms import column_labels
 
 
 class CurveSmoother(UnivariateGenericSmoother):

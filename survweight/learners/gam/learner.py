@@ -6,19 +6,20 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from survweight.checks import check_choice, check_number
+from survweight.base.checks import check_choice, check_number
+from survweight.base.tags import saved
+from survweight.base.terms import Coding, Term
 from survweight.errors import FitError, SettingError, listing
-from survweight.learners.base import Trained, TrainingSet
-from survweight.learners.coefficients import Coefficients
+from survweight.learners.base import Learner, Trained, TrainingSet
 from survweight.learners.gam.design import AdditiveDesign
 from survweight.learners.gam.estimation import estimate
 from survweight.learners.gam.model import Curve, GAMModel
 from survweight.learners.gam.selection import Problem, Selection, select_penalties
 from survweight.learners.gam.significance import smooth_test
 from survweight.learners.gam.splines import penalised_basis
+from survweight.learners.linear.coefficients import Coefficients
 from survweight.numerics.arrays import Floats, weight_worth
 from survweight.numerics.linalg import solve_symmetric
-from survweight.terms import Coding, Term
 
 _BASIS_SIZE = 10
 _MOST_SPLINES = 2_000
@@ -28,8 +29,9 @@ _UNSETTLED = (
 )
 
 
+@saved("gam")
 @dataclass(frozen=True)
-class GAM:
+class GAM(Learner):
     """Generalised additive model: logistic regression with smooth terms.
 
     In the formula, ``s(x)`` is a penalised cubic regression spline with 10 knots, ``s(x, k=6)``
@@ -60,7 +62,6 @@ class GAM:
     coding: ClassVar[Coding] = "contrasts"
     special_terms: ClassVar[frozenset[str]] = frozenset({"offset", "smooth"})
     memorises: ClassVar[bool] = False
-    takes_validation: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         check_choice("criterion", self.criterion, ("reml", "aic"))

@@ -4,14 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from survweight.checks import check_choice
-from survweight.learners.coefficients import Coefficients
+from survweight.base.checks import check_choice
+from survweight.base.parallel import row_blocks
+from survweight.base.tables import P_VALUE, Block, Table
+from survweight.base.tags import saved
 from survweight.learners.gam.design import AdditiveDesign
-from survweight.learners.linear import LinearPredictor
+from survweight.learners.linear.coefficients import Coefficients, LinearModel
+from survweight.learners.linear.estimation import LinearPredictor
 from survweight.numerics.arrays import Floats
 from survweight.numerics.logistic import expit
-from survweight.parallel import row_blocks
-from survweight.tables import P_VALUE, Block, Table
 
 _BLOCK_CELLS = 1 << 19
 _HOW_CHOSEN = {
@@ -21,6 +22,7 @@ _HOW_CHOSEN = {
 }
 
 
+@saved("curve")
 @dataclass(frozen=True)
 class Curve:
     """One fitted smooth function, and the test that it is zero everywhere.
@@ -37,8 +39,9 @@ class Curve:
     pvalue: float
 
 
+@saved("gam-model")
 @dataclass(frozen=True)
-class GAMModel:
+class GAMModel(LinearModel):
     """A fitted additive model. `criterion` is "reml", "aic" or "fixed"."""
 
     design: AdditiveDesign
@@ -55,7 +58,7 @@ class GAMModel:
         """Return the risk for each row."""
         return expit(self._eta(X))
 
-    def link(self, X: Floats) -> tuple[Floats, Floats]:
+    def log_odds(self, X: Floats) -> tuple[Floats, Floats]:
         """Return the log odds for each row, and its standard error."""
         se = np.empty(len(X))
         for rows in row_blocks(len(X), _BLOCK_CELLS // self.design.width + 1):

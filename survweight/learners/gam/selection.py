@@ -11,13 +11,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy
 
+from survweight.base.parallel import row_blocks, thread_map
 from survweight.learners.gam.criteria import Expansion, cholesky, inverse
-from survweight.learners.identification import CERTAIN, runaway_dummies, undetermined_directions
+from survweight.learners.linear.identification import (
+    CERTAIN,
+    runaway_dummies,
+    undetermined_directions,
+)
 from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.linalg import far_centre, independent_columns, task_blocks
 from survweight.numerics.logistic import LogisticLikelihood, expit
 from survweight.numerics.newton import Point
-from survweight.parallel import row_blocks, thread_map
 
 _MOST_ROUNDS = 200
 _MOST_HALVINGS = 40

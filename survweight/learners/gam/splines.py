@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
+from survweight.base.tags import saved
 from survweight.numerics.arrays import Floats, Integers
 from survweight.numerics.compiled import kernel
 
 
+@saved("splines")
 @dataclass(frozen=True)
 class Splines:
     """Natural cubic splines on shared knots. Beyond the end knots they are straight lines."""

@@ -6,17 +6,18 @@ from typing import ClassVar
 
 import numpy as np
 
-from survweight.checks import check_choice, check_flag, check_integer, check_number
+from survweight.base.checks import check_choice, check_flag, check_integer, check_number
+from survweight.base.parallel import thread_map
+from survweight.base.tags import saved
 from survweight.errors import FitError, SettingError
-from survweight.learners.base import Trained, TrainingSet
+from survweight.learners.base import Learner, Trained, TrainingSet
 from survweight.learners.coordinates import Coordinates
 from survweight.learners.knn import metrics
 from survweight.learners.knn.model import DISTANCES, KNNModel
 from survweight.learners.knn.neighbours import Neighbours, event_share, log_odds_ratio
 from survweight.learners.recalibration import Recalibration
+from survweight.learners.tuning import TuningPath
 from survweight.numerics.arrays import Floats, Integers, weight_worth
-from survweight.parallel import thread_map
-from survweight.terms import Coding
 
 _FOLDS = 5
 _STEPS_PER_DOUBLING = 2
@@ -26,8 +27,9 @@ _MOST_COORDINATES = 3_000
 _MOST_ENTRIES = 250_000_000
 
 
+@saved("knn")
 @dataclass(frozen=True, kw_only=True)
-class KNN:
+class KNN(Learner):
     """Weighted k-nearest neighbours.
 
     The risk is the weighted share of events among the k nearest training rows. Rows of unknown
@@ -59,9 +61,6 @@ class KNN:
     """
 
     title: ClassVar[str] = "k-nearest neighbours"
-    coding: ClassVar[Coding] = "codes"
-    special_terms: ClassVar[frozenset[str]] = frozenset()
-    memorises: ClassVar[bool] = True
     takes_validation: ClassVar[bool] = True
 
     k: int | None = None
@@ -177,7 +176,8 @@ class KNN:
         score = loss @ w
         best = np.flatnonzero(score <= score.min() * (1 + 1e-12))[-1]
         excess = loss - loss[best] - (score - score[best])[:, None]
-        path = {"k": ks.astype(float), "score": score, "se": np.sqrt(excess**2 @ w**2)}
+        se = np.sqrt(excess**2 @ w**2)
+        path = TuningPath({"k": ks.astype(float)}, score, int(best), "Cross-entropy", se)
         return replace(
             model, k=int(ks[best]), recalibration=links[best], tuning=None if self.k else path
         )

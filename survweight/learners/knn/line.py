@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from survweight.base.parallel import row_blocks, thread_map
 from survweight.learners.knn.masses import TIE_TOLERANCE, Omitted, running_totals
 from survweight.numerics.arrays import Floats, Integers
 from survweight.numerics.compiled import kernel
-from survweight.parallel import row_blocks, thread_map
 
 _WINDOWS_PER_BLOCK = 32_768
 

@@ -3,9 +3,9 @@
 import numpy as np
 import scipy
 
+from survweight.base.parallel import row_blocks
 from survweight.learners.coordinates import Coordinates
 from survweight.numerics.arrays import Floats, Integers
-from survweight.parallel import row_blocks
 
 _BLOCK_ENTRIES = 2**19
 _NEGLIGIBLE_VARIANCE = 1e-10  # relative to the largest

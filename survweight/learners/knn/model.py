@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
+from survweight.base.tables import Block
+from survweight.base.tags import saved
+from survweight.learners.base import Model
 from survweight.learners.coordinates import Coordinates
 from survweight.learners.knn.metrics import place
 from survweight.learners.knn.neighbours import Neighbours, event_share, log_odds_ratio
 from survweight.learners.recalibration import Recalibration
+from survweight.learners.tuning import TuningPath
 from survweight.numerics.arrays import Floats
-from survweight.tables import Block
 
 DISTANCES = {
     "supervised": "distance along the canonical direction of the predictors against the outcome",
@@ -20,8 +23,9 @@ DISTANCES = {
 }
 
 
+@saved("knn-model")
 @dataclass(frozen=True, eq=False)
-class KNNModel:
+class KNNModel(Model):
     """The training rows, and how to find a subject's neighbours among them.
 
     Attributes
@@ -48,9 +52,7 @@ class KNNModel:
     y: Floats
     w: Floats
     recalibration: Recalibration | None = None
-    tuning: dict[str, Floats] | None = None
-
-    score_name: ClassVar[str] = "Cross-entropy"
+    tuning: TuningPath | None = None
 
     def __post_init__(self) -> None:
         rows, size = len(self.points), len(self.coordinates.source)

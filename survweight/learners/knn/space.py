@@ -7,10 +7,10 @@ only the shortlist is measured in double precision.
 
 import numpy as np
 
+from survweight.base.parallel import row_blocks, thread_map
 from survweight.learners.knn.masses import TIE_TOLERANCE, Omitted
 from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.compiled import kernel, vector_kernel
-from survweight.parallel import row_blocks, thread_map
 
 _BOX = 128  # points in a box
 _PRODUCT_SIZE = 2**23  # entries of one matrix product: 32 MB a thread

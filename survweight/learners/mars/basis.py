@@ -5,12 +5,14 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from survweight.base.tags import saved
+from survweight.base.terms import Term
 from survweight.numerics.arrays import Floats
-from survweight.terms import Term
 
 Shape: TypeAlias = Literal["above", "below", "line", "level"]
 
 
+@saved("piece")
 @dataclass(frozen=True)
 class Piece:
     """A function of one column.

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
+from survweight.base.parallel import Item, Result, thread_map
 from survweight.learners.mars.basis import Piece, Product, evaluate
 from survweight.learners.mars.complexity import Complexity
 from survweight.learners.mars.grid import Grid
 from survweight.numerics.arrays import Flags, Floats
 from survweight.numerics.linalg import weighted_gram
 from survweight.numerics.logistic import LogisticLikelihood, expit
-from survweight.parallel import Item, Result, thread_map
 
 _FEWEST_OUTCOMES = 10  # events, and non-events, on each side of a knot and under a product
 _FEWEST_IN_LEVEL = 3  # the same, for a level or a flag on its own

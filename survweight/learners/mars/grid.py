@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from survweight.base.parallel import thread_map
+from survweight.base.terms import Term
 from survweight.learners.mars.basis import Piece, owner
 from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.compiled import kernel, vector_kernel
-from survweight.parallel import thread_map
-from survweight.terms import Term
 
 _MOST_KNOTS = 64
 

@@ -5,9 +5,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from survweight.checks import check_integer, check_number
-from survweight.learners.base import Trained, TrainingSet
-from survweight.learners.glm import GLM, GLMModel
+from survweight.base.checks import check_integer, check_number
+from survweight.base.tags import saved
+from survweight.base.terms import Term
+from survweight.learners.base import Learner, Trained, TrainingSet
+from survweight.learners.linear.glm import GLM, GLMModel
 from survweight.learners.mars.backward import Subset, prune
 from survweight.learners.mars.basis import product_label
 from survweight.learners.mars.complexity import Complexity
@@ -16,14 +18,14 @@ from survweight.learners.mars.grid import Grid
 from survweight.learners.mars.model import MARSModel
 from survweight.numerics.arrays import Floats, weight_worth
 from survweight.numerics.linalg import solve_symmetric
-from survweight.terms import Coding, Term
 
 _MOST_TERMS = 500
 _RIDGE_UNDER_SEPARATION = 1.0
 
 
+@saved("mars")
 @dataclass(frozen=True)
-class MARS:
+class MARS(Learner):
     """Multivariate adaptive regression splines, on the logit scale.
 
     It finds the predictors that matter, where their effects bend, and which of them interact.
@@ -54,10 +56,6 @@ class MARS:
     penalty: float = 2.0
 
     title: ClassVar[str] = "Multivariate adaptive regression splines"
-    coding: ClassVar[Coding] = "codes"
-    special_terms: ClassVar[frozenset[str]] = frozenset()
-    memorises: ClassVar[bool] = True
-    takes_validation: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         check_integer("degree", self.degree, 1, 10)

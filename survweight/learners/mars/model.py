@@ -4,19 +4,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from survweight.base.parallel import row_blocks
+from survweight.base.tables import Block, Table
+from survweight.base.tags import saved
+from survweight.base.terms import Term
 from survweight.errors import listing
+from survweight.learners.base import Model
 from survweight.learners.mars.basis import Product, evaluate, product_label
 from survweight.numerics.arrays import Floats
 from survweight.numerics.logistic import expit
-from survweight.parallel import row_blocks
-from survweight.tables import Block, Table
-from survweight.terms import Term
 
 _BLOCK_ROWS = 8192
 
 
+@saved("mars-model")
 @dataclass(frozen=True)
-class MARSModel:
+class MARSModel(Model):
     """The log odds are the sum of `coef` times `products`, of which the first is the intercept.
 
     `ridge` is 0 unless the terms separated the outcomes. `shares` has one value for each of

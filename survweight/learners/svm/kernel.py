@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from survweight.base.parallel import as_worker, row_blocks, thread_map
+from survweight.base.tags import saved
 from survweight.numerics.arrays import Floats, Integers
 from survweight.numerics.compiled import vector_kernel
-from survweight.parallel import as_worker, row_blocks, thread_map
 
 KERNELS = ("gaussian", "linear", "polynomial")
 MOST_DEGREE = 10
@@ -26,6 +27,7 @@ _SERIES = {
 }
 
 
+@saved("kernel")
 @dataclass(frozen=True)
 class Kernel:
     """A function of two points, each divided by `sigma`, plus `constant`.

@@ -6,16 +6,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from survweight.checks import check_choice, check_flag, check_integer, check_number
+from survweight.base.checks import check_choice, check_flag, check_integer, check_number
+from survweight.base.tags import saved
 from survweight.errors import FitError, SettingError
-from survweight.learners.base import Trained, TrainingSet
+from survweight.learners.base import Learner, Trained, TrainingSet
 from survweight.learners.coordinates import Coordinates
 from survweight.learners.svm.kernel import KERNELS, MOST_DEGREE, Kernel
 from survweight.learners.svm.problem import Formulation, Problem
 from survweight.learners.svm.procedure import Procedure, split
 from survweight.learners.svm.solver import LEAST_MEMORY_MB, Solver
 from survweight.learners.svm.tuning import Grid, default_costs, default_sigmas
-from survweight.terms import Coding
 
 _MOST_ROWS = 2_000_000
 _COPIES = 4  # of the standardised points, at the peak of a fit
@@ -24,7 +24,7 @@ _RANGES = {"cost": (1e-12, 1e9), "sigma": (1e-4, 1e6)}  # beyond these, rounding
 
 
 @dataclass(frozen=True, kw_only=True)
-class KernelMachine:
+class KernelMachine(Learner):
     """The settings that every support vector machine has.
 
     Parameters
@@ -65,10 +65,8 @@ class KernelMachine:
     max_iterations: int = 20_000_000
     seed: int = 0
 
-    coding: ClassVar[Coding] = "codes"
-    special_terms: ClassVar[frozenset[str]] = frozenset()
-    memorises: ClassVar[bool] = True
     takes_validation: ClassVar[bool] = True
+    needs_labels: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         for name in ("cost", "sigma"):
@@ -109,6 +107,7 @@ class KernelMachine:
         return Grid(tuple(kernels), tuple(float(cost) for cost in np.unique(costs)), self.one_se)
 
 
+@saved("svm")
 @dataclass(frozen=True, kw_only=True)
 class SVM(KernelMachine):
     """The two-class support vector machine, which puts a margin between events and non-events.
@@ -146,6 +145,7 @@ class SVM(KernelMachine):
         return Formulation(f"{label}two-class", (-others, events), (-1, 1), 1, self.intercept)
 
 
+@saved("ocsvm")
 @dataclass(frozen=True, kw_only=True)
 class OCSVM(KernelMachine):
     """The one-class support vector machine, which gives a high risk to unusual subjects.
@@ -183,6 +183,7 @@ class OCSVM(KernelMachine):
         return Formulation("one-class (non-events only)", (1, 0), (1, 1), -1)
 
 
+@saved("opsvm")
 @dataclass(frozen=True, kw_only=True)
 class OPSVM(KernelMachine):
     """The one-plus-class support vector machine, for rare events among unusual subjects.

@@ -1,23 +1,26 @@
 """A fitted support vector machine."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
+from survweight.base.parallel import row_blocks, serial_blas
+from survweight.base.tables import Block
+from survweight.base.tags import saved
+from survweight.learners.base import Model
 from survweight.learners.coordinates import Coordinates
 from survweight.learners.svm.kernel import Kernel
 from survweight.learners.svm.platt import Platt
+from survweight.learners.tuning import TuningPath
 from survweight.numerics.arrays import Floats
-from survweight.parallel import row_blocks, serial_blas
-from survweight.tables import Block
 
 _BLOCK_ENTRIES = 4_000_000
 _FURTHEST = 1e9  # standard deviations; further out, squares and powers could overflow
 
 
+@saved("svm-model")
 @dataclass(frozen=True, eq=False)
-class SVMModel:
+class SVMModel(Model):
     """A weighted sum of kernels, and the curve that turns it into a risk.
 
     Attributes
@@ -45,10 +48,8 @@ class SVMModel:
     iterations: int
     kkt_violation: float
     duality_gap: float
-    tuning: dict[str, Floats] | None = None
+    tuning: TuningPath | None = None
     tuned_by: str = ""
-
-    score_name: ClassVar[str] = "AUC"
 
     def __post_init__(self) -> None:
         if self.support.shape != (len(self.dual_coef), len(self.coordinates.source)):

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from survweight.base.tags import saved
 from survweight.numerics.arrays import Floats, weight_worth
 from survweight.numerics.logistic import expit, fit_logistic
 
 _LEAST_SLOPE = 1e-3  # log odds per standard deviation: flat in effect, yet it keeps the order
 
 
+@saved("platt")
 @dataclass(frozen=True)
 class Platt:
     """The log odds of an event are `intercept` + `slope` x score, with a positive slope."""

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from survweight.base.parallel import row_blocks
 from survweight.learners.base import TrainingSet
 from survweight.learners.coordinates import Coordinates
 from survweight.learners.svm.dual import Dual
 from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
-from survweight.parallel import row_blocks
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ class Procedure:
             whole.iterations,
             whole.violation(),
             whole.duality_gap(),
-            None if choice.scores is None else self.grid.record(choice.scores),
+            None if choice.scores is None else self.grid.record(choice.scores, choice.best),
             tuned_by,
         )
         notes = []

@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
+from survweight.base.parallel import serial_blas, thread_count, thread_map
 from survweight.learners.svm.dual import MOST_DENSE, Dual, improve
 from survweight.learners.svm.kernel import Gram, Kernel
 from survweight.numerics.arrays import Floats
-from survweight.parallel import serial_blas, thread_count, thread_map
 
 LEAST_MEMORY_MB = 32
 

@@ -7,14 +7,15 @@ from itertools import permutations
 import numpy as np
 import scipy
 
+from survweight.base.parallel import progress_bar
 from survweight.learners.base import TrainingSet
 from survweight.learners.svm.dual import Dual
 from survweight.learners.svm.kernel import Kernel
 from survweight.learners.svm.problem import Problem
 from survweight.learners.svm.solver import Solver
+from survweight.learners.tuning import TuningPath, cautious_choice
 from survweight.numerics.arrays import Floats, Integers, weight_worth
 from survweight.numerics.ranks import weighted_auc
-from survweight.parallel import progress_bar
 
 FOLDS = 3
 MOST_TUNING_ROWS = 25_000
@@ -45,13 +46,14 @@ class Grid:
         top = scores.max()
         margin = _standard_error(top, events) if self.one_se else 0.0
         table = scores.reshape(-1, len(self.costs))
-        cost = np.argmax(table.max(axis=0) >= top - margin)
+        cost = cautious_choice(-table.max(axis=0), margin)
         return int(table[:, cost].argmax() * len(self.costs) + cost)
 
-    def record(self, scores: Floats) -> dict[str, Floats]:
+    def record(self, scores: Floats, chosen: int) -> TuningPath:
         """Return the grid with its scores, as a model keeps it."""
         sigmas = np.repeat([kernel.sigma for kernel in self.kernels], len(self.costs))
-        return {"sigma": sigmas, "cost": np.tile(self.costs, len(self.kernels)), "score": scores}
+        settings = {"sigma": sigmas, "cost": np.tile(self.costs, len(self.kernels))}
+        return TuningPath(settings, scores, chosen, "AUC")
 
 
 @dataclass(frozen=True)

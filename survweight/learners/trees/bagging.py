@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from survweight.base.parallel import progress_bar, row_blocks, thread_count, thread_map
 from survweight.errors import FitError
 from survweight.learners.base import TrainingSet
 from survweight.learners.trees.growing import grow, rank_predictors
@@ -11,7 +12,6 @@ from survweight.learners.trees.nodes import Nodes, by_column
 from survweight.learners.trees.splitting import Limits
 from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.compiled import kernel
-from survweight.parallel import progress_bar, row_blocks, thread_count, thread_map
 
 # A batch of trees is one task for a thread. Its size must not depend on the number of threads.
 _ROWS_PER_BATCH = 200_000

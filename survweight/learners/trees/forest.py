@@ -7,17 +7,19 @@ from typing import ClassVar
 
 import numpy as np
 
-from survweight.checks import check_choice, check_integer, check_number
+from survweight.base.checks import check_choice, check_integer, check_number
+from survweight.base.tables import Block, Table
+from survweight.base.tags import saved
+from survweight.base.terms import Term
 from survweight.errors import SettingError
-from survweight.learners.base import Trained, TrainingSet
+from survweight.learners.base import Learner, Model, Trained, TrainingSet
 from survweight.learners.trees.bagging import Bagging
 from survweight.learners.trees.growing import CRITERIA, limits, total_weight
 from survweight.learners.trees.nodes import Nodes, sum_by_term
 from survweight.learners.trees.selection import first_not_worse
 from survweight.learners.trees.splitting import Limits
+from survweight.learners.tuning import TuningPath
 from survweight.numerics.arrays import Floats
-from survweight.tables import Block, Table
-from survweight.terms import Coding, Term
 
 _MOST_TREES = 100_000
 _MOST_NODES = 300_000_000
@@ -25,8 +27,9 @@ _PILOT_TREES = 40  # halved from `_MANY_ROWS`, where the rows average out the no
 _MANY_ROWS = 10_000
 
 
+@saved("forest-model")
 @dataclass(frozen=True, eq=False)
-class ForestModel:
+class ForestModel(Model):
     """A fitted forest.
 
     Attributes
@@ -51,9 +54,7 @@ class ForestModel:
     mtry: int
     parts: int
     criterion: str
-    tuning: dict[str, Floats] | None = None
-
-    score_name: ClassVar[str] = "Brier score"
+    tuning: TuningPath | None = None
 
     def risk(self, X: Floats) -> Floats:
         """Return the weighted mean outcome of the training rows that share each row's leaves."""
@@ -91,8 +92,9 @@ class ForestModel:
         )
 
 
+@saved("forest")
 @dataclass(frozen=True, kw_only=True)
-class Forest:
+class Forest(Learner):
     """A random forest of weighted probability trees, each grown on a part of the subjects.
 
     Parameters
@@ -135,9 +137,6 @@ class Forest:
     seed: int = 0
 
     title: ClassVar[str] = "Random forest"
-    coding: ClassVar[Coding] = "codes"
-    special_terms: ClassVar[frozenset[str]] = frozenset()
-    memorises: ClassVar[bool] = True
     takes_validation: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -186,7 +185,7 @@ class Forest:
             bagging.data, in_part, self.max_depth, self.criterion, mtry=mtry, charge_levels=True
         )
 
-    def _tune(self, bagging: Bagging, mtry: int) -> tuple[float, dict[str, Floats]]:
+    def _tune(self, bagging: Bagging, mtry: int) -> tuple[float, TuningPath]:
         """Try leaf sizes in small forests, doubling and halving until the best is not at an end."""
         judged = bagging.training.validation or bagging.training
         weights, total = judged.w[judged.w > 0], total_weight(bagging.data)
@@ -202,7 +201,9 @@ class Forest:
             wanted = {size for size in wanted if not sizes[0] <= size <= sizes[-1]}
         preferred = sorted(sizes, key=lambda size: abs(math.log(size / usual)))
         choice = first_not_worse(np.array([losses[size] for size in preferred]), weights)
-        return preferred[choice], {"min_leaf": np.array(sizes), "score": scores}
+        size = preferred[choice]
+        tried = {"min_leaf": np.array(sizes)}
+        return size, TuningPath(tried, scores, sizes.index(size), "Brier score")
 
     def _pilot_losses(self, bagging: Bagging, min_leaf: float, mtry: int) -> Floats:
         """Return each held-out row's squared error, as it would be with very many trees.

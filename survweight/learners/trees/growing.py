@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from survweight.base.parallel import row_blocks, thread_map
 from survweight.learners.base import TrainingSet
 from survweight.learners.trees.nodes import Nodes
 from survweight.learners.trees.splitting import (
@@ -14,7 +15,6 @@ from survweight.learners.trees.splitting import (
 )
 from survweight.numerics.arrays import Flags, Floats, Integers, weight_worth
 from survweight.numerics.ranks import dense_ranks
-from survweight.parallel import row_blocks, thread_map
 
 CRITERIA = {"gini": "Gini impurity", "information": "information gain"}
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from survweight.base.parallel import row_blocks, thread_map
+from survweight.base.tags import saved
+from survweight.base.terms import Term
 from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
 from survweight.numerics.compiled import kernel
-from survweight.parallel import row_blocks, thread_map
-from survweight.terms import Term
 
 _BLOCK_ROWS = 16_384  # enough to spread the cost of visiting a node, and few enough for the cache
 _TREES_PER_CALL = 1_000
@@ -25,6 +26,7 @@ _LAYOUT = {
 }
 
 
+@saved("nodes")
 @dataclass(frozen=True, eq=False)
 class Nodes:
     """One or more binary trees. A child always comes after its parent.

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from survweight.base.terms import Term, column_labels
 from survweight.learners.trees.nodes import Nodes
 from survweight.numerics.arrays import Integers
-from survweight.terms import Term, column_labels
 
 
 def node_rules(nodes: Nodes, terms: tuple[Term, ...]) -> tuple[str, ...]:

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from survweight.base.parallel import thread_map
 from survweight.errors import FitError
 from survweight.learners.base import TrainingSet
 from survweight.learners.trees.nodes import by_column
 from survweight.learners.trees.pruning import GrownTree
 from survweight.learners.trees.splitting import ROUNDING
+from survweight.learners.tuning import TuningPath, cautious_choice
 from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
-from survweight.parallel import thread_map
 
 SCORES = {"brier": "the weighted Brier score", "concordance": "Harrell's C"}
 
@@ -30,16 +31,17 @@ class PruningPath:
         """Return the smallest subtree with the least loss, or within one standard error of it."""
         loss, se = _mean_and_error(self.losses, self.fold_weights)
         best = np.argmin(loss)
-        return int(np.argmax(loss <= loss[best] + one_se * se[best] + ROUNDING * abs(loss[best])))
+        return cautious_choice(loss, one_se * se[best] + ROUNDING * abs(loss[best]))
 
     def penalty(self, one_se: bool) -> float:
         """Return the penalty that gives the chosen subtree."""
         return float(self.penalties[self.choice(one_se)])
 
-    def tuning(self) -> dict[str, Floats]:
+    def tuning(self, one_se: bool, score_name: str) -> TuningPath:
         """Return the path as a model keeps it."""
         loss, se = _mean_and_error(self.losses, self.fold_weights)
-        return {"leaves": self.leaves.astype(np.float64), "score": np.abs(loss), "se": se}
+        leaves = {"leaves": self.leaves.astype(np.float64)}
+        return TuningPath(leaves, np.abs(loss), self.choice(one_se), score_name, se)
 
 
 class Judge:
@@ -113,7 +115,7 @@ def first_not_worse(losses: Floats, weights: Floats) -> int:
     """
     best = losses[np.argmin(_mean_and_error(losses, weights)[0])]
     excess, se = _mean_and_error(losses - best, weights)
-    return int(np.argmax(excess <= se + ROUNDING * np.abs(best).max()))
+    return cautious_choice(excess, se + ROUNDING * np.abs(best).max())
 
 
 def _mean_and_error(values: Floats, weights: Floats) -> tuple[Floats, Floats]:

@@ -8,8 +8,11 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from survweight.checks import check_choice, check_flag, check_integer, check_number
-from survweight.learners.base import Trained, TrainingSet
+from survweight.base.checks import check_choice, check_flag, check_integer, check_number
+from survweight.base.tables import Block, Verbatim
+from survweight.base.tags import saved
+from survweight.base.terms import Term, column_labels
+from survweight.learners.base import Learner, Model, Trained, TrainingSet
 from survweight.learners.trees.growing import (
     CRITERIA,
     grow,
@@ -22,16 +25,16 @@ from survweight.learners.trees.nodes import Nodes, by_column, sum_by_term
 from survweight.learners.trees.pruning import GrownTree
 from survweight.learners.trees.rules import node_depths, node_rules, outline
 from survweight.learners.trees.selection import SCORES, Judge, best_path
+from survweight.learners.tuning import TuningPath
 from survweight.numerics.arrays import Flags, Floats, Integers
-from survweight.tables import Block, Verbatim
-from survweight.terms import Coding, Term, column_labels
 
 _FEW_LEVELS = 10  # a factor with more can crowd out real predictors by chance
 _MOST_LINES = 80  # of rules in a summary
 
 
+@saved("tree-model")
 @dataclass(frozen=True, eq=False)
-class TreeModel:
+class TreeModel(Model):
     """A fitted tree. Node 0 is the root.
 
     Attributes
@@ -63,17 +66,12 @@ class TreeModel:
     criterion: str
     levels_charged: bool = False
     pruned_by: str = ""
-    tuning: dict[str, Floats] | None = None
+    tuning: TuningPath | None = None
 
     @property
     def leaves(self) -> int:
         """The number of leaves."""
         return self.nodes.leaf_count
-
-    @property
-    def score_name(self) -> str:
-        """What the scores in `tuning` are."""
-        return "Brier score" if "Brier" in self.pruned_by else "Harrell's C"
 
     def risk(self, X: Floats) -> Floats:
         """Return the risk in each row's leaf."""
@@ -141,8 +139,9 @@ class TreeModel:
         return "1 leaf" if self.nodes.leaf_count == 1 else f"{self.nodes.leaf_count:,} leaves"
 
 
+@saved("tree")
 @dataclass(frozen=True, kw_only=True)
-class Tree:
+class Tree(Learner):
     """A classification tree (CART) with exact weighted splits, pruned by cross-validation.
 
     Parameters
@@ -190,9 +189,6 @@ class Tree:
     seed: int = 0
 
     title: ClassVar[str] = "Classification tree"
-    coding: ClassVar[Coding] = "codes"
-    special_terms: ClassVar[frozenset[str]] = frozenset()
-    memorises: ClassVar[bool] = True
     takes_validation: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -233,7 +229,9 @@ class Tree:
             paths = [judge.path(partial(grow_on, *way)) for way in ways]
             chosen = best_path(paths)
             path = paths[chosen]
-            tree, penalty, tuning = path.tree, path.penalty(self.one_se), path.tuning()
+            tree, penalty = path.tree, path.penalty(self.one_se)
+            score_name = "Brier score" if self.prune_by == "brier" else "Harrell's C"
+            tuning = path.tuning(self.one_se, score_name)
         else:
             chosen, tree, penalty, tuning = 0, grow_on(*ways[0], known), 0.0, None
         min_leaf, levels_charged = ways[chosen]

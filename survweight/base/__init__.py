@@ -1,0 +1,1 @@
+"""What every layer needs: argument checks, tables, terms, threads and files."""

@@ -1,0 +1,1 @@
+"""Follow-up, targets, and the rows of an analysis."""

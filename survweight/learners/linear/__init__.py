@@ -1,0 +1,1 @@
+"""Logistic regression, and the linear predictor that the GAM and MARS share with it."""

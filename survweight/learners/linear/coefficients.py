@@ -1,0 +1,97 @@
+"""Named coefficients with their covariance, and the Wald inference that follows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy
+
+from survweight.base.tables import P_VALUE, Table
+from survweight.base.terms import Term, column_labels
+from survweight.learners.base import Model
+from survweight.numerics.arrays import Floats
+from survweight.numerics.linalg import wald_statistic
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    """Log odds ratios. `terms` name them, one label for each.
+
+    An aliased coefficient has a NaN `estimate`. One without a valid standard error, aliased or
+    separated, has NaN in its row and column of `vcov`. `df` holds the degrees of freedom of
+    pooled estimates, and is None where they are taken as normal.
+    """
+
+    terms: tuple[Term, ...]
+    estimate: Floats
+    vcov: Floats
+    df: Floats | None = None
+
+    @property
+    def labels(self) -> list[str]:
+        """The name of each coefficient."""
+        return column_labels(self.terms)
+
+    @property
+    def se(self) -> Floats:
+        """The standard errors."""
+        return np.sqrt(np.diag(self.vcov))
+
+    @property
+    def pvalue(self) -> Floats:
+        """Two-sided Wald p-values."""
+        df = np.inf if self.df is None else self.df
+        return 2 * scipy.special.stdtr(df, -np.abs(self.estimate / self.se))
+
+    def limits(self, level: float) -> tuple[Floats, Floats]:
+        """Return the lower and upper Wald limits."""
+        df = np.inf if self.df is None else self.df
+        margin = scipy.special.stdtrit(df, (1 + level) / 2) * self.se
+        return self.estimate - margin, self.estimate + margin
+
+    def odds_ratios(self, level: float) -> dict[str, Floats]:
+        """Return the odds ratios and their limits, NaN where there is no valid error."""
+        shown = np.where(np.isnan(self.se), np.nan, self.estimate)
+        with np.errstate(over="ignore"):
+            ratios = np.exp([shown, *self.limits(level)])
+        return dict(zip(("odds_ratio", "lower", "upper"), ratios, strict=True))
+
+    def table(self) -> Table:
+        """Return the coefficient table of a summary."""
+        is_intercept = np.array(self.labels) == "Intercept"
+        ratio, lower, upper = np.where(is_intercept, np.nan, list(self.odds_ratios(0.95).values()))
+        columns = {"": self.labels, "coef": self.estimate, "se": self.se}
+        columns |= {"odds ratio": ratio, "lower 95%": lower, "upper 95%": upper}
+        columns |= {"z" if self.df is None else "t": self.estimate / self.se, "p": self.pvalue}
+        return Table(columns, formats={"z": ".2f", "t": ".2f", "p": P_VALUE})
+
+    def term_test(self, term: Term) -> tuple[int, float]:
+        """Return the degrees of freedom and Wald statistic for all of a term's coefficients."""
+        positions = np.arange(len(self.estimate))[term.columns]
+        positions = positions[~np.isnan(self.estimate[positions])]
+        vcov = self.vcov[np.ix_(positions, positions)]
+        return len(positions), wald_statistic(self.estimate[positions], vcov)
+
+    def term_tests(self) -> Table:
+        """Return a Wald test of each term, given all the others."""
+        terms = [term for term in self.terms if term.kind != "intercept"]
+        df, chisq = np.array([self.term_test(term) for term in terms]).reshape(-1, 2).T
+        pvalue = scipy.special.chdtrc(df, chisq)
+        names = [term.name for term in terms]
+        return Table({"term": names, "df": df.astype(int), "chisq": chisq, "pvalue": pvalue})
+
+
+class LinearModel(Model):
+    """A model with coefficients, tests of its terms and intervals for its risks."""
+
+    @property
+    def coefficients(self) -> Coefficients:
+        """The coefficients, with their covariance."""
+        raise NotImplementedError
+
+    def log_odds(self, X: Floats) -> tuple[Floats, Floats]:
+        """Return the log odds of each row's risk, and its standard error."""
+        raise NotImplementedError
+
+    def term_tests(self) -> Table:
+        """Return a test of each term, given all the others."""
+        return self.coefficients.term_tests()

@@ -1,0 +1,91 @@
+"""Which coefficients the data cannot determine, and why, in the user's terms."""
+
+import numpy as np
+
+from survweight.base.terms import Term, column_labels
+from survweight.errors import listing
+from survweight.learners.base import TrainingSet
+from survweight.numerics.arrays import Flags, Floats
+from survweight.numerics.linalg import independent_columns, null_space, weighted_gram
+
+CERTAIN = 22.0
+"""Log odds at which a separated level no longer affects the other coefficients."""
+
+
+def undetermined_directions(X: Floats, w: Floats, penalty: Floats) -> tuple[Flags, Floats]:
+    """Return the columns that rows of weight `w` determine, and the directions left free."""
+    gram = weighted_gram(X, w) + penalty
+    kept = independent_columns(gram)
+    return kept, null_space(gram, kept)
+
+
+def runaway_dummies(X: Floats, y: Floats, w: Floats) -> Floats:
+    """Return -1 for a 0/1 column that marks no events, 1 if it marks only events, else 0.
+
+    Newton's method would take some twenty steps to find the same.
+    """
+    events, others = np.array([w * y, w * (1 - y)]) @ X
+    runaway = (others == 0).astype(float) - (events == 0)
+    for j in np.flatnonzero(runaway):
+        runaway[j] *= ((X[:, j] == 0) | (X[:, j] == 1)).all()
+    return runaway
+
+
+def moved_by(X: Floats, directions: Floats) -> Flags:
+    """Mark, for each row and direction, whether moving that way changes the prediction."""
+    return np.abs(X @ directions) > 1e-6 * (np.abs(X) @ np.abs(directions))
+
+
+def aliasing_note(terms: tuple[Term, ...], aliased: Flags) -> str:
+    """Name the columns that repeat earlier ones."""
+    return (
+        f"Aliased, so left out: {_names(terms, aliased)}. Each is constant, or a combination of "
+        "earlier terms. Remove it from the formula."
+    )
+
+
+def unknown_only_note(training: TrainingSet, terms: tuple[Term, ...], affected: Flags) -> str:
+    """Name what is seen only in rows that have no weight."""
+    levels = _levels_without(training, training.w)
+    cause = (
+        f"No subject with {listing(levels)} has known status"
+        if levels
+        else ("Some patterns of the predictors occur only in subjects of unknown status")
+    )
+    return (
+        f"{cause}, so their risk cannot be estimated and there is no standard error or p-value "
+        f"for {_names(terms, affected)}. Merge rare levels, or use an earlier tau."
+    )
+
+
+def separation_note(training: TrainingSet, terms: tuple[Term, ...], affected: Flags) -> str:
+    """Name the coefficients that run to infinity, and the levels that make them."""
+    w, y = training.w, training.y
+    unknown = set(_levels_without(training, w))
+    causes = [
+        f"{what} with {listing(levels)}"
+        for what, weight in (("there are no events", w * y), ("there are only events", w * (1 - y)))
+        if (levels := [name for name in _levels_without(training, weight) if name not in unknown])
+    ]
+    cause = "; ".join(causes) or "the predictors tell some outcomes with certainty"
+    return (
+        f"Separation: {cause}. There is no finite estimate, standard error or p-value for "
+        f"{_names(terms, affected)}. Merge levels, drop the term, or set ridge= in ipcw_glm."
+    )
+
+
+def _names(terms: tuple[Term, ...], marked: Flags) -> str:
+    return listing(np.array(column_labels(terms))[marked])
+
+
+def _levels_without(training: TrainingSet, weight: Floats) -> list[str]:
+    """Return "factor = level" for each level of a dummy-coded factor that has no `weight`."""
+    found = []
+    for term in training.terms:
+        dummies = training.X[:, term.columns]
+        if term.kind == "factor" and ((dummies == 0) | (dummies == 1)).all():
+            counts = (weight > 0) @ dummies
+            if len(counts) < len(term.levels):  # the reference level has no column
+                counts = np.r_[np.count_nonzero(weight) - counts.sum(), counts]
+            found += [f"{term.name} = {term.levels[j]}" for j in np.flatnonzero(counts == 0)]
+    return found
