@@ -26,7 +26,7 @@ Scope = Mapping[str, Any]
 
 _ABSENT = object()
 _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>")
-_NOT_FUNCTIONS = ("Surv", "+", "-", "!")
+_NOT_FUNCTIONS = ("Surv", "Hist", "+", "-", "!")
 _TOLERATE_MISSING = ("is.na", "np.isnan", "ifelse", "np.where", "pmin", "pmax")
 _REPLACED = {"cluster": "Pass cluster= instead.", "pspline": "Use s() in ipcw_gam, or ns()."}
 

@@ -8,6 +8,7 @@ import pandas as pd
 from pandas.api import types
 
 from survweight.errors import DataError, did_you_mean, listing, warn
+from survweight.formula.screening import MOST_LEVELS
 from survweight.formula.values import (
     LOGICAL,
     NUMBER,
@@ -84,6 +85,16 @@ def as_data_frame(data: object, what: str = "data") -> pd.DataFrame:
     raise DataError(f"{what} must be a pandas DataFrame; got {type(data).__name__}. {advice}")
 
 
+def snapshot(data: pd.DataFrame) -> pd.DataFrame:
+    """Return a copy that no later change can reach, not even to an array behind `data`."""
+    copy = data.copy(deep=True)
+    copy.index = data.index.copy(deep=True)
+    for position, dtype in enumerate(data.dtypes):
+        if isinstance(dtype, pd.ArrowDtype):  # pandas shares its buffer, which may be NumPy's
+            copy.isetitem(position, data.iloc[:, position].array.take(np.arange(len(data))))
+    return copy
+
+
 def column_names(data: pd.DataFrame) -> dict[str, Hashable]:
     """Map the name by which a formula knows each column to its key in `data`."""
     keys = data.columns.tolist()
@@ -108,15 +119,49 @@ def read_frame(data: pd.DataFrame, names: Iterable[str]) -> Frame:
     keys = column_names(data)
     columns, temporal = {}, set()
     for name in dict.fromkeys(names):
-        if name not in keys:
-            raise absent_column(name, data)
-        series = data[keys[name]]
-        if isinstance(series, pd.DataFrame):
-            raise DataError(f"The data has {series.shape[1]} columns named {name!r}. Keep one.")
+        series = _series(data, name, keys)
         if (days := _days(series)) is not None:
             temporal.add(name)
         columns[name] = read_column(series, name) if days is None else days
     return Frame(columns, data.index, None, frozenset(temporal))
+
+
+def read_labels(data: pd.DataFrame, name: str) -> Factor:
+    """Read a column of identifiers or groups as exact labels, never as numbers.
+
+    "1.1" and "1.10" stay apart, and so do integers of any length. A missing or blank value has
+    the code -1. Levels are in a Categorical's own order, in rising order for numbers, and for
+    text alphabetical unless there are more than a factor may have. Each occurs in some row.
+    """
+    series = _series(data, name, column_names(data))
+    declared = isinstance(series.dtype, pd.CategoricalDtype)
+    is_text = series.dtype.kind in "OU" and not declared
+    try:
+        codes, distinct = pd.factorize(series, sort=not is_text)
+    except (TypeError, NotImplementedError):
+        raise DataError(f"{name} must hold one label in each row, as a number or text.") from None
+    if series.dtype.kind in "iu":
+        return Factor(codes, tuple(map(str, distinct.tolist())))
+    values = distinct.tolist()
+    if series.dtype.kind == "f":
+        largest = np.abs(distinct.to_numpy()).max(initial=0)
+        if np.spacing(largest) > 1:
+            raise DataError(
+                f"{name} holds {largest:.0f} as a floating-point number, which has lost its last "
+                f'digits. Read it again as text, with dtype={{{name!r}: "str"}}.'
+            )
+        return Factor(codes, tuple(repr(value + 0.0).removesuffix(".0") for value in values))
+    in_order = not is_text or len(values) > MOST_LEVELS
+    return replace(labelled(codes, values, declared=in_order), declared=True)
+
+
+def _series(data: pd.DataFrame, name: str, keys: dict[str, Hashable]) -> pd.Series:
+    if name not in keys:
+        raise absent_column(name, data)
+    series = data[keys[name]]
+    if isinstance(series, pd.DataFrame):
+        raise DataError(f"The data has {series.shape[1]} columns named {name!r}. Keep one.")
+    return series
 
 
 def _days(series: pd.Series) -> Floats | None:

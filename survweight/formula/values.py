@@ -12,6 +12,7 @@ import pandas as pd
 from survweight.errors import DataError
 from survweight.numerics.arrays import Flags, Floats, Integers, any_in_row
 
+_FLOATS = (float, np.floating)
 LOGICAL = ("False", "True")
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 COMMA_NUMBER = re.compile(r"[+-]?\d[\d.' \u00a0\u202f]*,[\d,.]+")
@@ -61,15 +62,15 @@ Column: TypeAlias = Floats | Factor
 
 def label(value: object) -> str:
     """Return the text of a level: 2 and 2.0 are both "2"."""
-    if isinstance(value, float | np.floating):
+    if isinstance(value, _FLOATS):
         return f"{value + 0.0:.15g}"
     return unicodedata.normalize("NFC", str(value).strip())  # an accent has two encodings
 
 
 def labelled(codes: Integers, values: Sequence[object], declared: bool) -> Factor:
     """Return a factor of `values[codes]`. Equal labels merge, and blank ones are missing."""
-    labels = tuple(label(value) for value in values)
-    levels = [level for level in dict.fromkeys(labels) if level]
+    labels = tuple(map(label, values))
+    levels = list(filter(None, dict.fromkeys(labels)))
     if not declared:
         levels.sort(key=_collation)
     return Factor(codes, labels, declared).relabelled(levels)
