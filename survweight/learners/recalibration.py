@@ -5,12 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from survweight.base.tags import saved
+from survweight.learners.outcomes import inner_risk
 from survweight.numerics.arrays import Floats, sums_by
-from survweight.numerics.logistic import expit, fit_logistic, logit
+from survweight.numerics.logistic import fit_logistic, logit
 
 _SLOPE_PRECISION = 4.0  # of a normal prior about 1, which matters only with few events
 _BEND_PRECISION = 10.0  # of a normal prior about 0, for each change of slope
 _LEAST_SLOPE = 1e-3
+_LEAST_RISK = 1e-12
 _STEPS = 64
 
 
@@ -34,12 +36,20 @@ class Recalibration:
 
     @classmethod
     def learn(cls, score: Floats, y: Floats, w: Floats) -> "Recalibration":
-        """Fit held-out scores on a log odds scale. `w` must sum to the effective sample size."""
+        """Fit held-out scores on a log odds scale. `w` must sum to the effective sample size.
+
+        `y` may leave [0, 1]. The priors keep the slopes finite, and the intercept is finite
+        because the mean of `y` is first moved inside (0, 1), should it not be there.
+        """
         x, y, w = _merge(score, y, w)
-        mean_risk = np.clip(w @ y / w.sum(), 1e-12, 1 - 1e-12)
-        start = logit(mean_risk)
+        mean = w @ y / w.sum()
+        mean_risk = np.clip(mean, _LEAST_RISK, 1 - _LEAST_RISK)
+        y, start = y + (mean_risk - mean), logit(mean_risk)
         # One knot at the median of each class; a knot at either end would bend nothing.
-        medians = [np.searchsorted(np.cumsum(part), part.sum() / 2) for part in (w * y, w - w * y)]
+        events = w * np.clip(y, 0, 1)
+        medians = [
+            np.searchsorted(np.cumsum(part), part.sum() / 2) for part in (events, w - events)
+        ]
         for knots in (np.unique(x[[m for m in medians if 0 < m < len(x) - 1]]), np.empty(0)):
             X = np.column_stack([np.ones(len(x)), x, np.maximum(x[:, None] - knots, 0)])
             penalty = np.diag([0, _SLOPE_PRECISION, *[_BEND_PRECISION] * len(knots)])
@@ -55,7 +65,7 @@ class Recalibration:
         log_odds = self.intercept + self.slope * score
         for knot, bend in zip(self.knots, self.bends, strict=True):
             log_odds += bend * np.maximum(score - knot, 0)
-        return expit(log_odds)
+        return inner_risk(log_odds)
 
 
 def _merge(score: Floats, y: Floats, w: Floats) -> tuple[Floats, Floats, Floats]:
@@ -65,4 +75,4 @@ def _merge(score: Floats, y: Floats, w: Floats) -> tuple[Floats, Floats, Floats]
     totals = sums_by(steps, w)
     filled = totals > 0
     x, events = (np.bincount(steps, w * values)[filled] / totals[filled] for values in (score, y))
-    return x, np.minimum(events, 1.0), totals[filled]
+    return x, events, totals[filled]

@@ -15,6 +15,7 @@ from survweight.learners.coordinates import Coordinates
 from survweight.learners.knn import metrics
 from survweight.learners.knn.model import DISTANCES, KNNModel
 from survweight.learners.knn.neighbours import Neighbours, event_share, log_odds_ratio
+from survweight.learners.outcomes import label_worth
 from survweight.learners.recalibration import Recalibration
 from survweight.learners.tuning import TuningPath
 from survweight.numerics.arrays import Floats, Integers, weight_worth
@@ -171,10 +172,10 @@ class KNN(Learner):
                 links[j] = link = Recalibration.learn(values, y, w)
                 risks[j] = link.risk(values)
         else:
-            risks = event_share(sums, float(model.w @ model.y / model.w.sum())).T
+            risks = event_share(sums, ks, model.y, model.w).T
         loss, w = _cross_entropy(risks, y), w / w.sum()
         score = loss @ w
-        best = np.flatnonzero(score <= score.min() * (1 + 1e-12))[-1]
+        best = np.flatnonzero(score <= score.min() + 1e-12 * abs(score.min()))[-1]
         excess = loss - loss[best] - (score - score[best])[:, None]
         se = np.sqrt(excess**2 @ w**2)
         path = TuningPath({"k": ks.astype(float)}, score, int(best), "Cross-entropy", se)
@@ -236,7 +237,7 @@ def _held_out(model: KNNModel, leave_out: _LeaveOut) -> Floats:
     y, w = model.y, model.w
     rows, ks = np.arange(len(w)), np.array([model.k], np.int64)
     if model.recalibration is None:
-        return event_share(leave_out.sums(model, rows, ks)[:, 0], float(w @ y / w.sum()))
+        return event_share(leave_out.sums(model, rows, ks)[:, 0], model.k, y, w)
     sums = leave_out.sums(model, rows, leave_out.as_wide(ks))[:, 0]
     return model.recalibration.risk(log_odds_ratio(sums, y, w))
 
@@ -256,7 +257,7 @@ def _sample_known(points: Floats, y: Floats, w: Floats, seed: int) -> tuple[Inte
     """
     phase = np.random.default_rng(seed).random()
     rows, weights = [], []
-    for members in (np.flatnonzero((w > 0) & (y == 1)), np.flatnonzero((w > 0) & (y < 1))):
+    for members in (np.flatnonzero((w > 0) & (y > 0.5)), np.flatnonzero((w > 0) & (y <= 0.5))):
         drawn = members
         if len(members) > _SCORED_PER_CLASS:
             places = (np.arange(_SCORED_PER_CLASS) + phase) * len(members) / _SCORED_PER_CLASS
@@ -264,7 +265,7 @@ def _sample_known(points: Floats, y: Floats, w: Floats, seed: int) -> tuple[Inte
         if len(members):
             rows.append(drawn)
             weights.append(w[drawn] * w[members].sum() / w[drawn].sum())
-    return np.concatenate(rows), np.concatenate(weights) * weight_worth(w)
+    return np.concatenate(rows), np.concatenate(weights) * label_worth(y, w)
 
 
 def _cross_entropy(risk: Floats, y: Floats) -> Floats:

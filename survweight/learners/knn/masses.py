@@ -13,10 +13,10 @@ TIE_TOLERANCE = 1e-11
 def row_masses(y: Floats, w: Floats) -> Floats:
     """Return 1, w and w y for each row.
 
-    They are rounded up to a multiple of the last bit of the total weight, which makes every sum
-    exact. So the order of rows cannot matter, and taking rows away again leaves a true zero.
+    They are rounded up to a multiple of the last bit of the largest possible sum, which makes every
+    sum exact. So the order of rows cannot matter, and taking rows away again leaves a true zero.
     """
-    unit = 2 * np.spacing(w.sum())
+    unit = 2 * np.spacing(max(w.sum(), w @ np.abs(y)))
     return np.column_stack(
         [np.ones(len(w)), np.ceil(w / unit) * unit, np.ceil(w * y / unit) * unit]
     )

@@ -80,7 +80,7 @@ class KNNModel(Model):
         queries = place(self.coordinates, self.projection, X)
         sums = self._neighbours.sums(queries, np.array([self.k], np.int64))[:, 0]
         if self.recalibration is None:
-            return event_share(sums, 0.0)
+            return event_share(sums, self.k, self.y, self.w)
         return self.recalibration.risk(log_odds_ratio(sums, self.y, self.w))
 
     def describe(self) -> list[Block]:

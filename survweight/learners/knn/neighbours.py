@@ -7,6 +7,7 @@ import numpy as np
 from survweight.learners.knn.line import LineIndex
 from survweight.learners.knn.masses import row_masses
 from survweight.learners.knn.space import SpaceIndex
+from survweight.learners.outcomes import leaves_unit_interval, overall_risk, risk_bounds
 from survweight.numerics.arrays import Floats, Integers
 
 _FARTHEST = 1e6  # standard deviations; keeps a wild value from overflowing a distance
@@ -48,10 +49,16 @@ def _index(points: Floats, masses: Floats) -> LineIndex | SpaceIndex:
     return (LineIndex if points.shape[1] == 1 else SpaceIndex)(points, masses)
 
 
-def event_share(sums: Floats, default: Floats | float) -> Floats:
-    """Return the weighted mean outcome, or `default` where there is no weight."""
+def event_share(sums: Floats, ks: Integers | int, y: Floats, w: Floats) -> Floats:
+    """Return the weighted mean outcome, or that of all the rows where there is no weight.
+
+    A share of labels stays as it is. A mean of an outcome that leaves [0, 1] is held inside.
+    """
+    mean_risk = overall_risk(y, w)
     weight, events = sums[..., 0], sums[..., 1]
-    risk = np.divide(events, weight, out=np.zeros_like(weight) + default, where=weight > 0)
+    risk = np.divide(events, weight, out=np.full_like(weight, mean_risk), where=weight > 0)
+    if leaves_unit_interval(y, w):
+        return np.clip(risk, *risk_bounds(np.asarray(ks, float), mean_risk))
     return np.clip(risk, 0.0, 1.0)
 
 
@@ -60,7 +67,8 @@ def log_odds_ratio(sums: Floats, y: Floats, w: Floats) -> Floats:
 
     It is kept finite by adding rows at the mean risk: enough to hold half an event.
     """
-    risk = w @ y / w.sum()
+    risk = overall_risk(y, w)
     prior = 0.5 * w.mean() / min(risk, 1 - risk)
-    events, others = sums[..., 1], sums[..., 0] - sums[..., 1]
+    events = np.clip(sums[..., 1], 0, sums[..., 0])
+    others = sums[..., 0] - events
     return np.log((events / risk + prior) / (others / (1 - risk) + prior))

@@ -6,9 +6,9 @@ import numpy as np
 
 from survweight.learners.mars.basis import Product
 from survweight.learners.mars.complexity import Complexity
+from survweight.learners.mars.likelihood import FencedLikelihood
 from survweight.numerics.arrays import Floats
 from survweight.numerics.linalg import solve_symmetric
-from survweight.numerics.logistic import LogisticLikelihood
 from survweight.numerics.newton import Ascent
 
 _HOPELESS = 30.0  # so far above the best n log GCV that smaller models cannot recover
@@ -25,10 +25,14 @@ class Subset:
 
     @classmethod
     def fit(
-        cls, products: list[Product], basis: Floats, y: Floats, w: Floats, start: Floats | None
+        cls,
+        products: list[Product],
+        basis: Floats,
+        likelihood: FencedLikelihood,
+        start: Floats | None,
     ) -> "Subset":
         """Fit closely enough to compare deviances, and to tell separation."""
-        return cls(products, basis, LogisticLikelihood(basis, y, w).maximise(None, start, 0.2))
+        return cls(products, basis, likelihood.maximise(basis, start, 0.2))
 
     @property
     def deviance(self) -> float:
@@ -41,12 +45,12 @@ class Subset:
         return solve_symmetric(self.ascent.point.information, np.eye(len(self.products)))
 
 
-def prune(full: Subset, y: Floats, w: Floats, complexity: Complexity) -> Subset:
+def prune(full: Subset, likelihood: FencedLikelihood, complexity: Complexity) -> Subset:
     """Return the best of a nested sequence of subsets. The intercept, which is first, stays."""
     best = current = full
     lowest = complexity.gcv(full.deviance, full.products)
     while len(current.products) > 1:
-        gcv, current = _drop_one(current, y, w, complexity)
+        gcv, current = _drop_one(current, likelihood, complexity)
         if gcv <= lowest:
             lowest, best = gcv, current
         elif gcv > lowest + _HOPELESS:
@@ -54,7 +58,9 @@ def prune(full: Subset, y: Floats, w: Floats, complexity: Complexity) -> Subset:
     return best
 
 
-def _drop_one(subset: Subset, y: Floats, w: Floats, complexity: Complexity) -> tuple[float, Subset]:
+def _drop_one(
+    subset: Subset, likelihood: FencedLikelihood, complexity: Complexity
+) -> tuple[float, Subset]:
     """Return the GCV and the fit without the least useful term.
 
     Wald statistics rank the terms, and a refit checks the choice: under separation they are
@@ -69,7 +75,7 @@ def _drop_one(subset: Subset, y: Floats, w: Floats, complexity: Complexity) -> t
     while (j := int(np.argmin(gcv))) not in refitted:
         moved = np.delete(coef - covariance[j] * coef[j] / covariance[j, j], j)
         start = moved if subset.ascent.converged else None
-        refitted[j] = Subset.fit(rests[j], np.delete(subset.basis, j, axis=1), y, w, start)
+        refitted[j] = Subset.fit(rests[j], np.delete(subset.basis, j, axis=1), likelihood, start)
         expected, gcv[j] = gcv[j], refitted[j].deviance + charges[j]
         if gcv[j] < expected + _SURPRISE:
             break

@@ -15,9 +15,10 @@ from survweight.base.parallel import Item, Result, thread_map
 from survweight.learners.mars.basis import Piece, Product, evaluate
 from survweight.learners.mars.complexity import Complexity
 from survweight.learners.mars.grid import Grid
+from survweight.learners.mars.likelihood import FencedLikelihood
 from survweight.numerics.arrays import Flags, Floats
 from survweight.numerics.linalg import weighted_gram
-from survweight.numerics.logistic import LogisticLikelihood, expit
+from survweight.numerics.logistic import expit
 
 _FEWEST_OUTCOMES = 10  # events, and non-events, on each side of a knot and under a product
 _FEWEST_IN_LEVEL = 3  # the same, for a level or a flag on its own
@@ -59,12 +60,17 @@ class ForwardPass:
     branches: list[_Branch]
 
     def __init__(
-        self, X: Floats, y: Floats, w: Floats, grid: Grid, complexity: Complexity, degree: int
+        self,
+        X: Floats,
+        likelihood: FencedLikelihood,
+        grid: Grid,
+        complexity: Complexity,
+        degree: int,
     ) -> None:
-        self.X, self.y, self.w = X, y, w
+        self.X, self.likelihood = X, likelihood
         self.grid, self.complexity, self.degree = grid, complexity, degree
         self.products: list[Product] = [()]
-        self.columns: list[Floats] = [np.ones(len(y))]
+        self.columns: list[Floats] = [np.ones(len(X))]
         self.coef: Floats | None = None
         self._refit()
         self.branches = self._sprout(0)
@@ -188,12 +194,10 @@ class ForwardPass:
 
     def _refit(self) -> None:
         """Refit the logistic model, and take the working weights and residuals from it."""
-        basis, y, w = self.basis(), self.y, self.w
-        self.coef = (
-            LogisticLikelihood(basis, y, w).maximise(None, self.start, 0.5, most_steps=8).coef
-        )
+        basis, y, w = self.basis(), self.likelihood.y, self.likelihood.w
+        self.coef = self.likelihood.maximise(basis, self.start, 0.5, most_steps=8).coef
         self.eta = basis @ self.coef
-        p, mean = expit(self.eta), w @ y / w.sum()
+        p, mean = expit(self.eta), self.likelihood.mean_risk
         self.variance = w * np.maximum(p * (1 - p), _LEAST_VARIANCE * mean * (1 - mean))
         # Averaging seen and expected outcomes admits a small group that has far more events than
         # expected, and a large one that has far fewer.
@@ -216,7 +220,7 @@ class ForwardPass:
 
     def _weighted(self, axes: Floats, residual: Floats) -> Floats:
         """Return the axes times the working weights, then the residual, as columns."""
-        weighted = np.empty((len(self.y), len(axes) + 1))
+        weighted = np.empty((len(self.X), len(axes) + 1))
         np.multiply(axes.T, self.variance[:, None], out=weighted[:, :-1])
         weighted[:, -1] = residual
         return weighted

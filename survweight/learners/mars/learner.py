@@ -9,18 +9,23 @@ from survweight.base.checks import check_integer, check_number
 from survweight.base.tags import saved
 from survweight.base.terms import Term
 from survweight.learners.base import Learner, Trained, TrainingSet
-from survweight.learners.linear.glm import GLM, GLMModel
 from survweight.learners.mars.backward import Subset, prune
-from survweight.learners.mars.basis import product_label
 from survweight.learners.mars.complexity import Complexity
 from survweight.learners.mars.forward import ForwardPass
 from survweight.learners.mars.grid import Grid
+from survweight.learners.mars.likelihood import FencedLikelihood
 from survweight.learners.mars.model import MARSModel
-from survweight.numerics.arrays import Floats, weight_worth
+from survweight.learners.outcomes import label_worth
+from survweight.numerics.arrays import Floats
 from survweight.numerics.linalg import solve_symmetric
 
 _MOST_TERMS = 500
 _RIDGE_UNDER_SEPARATION = 1.0
+_FINAL_TOLERANCE = 1e-5  # of the log odds; the Newton step that follows squares it
+_UNSETTLED = (
+    "The final logistic regression of MARS did not converge. Look for extreme values of the "
+    "predictors, or lower max_terms."
+)
 
 
 @saved("mars")
@@ -66,18 +71,18 @@ class MARS(Learner):
         """Grow the terms, prune them, and fit the logistic regression on those left."""
         known = np.flatnonzero(training.w)
         X, y, w = training.X.take(known, axis=0), training.y[known], training.w[known]
-        counts = w * weight_worth(w)
-        chosen = self._select(X, y, counts, training.terms)
+        worth = label_worth(y, w)
+        likelihood = FencedLikelihood(y, w * worth)
+        chosen = self._select(X, likelihood, training.terms)
 
         ridge = 0.0 if chosen.ascent.converged else _RIDGE_UNDER_SEPARATION
-        labels = [product_label(product, training.terms) for product in chosen.products]
-        columns = tuple(
-            Term(label, "numeric" if j else "intercept", j, (label,))
-            for j, label in enumerate(labels)
+        final = likelihood.maximise(
+            chosen.basis,
+            None if ridge else chosen.ascent.coef,
+            _FINAL_TOLERANCE,
+            penalty=np.diag(ridge * worth * chosen.basis.var(axis=0)),
         )
-        final = GLM(ridge).fit(TrainingSet(chosen.basis, y, w, columns))
-        assert isinstance(final.model, GLMModel)
-        coef = np.nan_to_num(final.model.predictor.estimate)
+        coef = final.coef
         shares = _shares(chosen, coef, training.terms)
         model = MARSModel(
             training.terms,
@@ -88,18 +93,20 @@ class MARS(Learner):
             float(self.penalty),
             ridge,
         )
-        return Trained(model, notes=final.notes, converged=final.converged)
+        return Trained(
+            model, notes=() if final.converged else (_UNSETTLED,), converged=final.converged
+        )
 
-    def _select(self, X: Floats, y: Floats, counts: Floats, terms: tuple[Term, ...]) -> Subset:
+    def _select(self, X: Floats, likelihood: FencedLikelihood, terms: tuple[Term, ...]) -> Subset:
         grid = Grid.learn(X, terms)
         options = np.bincount(grid.column[~grid.is_hinge], minlength=X.shape[1])
         rivals = max(np.count_nonzero(options), 1) * np.maximum(options - 1, 1)
-        subjects = 4 * (counts @ y) * (counts @ (1 - y)) / counts.sum()
+        subjects = 4 * likelihood.mean_risk * (1 - likelihood.mean_risk) * likelihood.w.sum()
         complexity = Complexity(self.penalty, rivals, subjects)
-        forward = ForwardPass(X, y, counts, grid, complexity, self.degree)
+        forward = ForwardPass(X, likelihood, grid, complexity, self.degree)
         forward.run(self.max_terms)
-        full = Subset.fit(forward.products, forward.basis(), y, counts, forward.start)
-        return prune(full, y, counts, complexity)
+        full = Subset.fit(forward.products, forward.basis(), likelihood, forward.start)
+        return prune(full, likelihood, complexity)
 
 
 def _shares(chosen: Subset, coef: Floats, terms: tuple[Term, ...]) -> Floats:

@@ -11,8 +11,8 @@ from survweight.base.terms import Term
 from survweight.errors import listing
 from survweight.learners.base import Model
 from survweight.learners.mars.basis import Product, evaluate, product_label
+from survweight.learners.outcomes import inner_risk
 from survweight.numerics.arrays import Floats
-from survweight.numerics.logistic import expit
 
 _BLOCK_ROWS = 8192
 
@@ -40,7 +40,7 @@ class MARSModel(Model):
         for rows in row_blocks(len(X), _BLOCK_ROWS):
             for product, coef in zip(self.products, self.coef, strict=True):
                 eta[rows] += coef * evaluate(product, X[rows])
-        return expit(eta)
+        return inner_risk(eta)
 
     def importance(self) -> dict[str, float]:
         """Return each predictor's share of the Wald statistics for dropping all of its terms."""

@@ -76,7 +76,7 @@ class Bagging:
         rng, data = np.random.default_rng([*seed, batch.start]), self.data
         count = batch.stop - batch.start
         in_bag = self._deal(-(-count // self.parts), rng)[:count]
-        nodes, _ = grow(data, rules, in_bag.take(self.known, axis=1), int(rng.integers(2**63)))
+        nodes, _, _ = grow(data, rules, in_bag.take(self.known, axis=1), int(rng.integers(2**63)))
         leaves = nodes.leaves(self.columns, ~in_bag)
         risk, vote = np.append(nodes.risk, 0), np.append(nodes.vote, 0)
         sums, weight, events = _tally(leaves, risk, vote, self.known, data.w, data.wy)

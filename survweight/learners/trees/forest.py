@@ -13,6 +13,7 @@ from survweight.base.tags import saved
 from survweight.base.terms import Term
 from survweight.errors import SettingError
 from survweight.learners.base import Learner, Model, Trained, TrainingSet
+from survweight.learners.outcomes import leaves_unit_interval, overall_risk, risk_bounds
 from survweight.learners.trees.bagging import Bagging
 from survweight.learners.trees.growing import CRITERIA, limits, total_weight
 from survweight.learners.trees.nodes import Nodes, sum_by_term
@@ -45,6 +46,8 @@ class ForestModel(Model):
     tuning
         Each ``"min_leaf"`` tried and its held-out weighted Brier ``"score"``; None if
         `min_leaf` was given.
+    bounds
+        The least and the greatest risk that it gives.
     """
 
     nodes: Nodes
@@ -55,10 +58,11 @@ class ForestModel(Model):
     parts: int
     criterion: str
     tuning: TuningPath | None = None
+    bounds: tuple[float, float] = (0.0, 1.0)
 
     def risk(self, X: Floats) -> Floats:
         """Return the weighted mean outcome of the training rows that share each row's leaves."""
-        return self.nodes.mean_risk(X)
+        return np.clip(self.nodes.mean_risk(X), *self.bounds)
 
     def importance(self) -> dict[str, float]:
         """Return the gain from each term's splits that out-of-bag rows confirm.
@@ -167,6 +171,11 @@ class Forest(Learner):
                 f"nodes, and the limit is {_MOST_NODES:,}. Use fewer trees or a larger min_leaf."
             )
         stand = bagging.grow(self._limits(bagging, min_leaf, mtry), self.trees, (self.seed, 0))
+        bounds = (0.0, 1.0)
+        if leaves_unit_interval(training.y, training.w):
+            # A row's leaves together hold more subjects than one leaf, and fewer than the sample.
+            reach = math.sqrt(min_leaf * total_weight(bagging.data))
+            bounds = risk_bounds(reach, overall_risk(training.y, training.w))
         model = ForestModel(
             stand.nodes,
             stand.gains,
@@ -176,8 +185,9 @@ class Forest(Learner):
             bagging.parts,
             self.criterion,
             tuning,
+            bounds,
         )
-        return Trained(model, partial(np.copy, stand.out_of_bag), "out-of-bag predictions")
+        return Trained(model, partial(np.clip, stand.out_of_bag, *bounds), "out-of-bag predictions")
 
     def _limits(self, bagging: Bagging, min_leaf: float, mtry: int) -> Limits:
         in_part = min_leaf / bagging.parts

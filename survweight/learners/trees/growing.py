@@ -4,6 +4,7 @@ import numpy as np
 
 from survweight.base.parallel import row_blocks, thread_map
 from survweight.learners.base import TrainingSet
+from survweight.learners.outcomes import label_worth
 from survweight.learners.trees.nodes import Nodes
 from survweight.learners.trees.splitting import (
     ROUNDING,
@@ -13,7 +14,7 @@ from survweight.learners.trees.splitting import (
     Workspace,
     grow_some,
 )
-from survweight.numerics.arrays import Flags, Floats, Integers, weight_worth
+from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.ranks import dense_ranks
 
 CRITERIA = {"gini": "Gini impurity", "information": "information gain"}
@@ -80,7 +81,7 @@ def limits(
         max_depth=int(max_depth),
         information=criterion == "information",
         tries=int(mtry or len(data.ranks)),
-        level_cost=1 / weight_worth(data.w) if charge_levels else 0.0,
+        level_cost=1 / label_worth(data.wy / data.w, data.w) if charge_levels else 0.0,
     )
 
 
@@ -94,10 +95,12 @@ def most_levels(data: Ranked) -> int:
     return int(np.diff(data.starts)[data.is_factor].max(initial=0))
 
 
-def grow(data: Ranked, rules: Limits, members: Flags, seed: int = 0) -> tuple[Nodes, Floats]:
+def grow(
+    data: Ranked, rules: Limits, members: Flags, seed: int = 0
+) -> tuple[Nodes, Floats, Floats]:
     """Grow a tree on each row of `members`, which marks at least one of the rows of `data`.
 
-    Return the trees, and each node's gain: the fall in weighted impurity from its split.
+    Return the trees, each node's gain (the fall in impurity from its split) and its weight.
     """
     samples = [np.flatnonzero(flags) for flags in members]
     bounds = np.cumsum([0, *map(len, samples)])
@@ -120,7 +123,7 @@ def grow(data: Ranked, rules: Limits, members: Flags, seed: int = 0) -> tuple[No
         risk=trees.risk[:size].copy(),
         vote=trees.vote[:size].copy(),
     )
-    return nodes, trees.gain[:size].copy()
+    return nodes, trees.gain[:size].copy(), trees.weight[:size].copy()
 
 
 def _seedlings(
@@ -141,6 +144,7 @@ def _seedlings(
         risk=np.empty(room),
         vote=np.empty(room),
         gain=np.empty(room),
+        weight=np.empty(room),
         rows=rows.astype(np.uint32),
         pending=pending,
         seeds=np.random.SeedSequence(seed).generate_state(count, np.uint64),

@@ -46,7 +46,7 @@ class Nodes:
     subsets
         One bit for each level, lowest bit first, set if the level goes right.
     risk
-        The weighted mean outcome in a node.
+        A node's risk. In a forest it is the plain weighted mean outcome, which may leave [0, 1].
     vote
         What a leaf counts for in a mean over trees: the mean weight of its rows. Events have
         smaller censoring weights than non-events, so equal votes would overstate the risk.
@@ -85,8 +85,8 @@ class Nodes:
             raise ValueError("A tree's nodes must each have one parent, which comes before them.")
         if (self.column[splits] < 0).any() or self.subset.max() >= len(self.subsets):
             raise ValueError("A tree's splits must name a column and a stored set of levels.")
-        if not 0 <= self.risk.min() <= self.risk.max() <= 1:
-            raise ValueError("A tree's risks must lie between 0 and 1.")
+        if not np.isfinite(self.risk).all():
+            raise ValueError("A tree's risks must be finite.")
         if not 0 < self.vote.min() <= self.vote.max() < np.inf:
             raise ValueError("A tree's votes must be positive and finite.")
 

@@ -49,6 +49,7 @@ class Growth(NamedTuple):
     risk: Floats
     vote: Floats
     gain: Floats
+    weight: Floats
     rows: Integers  # each node owns a stretch of these
     pending: Integers  # a stack of (node, start, stop, depth)
     seeds: Integers  # one for each tree, so that no tree depends on another's outcomes
@@ -91,6 +92,7 @@ def grow_some(
         visits += len(rows) * limits.tries
         weight, events = _gather(data.w, data.wy, rows, space.node_w)
         trees.risk[node], trees.vote[node] = events / weight, weight / len(rows)
+        trees.weight[node] = weight
         trees.left[node] = trees.column[node] = trees.subset[node] = -1
         trees.threshold[node] = trees.gain[node] = 0.0
         if depth == 0:
@@ -256,7 +258,7 @@ def _sort_by_risk(levels: Integers, sums: Floats) -> None:
             while k >= gap:
                 other = k - gap
                 ours, theirs = events * sums[other, 0], sums[other, 1] * weight
-                tied = abs(ours - theirs) <= ROUNDING * ours
+                tied = abs(ours - theirs) <= ROUNDING * abs(ours)
                 if (levels[other] < level) if tied else (theirs < ours):
                     break
                 levels[k], sums[k, 0], sums[k, 1] = levels[other], sums[other, 0], sums[other, 1]
@@ -286,8 +288,10 @@ def _best_cut(
             # Information gain is at most Pearson's statistic, which is free of logarithms.
             if squared * weight**2 <= to_beat * spread * events * (weight - events):
                 continue
-            gain = whole - _impurity(left, left_events, True)
-            gain -= _impurity(right, events - left_events, True)
+            # A child whose mean outcome leaves [0, 1] is credited as pure, and no more.
+            credited = min(max(left_events, events - right, 0.0), left, events)
+            gain = whole - _impurity(left, credited, True)
+            gain -= _impurity(right, events - credited, True)
         elif squared <= to_beat * spread:
             continue
         else:

@@ -1,7 +1,7 @@
 """The weighted classification tree."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
@@ -13,6 +13,7 @@ from survweight.base.tables import Block, Verbatim
 from survweight.base.tags import saved
 from survweight.base.terms import Term, column_labels
 from survweight.learners.base import Learner, Model, Trained, TrainingSet
+from survweight.learners.outcomes import leaves_unit_interval, overall_risk, risk_bounds
 from survweight.learners.trees.growing import (
     CRITERIA,
     grow,
@@ -207,7 +208,7 @@ class Tree(Learner):
         """Grow the tree, and prune it if asked."""
         columns = by_column(training.X)
         data, known = rank_predictors(training, columns), training.w > 0
-        total = total_weight(data)
+        total, mean_risk = total_weight(data), overall_risk(training.y, training.w)
 
         def grow_on(min_leaf: float, charge_levels: bool, rows: Flags) -> GrownTree:
             rules = limits(
@@ -219,7 +220,10 @@ class Tree(Learner):
                 charge_levels=charge_levels,
             )
             members = rows[known]
-            return GrownTree.of(*grow(data, rules, members[None]), data.w[members].sum())
+            nodes, gain, weight = grow(data, rules, members[None])
+            if leaves_unit_interval(training.y, training.w):
+                nodes = replace(nodes, risk=np.clip(nodes.risk, *risk_bounds(weight, mean_risk)))
+            return GrownTree.of(nodes, gain, data.w[members].sum())
 
         sizes = [float(self.min_leaf)] if self.min_leaf else _leaf_sizes(total)
         charges = (False, True) if most_levels(data) > _FEW_LEVELS else (False,)
