@@ -45,7 +45,10 @@ def block_gram(X: Floats, w: Floats) -> Floats:
 
 @vector_kernel
 def _narrow_gram(X: Floats, root: Floats) -> Floats:
-    """Transpose 128 rows at a time, and take dot products of two columns with four."""
+    """Return X' diag(root^2) X.
+
+    It transposes 128 rows at a time, and takes dot products of two columns with four.
+    """
     rows, width = X.shape
     padded = (width + 3) // 4 * 4
     tile, gram = np.zeros((padded, 136)), np.zeros((padded, padded))  # 136 spreads cache sets
@@ -74,7 +77,7 @@ def _narrow_gram(X: Floats, root: Floats) -> Floats:
 
 @kernel
 def _sparse_gram(X: Floats, w: Floats) -> Floats:
-    """Multiply only the entries that are not 0, as most of a large factor's are."""
+    """Return X' diag(w) X from the entries that are not 0, which in a large factor are few."""
     width = X.shape[1]
     gram, used = np.zeros((width, width)), np.empty(width, np.int64)
     for i in range(len(X)):

@@ -1,4 +1,8 @@
-"""Newton's method with step halving, for the logistic and the Cox likelihoods."""
+"""Newton's method with step halving, for the logistic and the Cox likelihoods.
+
+With score U, information I and a quadratic penalty S, a step from b is (I + S)^-1 (U - S b). It is
+halved until the penalised deviance does not rise (Nocedal and Wright 2006, chapter 3).
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -49,8 +53,12 @@ def ascend(
     penalty: Floats | None = None,
     tolerance: float = 1e-8,
     most_steps: int = 60,
+    restrain: Callable[[Point, Floats, Floats], Floats] | None = None,
 ) -> Ascent:
-    """Minimise deviance + coef' penalty coef until no row of X @ coef moves by `tolerance`."""
+    """Minimise deviance + coef' penalty coef until no row of X @ coef moves by `tolerance`.
+
+    ``restrain(point, step, penalty)`` gives a safer step to try in place of Newton's.
+    """
     S = np.zeros((len(start),) * 2) if penalty is None else penalty
 
     def objective(point: Point) -> float:
@@ -72,7 +80,8 @@ def ascend(
         if not remaining:
             break
         ceiling = objective(point) + 1e-10 * (1 + abs(objective(point)))
-        trials = (evaluate(point.coef + step / 2**halved) for halved in range(_MOST_HALVINGS))
+        move = step if restrain is None else restrain(point, step, S)
+        trials = (evaluate(point.coef + move / 2**halved) for halved in range(_MOST_HALVINGS))
         better = next((trial for trial in trials if objective(trial) <= ceiling), None)
         if better is None:
             break
