@@ -101,6 +101,12 @@ def add_rows(sums: Floats, codes: Integers, X: Floats, factor: Floats) -> None:
             sums[codes[i], j] += factor[i] * X[i, j]
 
 
+def leverages(X: Floats, matrix: Floats) -> Floats:
+    """Return x' matrix x for each row x."""
+    blocks = (X[rows] for rows in row_blocks(len(X), max(_CACHED_CELLS // X.shape[1], 256)))
+    return np.concatenate([np.einsum("ij,ij->i", block @ matrix, block) for block in blocks])
+
+
 def far_centre(X: Floats) -> Floats:
     """Return the rough mean of each column that lies far from zero, and 0 for the others.
 

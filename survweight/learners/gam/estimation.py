@@ -1,70 +1,95 @@
-"""The coefficients of an additive model and their covariance, once its penalties are known."""
+"""The coefficients of an additive model and their covariance, once its penalties are known.
+
+They are those of `linear.estimation`, with each curve's basis as columns and a diagonal penalty.
+"""
 
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from survweight.base.terms import Term
 from survweight.learners.base import TrainingSet
 from survweight.learners.gam.design import AdditiveDesign
-from survweight.learners.gam.selection import Problem, Selection
-from survweight.learners.linear.estimation import LinearFit, LinearPredictor, fit_linear
-from survweight.numerics.arrays import Floats
+from survweight.learners.gam.selection import Selection, SmoothingProblem
+from survweight.learners.linear.estimation import LinearFit, fit_linear, sandwich
+from survweight.learners.linear.optimum import binomial_information
+from survweight.learners.linear.predictor import LinearPredictor
+from survweight.learners.linear.regression import Regression
+from survweight.numerics.arrays import Flags, Floats
 from survweight.numerics.linalg import solve_symmetric
 from survweight.numerics.logistic import LogisticLikelihood
+from survweight.numerics.newton import Point
 
 
 def estimate(
     training: TrainingSet,
+    rows: Regression,
     design: AdditiveDesign,
-    X: Floats,
-    problem: Problem,
+    problem: SmoothingProblem,
     selection: Selection,
-    worth: float,
 ) -> tuple[LinearFit, Floats]:
-    """Return the fit, and the information at it. `X` holds the problem's rows before expansion."""
-    from survweight.learners.gam.glmgam import fit_glmgam
-    from survweight.learners.linear.lean_statsmodels import set_covariance
-
+    """Return the fit, and the information at it. `rows` are the problem's, before expansion."""
     penalty, size = problem.penalty(selection.sp), design.width
-    kept, point = np.ones(size, bool), selection.point
-    if point is not None and selection.residual is not None:
-        results = fit_glmgam(design, X, problem, selection.sp, kept, point, worth)
+    worth = problem.w.sum() / rows.w.sum()
+    build = partial(_statsmodels_model, rows, design, problem.X, penalty / worth)
+    if selection.point is not None and selection.residual is not None:
+        information = selection.point.information
+        model = None if training.score_covariance is None else build(np.ones(size, bool))
+        params = _last_step(selection.point, penalty, model)
         covariance = np.zeros((size, size))
         if training.score_covariance is not None:
             meat = training.score_covariance(problem.X, selection.residual) + np.diag(penalty)
-            bread = solve_symmetric(point.information + np.diag(penalty), np.eye(size))
-            covariance = bread @ meat @ bread.T
-        valid = np.full(size, training.score_covariance is not None)
-        terms, nothing_free = design.expanded_terms, np.zeros((size, 0))
+            covariance = sandwich(information + np.diag(penalty), meat)
+        valid, nothing_free = np.full(size, model is not None), np.zeros((size, 0))
         predictor = LinearPredictor(
-            terms, results._results.params, np.zeros(size), covariance, nothing_free, valid
+            design.expanded_terms, params, np.zeros(size), covariance, nothing_free, valid
         )
-        fit = LinearFit(predictor, (), True, results)
+        fit = LinearFit(predictor, (), True, model)
     else:  # the general route, which names aliasing and separation
-        fit = fit_linear(_expanded(training, design, worth), np.diag(penalty), selection.start)
+        expanded = _expanded(training, design)
+        fit = fit_linear(expanded, np.diag(penalty / worth), selection.start, build)
+        likelihood = LogisticLikelihood(problem.X, problem.y, problem.w, problem.offset)
         kept = ~np.isnan(fit.predictor.estimate)
-        coef, columns = fit.predictor.estimate[kept], problem.X.compress(kept, axis=1)
-        point = LogisticLikelihood(columns, problem.y, problem.w, problem.offset).at(coef)
-        if kept[design.ordinary_width :].any():
-            settled = replace(point, score=penalty[kept] * coef)  # no step is left to take
-            results = fit_glmgam(design, X, problem, selection.sp, kept, settled, worth)
-            fit = replace(fit, statsmodels=results)
-    fit = _without_broken_covariance(fit)
-    set_covariance(fit.statsmodels, fit.predictor.coefficients.vcov[np.ix_(kept, kept)])
-    fit.statsmodels.mle_retvals.update(converged=fit.converged, warnflag=int(not fit.converged))
-    information = np.zeros((size, size))
-    information[np.ix_(kept, kept)] = point.information
-    return fit, information
+        information = binomial_information(likelihood, np.nan_to_num(fit.predictor.estimate))
+        information = information * np.outer(kept, kept)
+    return _without_broken_covariance(fit), information
 
 
-def _expanded(training: TrainingSet, design: AdditiveDesign, worth: float) -> TrainingSet:
-    """Return the training set with a basis in place of each smooth, and its weights scaled."""
+def _last_step(near: Point, penalty: Floats, model: Any) -> Floats:
+    """Return the optimum, from so `near` it that the likelihood may be taken as quadratic."""
+    score, information = near.score - penalty * near.coef, near.information + np.diag(penalty)
+    if model is None:
+        return near.coef + solve_symmetric(information, score)
+
+    def evaluate(params: Floats) -> Point:
+        return Point(params, near.deviance, score - information @ (params - near.coef), information)
+
+    return model.finish(near.coef, evaluate)
+
+
+def _statsmodels_model(
+    rows: Regression, design: AdditiveDesign, expanded: Floats, penalty: Floats, kept: Flags
+) -> Any:
+    """Return a GLMGam or, since that needs a curve, perhaps a GLM."""
+    from survweight.learners.gam.statsmodels_gam import WeightedGAM
+    from survweight.learners.linear.statsmodels_glm import WeightedGLM
+
+    if kept[design.ordinary_width :].any():
+        return WeightedGAM.of(rows, design, expanded, penalty, kept)
+    return WeightedGLM.of(
+        replace(rows, terms=design.expanded_terms, X=expanded), kept, penalty.any()
+    )
+
+
+def _expanded(training: TrainingSet, design: AdditiveDesign) -> TrainingSet:
+    """Return the training set with a basis in place of each smooth."""
     X, terms = design.expand(training.X), design.expanded_terms
     if any(term.kind == "offset" for term in training.terms):
         X = np.column_stack([X, design.offset(training.X)])
         terms += (Term("offset", "offset", design.width, ("offset",)),)
-    return replace(training, X=X, w=worth * training.w, terms=terms)
+    return replace(training, X=X, terms=terms)
 
 
 def _without_broken_covariance(fit: LinearFit) -> LinearFit:

@@ -14,12 +14,14 @@ from survweight.learners.base import Learner, Trained, TrainingSet
 from survweight.learners.gam.design import AdditiveDesign
 from survweight.learners.gam.estimation import estimate
 from survweight.learners.gam.model import Curve, GAMModel
-from survweight.learners.gam.selection import Problem, Selection, select_penalties
+from survweight.learners.gam.selection import Selection, SmoothingProblem, select_penalties
 from survweight.learners.gam.significance import smooth_test
 from survweight.learners.gam.splines import penalised_basis
 from survweight.learners.linear.coefficients import Coefficients
-from survweight.numerics.arrays import Floats, weight_worth
+from survweight.learners.linear.regression import Regression
+from survweight.numerics.arrays import Floats
 from survweight.numerics.linalg import solve_symmetric
+from survweight.numerics.logistic import outcome_worth
 
 _BASIS_SIZE = 10
 _MOST_SPLINES = 2_000
@@ -75,17 +77,18 @@ class GAM(Learner):
 
     def fit(self, training: TrainingSet) -> Trained:
         """Choose the penalties, and fit the model under them."""
-        known = np.flatnonzero(training.w)
-        X, y, w = training.X.take(known, axis=0), training.y[known], training.w[known]
+        rows = Regression.of(training)
+        X, y, w = rows.X, rows.y, rows.w
         design, roughness = _learn_design(X, training.terms)
         curves = [term for term, _ in design.curves()]
         owner = np.repeat(np.arange(len(curves)), [len(term.labels) for term in curves])
         owner = owner[roughness[design.ordinary_width :] > 0]
         # Scaled to their worth, weights give the criteria and the bias allowance the right size.
-        worth = weight_worth(w)
-        problem = Problem(design.expand(X), y, worth * w, design.offset(X), roughness, owner)
+        worth = outcome_worth(y, w)
+        offset = np.zeros(len(y)) if rows.offset is None else rows.offset
+        problem = SmoothingProblem(design.expand(X), y, worth * w, offset, roughness, owner)
         selection = self._selection(problem, curves, worth)
-        fit, information = estimate(training, design, X, problem, selection, worth)
+        fit, information = estimate(training, rows, design, problem, selection)
 
         penalised = information + np.diag(problem.penalty(selection.sp))
         influence = solve_symmetric(penalised, information)
@@ -95,14 +98,13 @@ class GAM(Learner):
             for term, sp in zip(curves, selection.sp, strict=True)
         )
         criterion = self.criterion if self.sp is None else "fixed"
-        return Trained(
-            GAMModel(design, fit.predictor, summaries, criterion),
-            notes=fit.notes if selection.converged else (*fit.notes, _UNSETTLED),
-            converged=fit.converged and selection.converged,
-            statsmodels=fit.statsmodels,
-        )
+        if not selection.converged:
+            fit = replace(fit, notes=(*fit.notes, _UNSETTLED), converged=False)
+        if fit.statsmodels_model is not None:
+            fit.statsmodels_model.edf = np.diag(influence)[~np.isnan(coefficients.estimate)]
+        return fit.trained(GAMModel(design, fit.predictor, summaries, criterion))
 
-    def _selection(self, problem: Problem, curves: list[Term], worth: float) -> Selection:
+    def _selection(self, problem: SmoothingProblem, curves: list[Term], worth: float) -> Selection:
         """Return a smoothing parameter for each curve, to go with the scaled weights."""
         if isinstance(self.sp, tuple) and len(self.sp) != len(curves):
             raise SettingError(

@@ -10,7 +10,7 @@ from survweight.base.tables import P_VALUE, Block, Table
 from survweight.base.tags import saved
 from survweight.learners.gam.design import AdditiveDesign
 from survweight.learners.linear.coefficients import Coefficients, LinearModel
-from survweight.learners.linear.estimation import LinearPredictor
+from survweight.learners.linear.predictor import LinearPredictor
 from survweight.numerics.arrays import Floats
 from survweight.numerics.logistic import expit
 
@@ -40,7 +40,7 @@ class Curve:
 
 
 @saved("gam-model")
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class GAMModel(LinearModel):
     """A fitted additive model. `criterion` is "reml", "aic" or "fixed"."""
 

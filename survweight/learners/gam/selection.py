@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy
 
-from survweight.base.parallel import row_blocks, thread_map
+from survweight.base.parallel import thread_map
 from survweight.learners.gam.criteria import Expansion, cholesky, inverse
 from survweight.learners.linear.identification import (
     CERTAIN,
@@ -19,7 +19,7 @@ from survweight.learners.linear.identification import (
     undetermined_directions,
 )
 from survweight.numerics.arrays import Flags, Floats, Integers
-from survweight.numerics.linalg import far_centre, independent_columns, task_blocks
+from survweight.numerics.linalg import far_centre, independent_columns, leverages, task_blocks
 from survweight.numerics.logistic import LogisticLikelihood, expit
 from survweight.numerics.newton import Point
 
@@ -31,11 +31,10 @@ _TOLERANCE = 1e-3  # on the last step, in standard errors
 _STALE = 3e-3  # root mean square change in the log odds at which the drift is worked out again
 # A penalty lies between these multiples of the information: no effect, and a straight line.
 _WEAKEST, _STRONGEST = 1e-4, 1e6
-_BLOCK_ROWS = 256
 
 
 @dataclass(frozen=True)
-class Problem:
+class SmoothingProblem:
     """A logistic likelihood with a diagonal penalty. Its weights count as subjects."""
 
     X: Floats
@@ -51,13 +50,13 @@ class Problem:
         penalty[self.roughness > 0] *= sp[self.curve]
         return penalty
 
-    def part(self, rows: Flags, columns: Flags) -> "Problem":
+    def part(self, rows: Flags, columns: Flags) -> "SmoothingProblem":
         """Return the problem on some rows, and on columns that include all the penalised ones."""
         if rows.all() and columns.all():
             return self
         X = self.X[np.ix_(rows, columns)]
         y, w, offset = self.y[rows], self.w[rows], self.offset[rows]
-        return Problem(X, y, w, offset, self.roughness[columns], self.curve)
+        return SmoothingProblem(X, y, w, offset, self.roughness[columns], self.curve)
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ class Selection:
     start: Floats | None = None
 
 
-def select_penalties(problem: Problem, criterion: str) -> Selection:
+def select_penalties(problem: SmoothingProblem, criterion: str) -> Selection:
     """Choose the smoothing parameters."""
     centre = np.where(problem.roughness == 0, far_centre(problem.X), 0)
     if not (centre.any() and (problem.X[:, 0] == 1).all()):
@@ -85,7 +84,7 @@ def select_penalties(problem: Problem, criterion: str) -> Selection:
     return Selection(selection.sp, selection.converged)  # the point is in other coordinates
 
 
-def _select(problem: Problem, criterion: str) -> Selection:
+def _select(problem: SmoothingProblem, criterion: str) -> Selection:
     """Set aside aliased columns and separated rows, and search from the straight fit."""
     straight = problem.roughness == 0
     X = problem.X.take(np.flatnonzero(straight), axis=1)
@@ -94,7 +93,7 @@ def _select(problem: Problem, criterion: str) -> Selection:
     while True:
         w = problem.w * rows
         kept, _ = undetermined_directions(X, w, np.zeros((X.shape[1],) * 2))
-        if not (kept.any() and w @ problem.y and w @ (1 - problem.y)):
+        if not (kept.any() and w @ problem.y > 0 and w @ (1 - problem.y) > 0):
             return Selection(np.ones(problem.curve.max() + 1))  # no row is left to judge by
         Z = X if kept.all() else X.compress(kept, axis=1)
         line = LogisticLikelihood(Z, problem.y, w, problem.offset).maximise(tolerance=0.1)
@@ -107,17 +106,17 @@ def _select(problem: Problem, criterion: str) -> Selection:
     start = np.zeros(columns.sum())
     start[straight[columns]] = line.coef
     selection = _iterate(problem.part(rows, columns), start, criterion)
+    if line.converged and rows.all() and columns.all():
+        return selection
     if selection.point is None or not line.converged or rows is not foreseen:
         return Selection(selection.sp, selection.converged)
-    if rows.all() and columns.all():
-        return selection
     start = np.zeros(len(columns))
     start[columns] = selection.point.coef
     start[straight] += CERTAIN * runaway
     return Selection(selection.sp, start=start)
 
 
-def _iterate(problem: Problem, start: Floats, criterion: str) -> Selection:
+def _iterate(problem: SmoothingProblem, start: Floats, criterion: str) -> Selection:
     likelihood = LogisticLikelihood(problem.X, problem.y, problem.w, problem.offset)
     rough = problem.roughness > 0
     roughness = problem.roughness[rough]
@@ -138,6 +137,8 @@ def _iterate(problem: Problem, start: Floats, criterion: str) -> Selection:
         if step @ score < _TOLERANCE**2 and rounds_done > 1 and trusted:
             if not independent_columns(point.information + np.diag(penalty)).all():
                 return Selection(np.exp(search.rho))  # too ill-conditioned for an unchecked step
+            if likelihood.faded(point.coef).any():  # perhaps a corner, which must be set aside
+                return Selection(np.exp(search.rho), start=point.coef)
             return Selection(np.exp(search.rho), True, point, likelihood.residual)
         point, trusted = _advance(likelihood, penalty, point, step, straight)
         moved += float(np.sqrt(abs(step @ score) / mass))
@@ -190,8 +191,10 @@ def _advance(
     `straight` fit, which no penalty touches.
     """
     before = point.deviance + float(penalty @ point.coef**2)
-    ceiling = min(before, straight.deviance) * (1 + 1e-10)
+    ceiling = min(before, straight.deviance)
+    ceiling += 1e-10 * abs(ceiling)  # an augmented outcome can make it negative
     step = step * min(1, _LONGEST_STEP / max(np.abs(step).max(), 1))
+    step = likelihood.restrained(point, step, np.diag(penalty))
     for halvings in range(_MOST_HALVINGS):
         trial = likelihood.at(point.coef + step / 2**halvings)
         if trial.deviance + penalty @ trial.coef**2 <= ceiling:
@@ -201,7 +204,7 @@ def _advance(
     return likelihood.at(point.coef), False
 
 
-def _drift(problem: Problem, point: Point, penalty: Floats, criterion: str) -> Floats:
+def _drift(problem: SmoothingProblem, point: Point, penalty: Floats, criterion: str) -> Floats:
     """Return the slope, in the coefficients, of the criterion's charge for complexity."""
     sensitivity = inverse(point.information + np.diag(penalty))[0]
     if criterion == "aic":
@@ -210,8 +213,6 @@ def _drift(problem: Problem, point: Point, penalty: Floats, criterion: str) -> F
     def on(rows: slice) -> Floats:
         X = problem.X[rows]
         p = expit(X @ point.coef + problem.offset[rows])
-        blocks = (X[block] for block in row_blocks(len(X), _BLOCK_ROWS))
-        leverage = np.concatenate([np.einsum("ij,ij->i", B @ sensitivity, B) for B in blocks])
-        return problem.w[rows] * p * (1 - p) * (1 - 2 * p) * leverage @ X
+        return problem.w[rows] * p * (1 - p) * (1 - 2 * p) * leverages(X, sensitivity) @ X
 
     return np.sum(thread_map(on, task_blocks(problem.X)), axis=0)

@@ -11,16 +11,17 @@ from survweight.base.tags import saved
 from survweight.base.terms import Coding, Term
 from survweight.learners.base import Learner, Trained, TrainingSet
 from survweight.learners.linear.coefficients import Coefficients, LinearModel
-from survweight.learners.linear.estimation import LinearPredictor, fit_linear, split_offset
-from survweight.numerics.arrays import Floats, weight_worth
+from survweight.learners.linear.estimation import fit_linear
+from survweight.learners.linear.predictor import LinearPredictor, split_offset
+from survweight.numerics.arrays import Floats
 from survweight.numerics.linalg import solve_symmetric
-from survweight.numerics.logistic import expit, fit_logistic
+from survweight.numerics.logistic import expit, fit_logistic, outcome_worth
 
 _RIDGE_RANGE = (1e-2, 1e6)
 
 
 @saved("glm-model")
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class GLMModel(LinearModel):
     """A fitted logistic regression. `terms` describe the matrix, offsets included."""
 
@@ -105,7 +106,7 @@ class GLM(Learner):
             penalty = np.diag(ridge * variances)
         fit = fit_linear(training, penalty)
         model = GLMModel(fit.predictor, training.terms, ridge)
-        return Trained(model, notes=fit.notes, converged=fit.converged, statsmodels=fit.statsmodels)
+        return fit.trained(model)
 
 
 def _likeliest_ridge(
@@ -115,7 +116,7 @@ def _likeliest_ridge(
     known = training.w > 0
     X, y, w = X[known], training.y[known], training.w[known]
     offset = None if offset is None else offset[known]
-    worth = weight_worth(w)
+    worth = outcome_worth(y, w)
     ridge, coef = 10.0, None
     for _ in range(50):
         penalty = np.diag(ridge * variances)

@@ -5,8 +5,9 @@ import numpy as np
 from survweight.base.terms import Term, column_labels
 from survweight.errors import listing
 from survweight.learners.base import TrainingSet
-from survweight.numerics.arrays import Flags, Floats
+from survweight.numerics.arrays import Flags, Floats, any_in_row
 from survweight.numerics.linalg import independent_columns, null_space, weighted_gram
+from survweight.numerics.logistic import leaves_unit_range
 
 CERTAIN = 22.0
 """Log odds at which a separated level no longer affects the other coefficients."""
@@ -24,6 +25,7 @@ def runaway_dummies(X: Floats, y: Floats, w: Floats) -> Floats:
 
     Newton's method would take some twenty steps to find the same.
     """
+    y = y.clip(0, 1)  # the bounded loss ignores an excess that far out
     events, others = np.array([w * y, w * (1 - y)]) @ X
     runaway = (others == 0).astype(float) - (events == 0)
     for j in np.flatnonzero(runaway):
@@ -34,6 +36,11 @@ def runaway_dummies(X: Floats, y: Floats, w: Floats) -> Floats:
 def moved_by(X: Floats, directions: Floats) -> Flags:
     """Mark, for each row and direction, whether moving that way changes the prediction."""
     return np.abs(X @ directions) > 1e-6 * (np.abs(X) @ np.abs(directions))
+
+
+def without_noise(matrix: Floats, directions: Floats) -> Floats:
+    """Return matrix @ directions, with an exact 0 where the terms of a sum cancel."""
+    return np.where(moved_by(matrix, directions), matrix @ directions, 0.0)
 
 
 def aliasing_note(terms: tuple[Term, ...], aliased: Flags) -> str:
@@ -62,9 +69,12 @@ def separation_note(training: TrainingSet, terms: tuple[Term, ...], affected: Fl
     """Name the coefficients that run to infinity, and the levels that make them."""
     w, y = training.w, training.y
     unknown = set(_levels_without(training, w))
+    nothing, everything = "there are no events", "there are only events"
+    if leaves_unit_range(y):
+        nothing, everything = "the estimated risk is 0 or less", "the estimated risk is 1 or more"
     causes = [
         f"{what} with {listing(levels)}"
-        for what, weight in (("there are no events", w * y), ("there are only events", w * (1 - y)))
+        for what, weight in ((nothing, w * y), (everything, w * (1 - y)))
         if (levels := [name for name in _levels_without(training, weight) if name not in unknown])
     ]
     cause = "; ".join(causes) or "the predictors tell some outcomes with certainty"
@@ -79,13 +89,13 @@ def _names(terms: tuple[Term, ...], marked: Flags) -> str:
 
 
 def _levels_without(training: TrainingSet, weight: Floats) -> list[str]:
-    """Return "factor = level" for each level of a dummy-coded factor that has no `weight`."""
+    """Return "factor = level" for each dummy-coded level whose `weight` sums to 0 or less."""
     found = []
     for term in training.terms:
         dummies = training.X[:, term.columns]
         if term.kind == "factor" and ((dummies == 0) | (dummies == 1)).all():
-            counts = (weight > 0) @ dummies
-            if len(counts) < len(term.levels):  # the reference level has no column
-                counts = np.r_[np.count_nonzero(weight) - counts.sum(), counts]
-            found += [f"{term.name} = {term.levels[j]}" for j in np.flatnonzero(counts == 0)]
+            sums = weight @ dummies
+            if len(sums) < len(term.levels):  # the reference level has no column
+                sums = np.r_[weight[~any_in_row(dummies)].sum(), sums]
+            found += [f"{term.name} = {term.levels[j]}" for j in np.flatnonzero(sums <= 0)]
     return found
