@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -22,17 +22,31 @@ class _ThreadState(threading.local):
     in_worker = False
 
 
-class _BlasLimit:
-    """Holds BLAS to one thread for as long as any thread of ours asks for that."""
+class _ProcessWide:
+    """A context that acts on the whole process: the first thread in opens it, the last closes."""
 
-    def __init__(self) -> None:
+    def __init__(self, open_context: Callable[[], AbstractContextManager[Any]]) -> None:
         self.lock = threading.Lock()
-        self.holders = 0
-        self.limiter: Any = None
+        self._open_context = open_context
+        self._holders = 0
+        self._opened = ExitStack()
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self._holders:
+                self._opened.enter_context(self._open_context())
+            self._holders += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self.lock:
+            self._holders -= 1
+            if not self._holders:
+                self._opened.close()
 
 
 _state = _ThreadState()
-_blas = _BlasLimit()
+_blas = _ProcessWide(lambda: _blas_controller().limit(limits=1))
+_filters = _ProcessWide(warnings.catch_warnings)
 
 
 @cache
@@ -43,20 +57,18 @@ def _blas_controller() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
-@contextmanager
-def serial_blas() -> Iterator[None]:
+def serial_blas() -> AbstractContextManager[None]:
     """Run BLAS on one thread: its idle threads spin, and would starve ours."""
-    with _blas.lock:
-        if not _blas.holders:
-            _blas.limiter = _blas_controller().limit(limits=1)
-        _blas.holders += 1
-    try:
-        yield
-    finally:
-        with _blas.lock:
-            _blas.holders -= 1
-            if not _blas.holders:
-                _blas.limiter.restore_original_limits()
+    return _blas
+
+
+def restored_warning_filters() -> AbstractContextManager[None]:
+    """Put the warning filters back once no thread is running outside code.
+
+    Such code uses `warnings.catch_warnings`, and threads that leave it out of turn restore each
+    other's temporary filters for good.
+    """
+    return _filters
 
 
 @contextmanager
@@ -93,7 +105,7 @@ def _pool(threads: int) -> ThreadPoolExecutor:
 def _forget_threads() -> None:
     """Drop what a forked child inherits from threads that it does not have."""
     _pool.cache_clear()
-    _blas.lock = threading.Lock()
+    _blas.lock, _filters.lock = threading.Lock(), threading.Lock()
 
 
 if hasattr(os, "register_at_fork"):
@@ -137,14 +149,14 @@ def job_map(
         check_integer("n_jobs, unless -1 for all cores,", 1 if n_jobs == -1 else n_jobs, 1)
     if _state.in_worker:
         return [function(*task) for task in tasks]
-    configured = joblib.parallel.get_active_backend()[1]
+    backend, configured = joblib.parallel.get_active_backend()
     workers = joblib.Parallel(
         n_jobs or configured or (1 if light else thread_count()),
         prefer="threads",
-        return_as="generator",
+        return_as="generator" if backend.supports_return_generator else "list",
     )
     results = []
-    with progress_bar(label, len(tasks), progress) as bar:
+    with restored_warning_filters(), progress_bar(label, len(tasks), progress) as bar:
         for result in workers(joblib.delayed(_in_worker)(function, *task) for task in tasks):
             results.append(result)
             bar.update()
@@ -161,14 +173,18 @@ def row_blocks(rows: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
 
 
+@cache
+def _tqdm() -> Any:
+    # Without ipywidgets tqdm warns, then draws a text bar.
+    with restored_warning_filters(), warnings.catch_warnings(action="ignore"):
+        from tqdm.auto import tqdm
+    return tqdm
+
+
 def progress_bar(label: str, total: int, show: bool = True) -> Any:
     """Return a tqdm bar that appears only once the job has proved long, and not in a worker."""
-    with warnings.catch_warnings():  # without ipywidgets tqdm warns, then draws a text bar
-        warnings.simplefilter("ignore")
-        from tqdm.auto import tqdm
-
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     shown = show and watched and not _state.in_worker and "TQDM_DISABLE" not in os.environ
-    return tqdm(
+    return _tqdm()(
         desc=label, total=total, delay=_PROGRESS_DELAY_SECONDS, leave=False, disable=not shown
     )
