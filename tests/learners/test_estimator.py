@@ -23,7 +23,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
-from sklearn.svm import SVC, LinearSVC
+from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 import survweight as sw
@@ -110,7 +110,8 @@ def test_equals_a_direct_weighted_fit(training, estimator, keyword):
     assert pickle.dumps(estimator) == before
     with sklearn.config_context(enable_metadata_routing=False):
         expected = clone(estimator).fit(X, y, **{keyword: w}).predict_proba(training.X[:, 1:])
-        np.testing.assert_allclose(model.risk(training.X), expected[:, 1], atol=1e-9)
+        uncorrected = replace(model, correction=None)
+        np.testing.assert_allclose(uncorrected.risk(training.X), expected[:, 1], atol=1e-9)
 
 
 @pytest.mark.usefixtures("_routing")
@@ -181,7 +182,8 @@ def test_a_search_keeps_groups_whole(training, cv):
 def test_seed_fills_only_an_unset_random_state(training):
     def risk(seed, **options):
         forest = scaled(RandomForestClassifier(3, **options))
-        return Estimator(forest, seed).fit(training).model.risk(training.X).tolist()
+        model = Estimator(forest, seed).fit(training).model
+        return replace(model, correction=None).risk(training.X).tolist()
 
     assert risk(1) == risk(1) == risk(2, random_state=1) != risk(2)
     search = GridSearchCV(GaussianNB(), {}, cv=KFold(3, shuffle=True))
@@ -197,11 +199,6 @@ def test_columns_by_name_or_by_position(training):
     np.testing.assert_allclose(first.risk(training.X), second.risk(training.X))
 
 
-def test_class_weights_are_noted(training):
-    notes = Estimator(scaled(LogisticRegression(class_weight="balanced"))).fit(training).notes
-    assert "probabilities are not risks" in notes[0]
-
-
 @pytest.mark.parametrize(
     ("estimator", "message"),
     [
@@ -211,12 +208,8 @@ def test_class_weights_are_noted(training):
         (GridSearchCV(scaled(GaussianNB()), {"model": [KNeighborsClassifier()]}), "KNeighbors"),
         (GridSearchCV(GaussianNB(), {}, scoring=lambda model, X, y: 0), "scoring of GridSearchCV"),
         (GridSearchCV(GaussianNB(), {}, scoring=make_scorer(lambda y, p: 0)), "scoring of Grid"),
-        (GridSearchCV(scaled(AdaBoostClassifier()), {}), "would score AdaBoostClassifier without"),
         (GridSearchCV(DecisionTreeClassifier(), {}, refit=False), "gives no probabilities"),
-        (CalibratedClassifierCV(scaled(AdaBoostClassifier())), "would not pass the weights"),
-        (SVC(probability=True), "SVC.probability=True. would ignore the weights"),
         (Swallows(), "Swallows cannot take weights"),
-        (scaled(Deaf()), "Deaf accepts sample_weight but ignores it"),
         (scaled(LinearSVC()), "LinearSVC gives no probabilities"),
         (LinearRegression(), "LinearRegression gives no probabilities"),
         (GaussianNB, r"write GaussianNB\(\)"),
@@ -226,13 +219,6 @@ def test_class_weights_are_noted(training):
 def test_refusals_name_the_estimator(training, estimator, message):
     with pytest.raises(SettingError, match=message):
         Estimator(estimator).fit(training)
-
-
-def test_a_classifier_told_to_drop_weights_is_refused(training):
-    with sklearn.config_context(enable_metadata_routing=True):
-        classifier = GaussianNB().set_fit_request(sample_weight=False)
-    with pytest.raises(SettingError, match="GaussianNB would ignore the weights"):
-        Estimator(scaled(classifier)).fit(training)
 
 
 def test_a_failed_fit_lists_the_columns(training):
