@@ -13,12 +13,11 @@ from scipy.special import expit
 import survweight as sw
 from survweight.base.terms import Term
 from survweight.errors import SettingError
-from survweight.learners.mars.backward import Subset, prune
+from survweight.learners.mars.backward import TermSubset, prune
 from survweight.learners.mars.basis import Piece, evaluate
 from survweight.learners.mars.complexity import Complexity
 from survweight.learners.mars.forward import ForwardPass
-from survweight.learners.mars.grid import Grid
-from survweight.learners.mars.likelihood import FencedLikelihood
+from survweight.learners.mars.grid import KnotGrid
 
 TERMS = (
     *(Term(name, "numeric", j, (name,)) for j, name in enumerate(["x", "tied", "flag"])),
@@ -55,7 +54,7 @@ def candidates(grid, X):
 @given(st.integers(0, 10_000))
 def test_running_sums_equal_direct_products(seed):
     X, y, w = mixed_rows(seed)
-    grid = Grid.learn(X, TERMS)
+    grid = KnotGrid.learn(X, TERMS)
     parent = np.maximum(X[:, 0], 0)
     H, columns = candidates(grid, X), np.column_stack([y, w])
     assert_allclose(grid.products(parent, columns), H.T * parent @ columns, atol=1e-9)
@@ -68,10 +67,8 @@ def test_running_sums_equal_direct_products(seed):
 @given(st.integers(0, 10_000), st.booleans())
 def test_each_forward_step_is_the_best_by_least_squares(seed, hold_weights):
     X, y, w = mixed_rows(seed)
-    grid = Grid.learn(X, TERMS)
-    forward = ForwardPass(
-        X, FencedLikelihood(y, w), grid, Complexity(2.0, np.full(4, 4), 600), degree=2
-    )
+    grid = KnotGrid.learn(X, TERMS)
+    forward = ForwardPass(X, y, w, grid, Complexity(2.0, np.full(4, 4), 600), degree=2)
     H = candidates(grid, X)
     for _ in range(3):
         if hold_weights:  # so that every sum comes from updating
@@ -108,12 +105,12 @@ def test_pruning_finds_the_best_of_all_subsets():
     def fitted(chosen):
         products = [(), *((piece,) for piece in chosen)]
         basis = np.column_stack([evaluate(product, X) for product in products])
-        return Subset.fit(products, basis, FencedLikelihood(y, w), None)
+        return TermSubset.fit(products, basis, y, w, None)
 
     subsets = [fitted(some) for k in range(7) for some in itertools.combinations(pieces, k)]
     best = min(subsets, key=lambda subset: complexity.gcv(subset.deviance, subset.products))
     assert 1 < len(best.products) < 7
-    assert prune(fitted(pieces), FencedLikelihood(y, w), complexity).products == best.products
+    assert prune(fitted(pieces), y, w, complexity).products == best.products
 
 
 def test_the_printed_terms_refitted_as_a_glm_give_the_same_risks():

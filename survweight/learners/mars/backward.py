@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from survweight.learners.mars.basis import Product
+from survweight.learners.mars.basis import PieceProduct
 from survweight.learners.mars.complexity import Complexity
-from survweight.learners.mars.likelihood import FencedLikelihood
 from survweight.numerics.arrays import Floats
 from survweight.numerics.linalg import solve_symmetric
+from survweight.numerics.logistic import LogisticLikelihood
 from survweight.numerics.newton import Ascent
 
 _HOPELESS = 30.0  # so far above the best n log GCV that smaller models cannot recover
@@ -16,23 +16,24 @@ _SURPRISE = 2.0  # a rise in deviance beyond its Wald estimate that calls for an
 
 
 @dataclass(frozen=True)
-class Subset:
+class TermSubset:
     """Some terms, with their columns and their logistic fit."""
 
-    products: list[Product]
+    products: list[PieceProduct]
     basis: Floats
     ascent: Ascent
 
     @classmethod
     def fit(
         cls,
-        products: list[Product],
+        products: list[PieceProduct],
         basis: Floats,
-        likelihood: FencedLikelihood,
+        y: Floats,
+        w: Floats,
         start: Floats | None,
-    ) -> "Subset":
+    ) -> "TermSubset":
         """Fit closely enough to compare deviances, and to tell separation."""
-        return cls(products, basis, likelihood.maximise(basis, start, 0.2))
+        return cls(products, basis, LogisticLikelihood(basis, y, w).maximise(None, start, 0.2))
 
     @property
     def deviance(self) -> float:
@@ -45,12 +46,12 @@ class Subset:
         return solve_symmetric(self.ascent.point.information, np.eye(len(self.products)))
 
 
-def prune(full: Subset, likelihood: FencedLikelihood, complexity: Complexity) -> Subset:
+def prune(full: TermSubset, y: Floats, w: Floats, complexity: Complexity) -> TermSubset:
     """Return the best of a nested sequence of subsets. The intercept, which is first, stays."""
     best = current = full
     lowest = complexity.gcv(full.deviance, full.products)
     while len(current.products) > 1:
-        gcv, current = _drop_one(current, likelihood, complexity)
+        gcv, current = _drop_one(current, y, w, complexity)
         if gcv <= lowest:
             lowest, best = gcv, current
         elif gcv > lowest + _HOPELESS:
@@ -59,8 +60,8 @@ def prune(full: Subset, likelihood: FencedLikelihood, complexity: Complexity) ->
 
 
 def _drop_one(
-    subset: Subset, likelihood: FencedLikelihood, complexity: Complexity
-) -> tuple[float, Subset]:
+    subset: TermSubset, y: Floats, w: Floats, complexity: Complexity
+) -> tuple[float, TermSubset]:
     """Return the GCV and the fit without the least useful term.
 
     Wald statistics rank the terms, and a refit checks the choice: under separation they are
@@ -71,11 +72,11 @@ def _drop_one(
     charges = np.array([complexity.gcv(0, rest) for rest in rests])
     gcv = subset.deviance + coef**2 / np.abs(np.diag(covariance)) + charges
     gcv[0] = np.inf
-    refitted: dict[int, Subset] = {}
+    refitted: dict[int, TermSubset] = {}
     while (j := int(np.argmin(gcv))) not in refitted:
         moved = np.delete(coef - covariance[j] * coef[j] / covariance[j, j], j)
         start = moved if subset.ascent.converged else None
-        refitted[j] = Subset.fit(rests[j], np.delete(subset.basis, j, axis=1), likelihood, start)
+        refitted[j] = TermSubset.fit(rests[j], np.delete(subset.basis, j, axis=1), y, w, start)
         expected, gcv[j] = gcv[j], refitted[j].deviance + charges[j]
         if gcv[j] < expected + _SURPRISE:
             break

@@ -9,7 +9,7 @@ from survweight.base.tags import saved
 from survweight.base.terms import Term
 from survweight.numerics.arrays import Floats
 
-Shape: TypeAlias = Literal["above", "below", "line", "level"]
+PieceShape: TypeAlias = Literal["above", "below", "line", "level"]
 
 
 @saved("piece")
@@ -22,7 +22,7 @@ class Piece:
     """
 
     column: int
-    shape: Shape
+    shape: PieceShape
     knot: float
 
     def __call__(self, x: Floats) -> Floats:
@@ -47,7 +47,7 @@ class Piece:
         return shifted if self.shape == "line" else f"h{shifted}"
 
 
-Product: TypeAlias = tuple[Piece, ...]
+PieceProduct: TypeAlias = tuple[Piece, ...]
 """One term. The empty product is the intercept."""
 
 
@@ -56,12 +56,12 @@ def owner(terms: tuple[Term, ...], column: int) -> Term:
     return next(term for term in terms if term.start <= column < term.columns.stop)
 
 
-def product_label(product: Product, terms: tuple[Term, ...]) -> str:
+def product_label(product: PieceProduct, terms: tuple[Term, ...]) -> str:
     """Return a term as it is printed."""
     return " * ".join(piece.label(terms) for piece in product) or "Intercept"
 
 
-def evaluate(product: Product, X: Floats) -> Floats:
+def evaluate(product: PieceProduct, X: Floats) -> Floats:
     """Return a term's value in each row."""
     values = product[0](X[:, product[0].column]) if product else np.ones(len(X))
     for piece in product[1:]:

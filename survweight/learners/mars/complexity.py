@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from survweight.learners.mars.basis import Product
+from survweight.learners.mars.basis import PieceProduct
 from survweight.numerics.arrays import Floats
 
 _FREE_RIVALS = 10  # with this many predictors or fewer, main effects are judged as by AIC
@@ -23,13 +23,13 @@ class Complexity:
     rivals: Floats  # for each column, the number of predictors times its own number of levels
     subjects: float  # how many the information is worth, if half of them had the event
 
-    def search_cost(self, parent: Product) -> Floats:
+    def search_cost(self, parent: PieceProduct) -> Floats:
         """Return the charge for multiplying `parent` by a piece of each column, knots aside."""
         if parent:
             return np.log(self.rivals * float(self.rivals.min()) ** len(parent))
         return np.maximum(np.log(self.rivals / _FREE_RIVALS), 0)
 
-    def df(self, products: Iterable[Product]) -> float:
+    def df(self, products: Iterable[PieceProduct]) -> float:
         """Return the degrees of freedom of a model. The two hinges at a knot share its charge."""
         total, choices = 0.0, {}
         for product in products:
@@ -41,7 +41,7 @@ class Complexity:
                 choices[parent, last.column, last.knot, bends] = charge
         return float(total + sum(choices.values()))
 
-    def gcv(self, deviance: float, products: Iterable[Product]) -> float:
+    def gcv(self, deviance: float, products: Iterable[PieceProduct]) -> float:
         """Return n log GCV, with the deviance for what is n log RSS in least squares."""
         left = 1 - self.df(products) / self.subjects
         # Past the pole the charge must keep rising, for pruning to find its way back.

@@ -12,13 +12,12 @@ import numpy as np
 import scipy
 
 from survweight.base.parallel import Item, Result, thread_map
-from survweight.learners.mars.basis import Piece, Product, evaluate
+from survweight.learners.mars.basis import Piece, PieceProduct, evaluate
 from survweight.learners.mars.complexity import Complexity
-from survweight.learners.mars.grid import Grid
-from survweight.learners.mars.likelihood import FencedLikelihood
+from survweight.learners.mars.grid import KnotGrid
 from survweight.numerics.arrays import Flags, Floats
 from survweight.numerics.linalg import weighted_gram
-from survweight.numerics.logistic import expit
+from survweight.numerics.logistic import LogisticLikelihood, expit
 
 _FEWEST_OUTCOMES = 10  # events, and non-events, on each side of a knot and under a product
 _FEWEST_IN_LEVEL = 3  # the same, for a level or a flag on its own
@@ -37,7 +36,7 @@ class _Branch:
     with itself, with the like remainder of the same variable's line, and with the residual.
     """
 
-    product: Product
+    product: PieceProduct
     values: Floats
     allowed: Flags
     mostly_above: Flags
@@ -62,14 +61,15 @@ class ForwardPass:
     def __init__(
         self,
         X: Floats,
-        likelihood: FencedLikelihood,
-        grid: Grid,
+        y: Floats,
+        w: Floats,
+        grid: KnotGrid,
         complexity: Complexity,
         degree: int,
     ) -> None:
-        self.X, self.likelihood = X, likelihood
+        self.X, self.y, self.w = X, y, w
         self.grid, self.complexity, self.degree = grid, complexity, degree
-        self.products: list[Product] = [()]
+        self.products: list[PieceProduct] = [()]
         self.columns: list[Floats] = [np.ones(len(X))]
         self.coef: Floats | None = None
         self._refit()
@@ -89,7 +89,7 @@ class ForwardPass:
             if not self._add(products):
                 break
 
-    def _openings(self) -> list[Product]:
+    def _openings(self) -> list[PieceProduct]:
         """Return straight terms for the likeliest unused predictors.
 
         A product can only grow from a term in the model, so without these two predictors that
@@ -117,7 +117,7 @@ class ForwardPass:
         """Return one column for each term."""
         return np.array(self.columns).T.copy()
 
-    def _best(self, branch: _Branch, pairs: bool) -> tuple[float, list[Product]]:
+    def _best(self, branch: _Branch, pairs: bool) -> tuple[float, list[PieceProduct]]:
         """Return the gain less the charge of a branch's best step, and the terms of that step."""
         grid, line = self.grid, self.grid.line
         new = branch.square > branch.floor
@@ -143,7 +143,7 @@ class ForwardPass:
             pieces = [below if branch.mostly_above[best] else above]
         return float(profit[best]), [(*branch.product, piece) for piece in pieces]
 
-    def _add(self, products: list[Product]) -> bool:
+    def _add(self, products: list[PieceProduct]) -> bool:
         """Put terms into the model, and return whether any was new to it."""
         before = len(self.products)
         for product in products:
@@ -194,10 +194,11 @@ class ForwardPass:
 
     def _refit(self) -> None:
         """Refit the logistic model, and take the working weights and residuals from it."""
-        basis, y, w = self.basis(), self.likelihood.y, self.likelihood.w
-        self.coef = self.likelihood.maximise(basis, self.start, 0.5, most_steps=8).coef
+        basis, y, w = self.basis(), self.y, self.w
+        likelihood = LogisticLikelihood(basis, y, w)
+        self.coef = likelihood.maximise(None, self.start, 0.5, most_steps=8).coef
         self.eta = basis @ self.coef
-        p, mean = expit(self.eta), self.likelihood.mean_risk
+        p, mean = expit(self.eta), w @ y / w.sum()
         self.variance = w * np.maximum(p * (1 - p), _LEAST_VARIANCE * mean * (1 - mean))
         # Averaging seen and expected outcomes admits a small group that has far more events than
         # expected, and a large one that has far fewer.

@@ -18,7 +18,7 @@ _MOST_KNOTS = 64
 
 
 @dataclass(frozen=True)
-class Grid:
+class KnotGrid:
     """The candidates, and for each row the cells that it lies in.
 
     A number's first candidate is the hinge at its minimum, which is a line. A factor's are the
@@ -35,7 +35,7 @@ class Grid:
     heights: Floats  # above the cell's knot; 1 for a level
 
     @classmethod
-    def learn(cls, X: Floats, terms: tuple[Term, ...]) -> "Grid":
+    def learn(cls, X: Floats, terms: tuple[Term, ...]) -> "KnotGrid":
         """Put knots at quantiles of each number."""
         factors = [owner(terms, j).kind == "factor" for j in range(X.shape[1])]
         knots = thread_map(lambda j: _knots(X[:, j], factors[j]), range(X.shape[1]))

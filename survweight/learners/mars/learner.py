@@ -9,15 +9,15 @@ from survweight.base.checks import check_integer, check_number
 from survweight.base.tags import saved
 from survweight.base.terms import Term
 from survweight.learners.base import Learner, Trained, TrainingSet
-from survweight.learners.mars.backward import Subset, prune
+from survweight.learners.mars.backward import TermSubset, prune
 from survweight.learners.mars.complexity import Complexity
 from survweight.learners.mars.forward import ForwardPass
-from survweight.learners.mars.grid import Grid
-from survweight.learners.mars.likelihood import FencedLikelihood
+from survweight.learners.mars.grid import KnotGrid
 from survweight.learners.mars.model import MARSModel
-from survweight.learners.outcomes import label_worth
+from survweight.learners.outcomes import overall_risk
 from survweight.numerics.arrays import Floats
 from survweight.numerics.linalg import solve_symmetric
+from survweight.numerics.logistic import fit_logistic, outcome_worth
 
 _MOST_TERMS = 500
 _RIDGE_UNDER_SEPARATION = 1.0
@@ -71,16 +71,13 @@ class MARS(Learner):
         """Grow the terms, prune them, and fit the logistic regression on those left."""
         known = np.flatnonzero(training.w)
         X, y, w = training.X.take(known, axis=0), training.y[known], training.w[known]
-        worth = label_worth(y, w)
-        likelihood = FencedLikelihood(y, w * worth)
-        chosen = self._select(X, likelihood, training.terms)
+        chosen = self._select(X, y, w * outcome_worth(y, w), training.terms)
 
         ridge = 0.0 if chosen.ascent.converged else _RIDGE_UNDER_SEPARATION
-        final = likelihood.maximise(
-            chosen.basis,
-            None if ridge else chosen.ascent.coef,
-            _FINAL_TOLERANCE,
-            penalty=np.diag(ridge * worth * chosen.basis.var(axis=0)),
+        penalty = np.diag(ridge * chosen.basis.var(axis=0))
+        start = None if ridge else chosen.ascent.coef
+        final = fit_logistic(
+            chosen.basis, y, w, penalty=penalty, start=start, tolerance=_FINAL_TOLERANCE
         )
         coef = final.coef
         shares = _shares(chosen, coef, training.terms)
@@ -97,19 +94,20 @@ class MARS(Learner):
             model, notes=() if final.converged else (_UNSETTLED,), converged=final.converged
         )
 
-    def _select(self, X: Floats, likelihood: FencedLikelihood, terms: tuple[Term, ...]) -> Subset:
-        grid = Grid.learn(X, terms)
+    def _select(self, X: Floats, y: Floats, counts: Floats, terms: tuple[Term, ...]) -> TermSubset:
+        grid = KnotGrid.learn(X, terms)
         options = np.bincount(grid.column[~grid.is_hinge], minlength=X.shape[1])
         rivals = max(np.count_nonzero(options), 1) * np.maximum(options - 1, 1)
-        subjects = 4 * likelihood.mean_risk * (1 - likelihood.mean_risk) * likelihood.w.sum()
+        mean_risk = overall_risk(y, counts)
+        subjects = 4 * mean_risk * (1 - mean_risk) * counts.sum()
         complexity = Complexity(self.penalty, rivals, subjects)
-        forward = ForwardPass(X, likelihood, grid, complexity, self.degree)
+        forward = ForwardPass(X, y, counts, grid, complexity, self.degree)
         forward.run(self.max_terms)
-        full = Subset.fit(forward.products, forward.basis(), likelihood, forward.start)
-        return prune(full, likelihood, complexity)
+        full = TermSubset.fit(forward.products, forward.basis(), y, counts, forward.start)
+        return prune(full, y, counts, complexity)
 
 
-def _shares(chosen: Subset, coef: Floats, terms: tuple[Term, ...]) -> Floats:
+def _shares(chosen: TermSubset, coef: Floats, terms: tuple[Term, ...]) -> Floats:
     """Return each predictor's share of the Wald statistics for dropping all of its terms."""
     covariance, wald = chosen.covariance, np.zeros(len(terms))
     for k, term in enumerate(terms):

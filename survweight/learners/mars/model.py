@@ -10,7 +10,7 @@ from survweight.base.tags import saved
 from survweight.base.terms import Term
 from survweight.errors import listing
 from survweight.learners.base import Model
-from survweight.learners.mars.basis import Product, evaluate, product_label
+from survweight.learners.mars.basis import PieceProduct, evaluate, product_label
 from survweight.learners.outcomes import inner_risk
 from survweight.numerics.arrays import Floats
 
@@ -18,7 +18,7 @@ _BLOCK_ROWS = 8192
 
 
 @saved("mars-model")
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class MARSModel(Model):
     """The log odds are the sum of `coef` times `products`, of which the first is the intercept.
 
@@ -27,7 +27,7 @@ class MARSModel(Model):
     """
 
     terms: tuple[Term, ...]
-    products: tuple[Product, ...]
+    products: tuple[PieceProduct, ...]
     coef: Floats
     shares: Floats
     degree: int
