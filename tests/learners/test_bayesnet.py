@@ -238,3 +238,9 @@ def test_a_huge_table_is_refused(cohort):
             parents={"sex": names},
             distributions=dict.fromkeys(names, "discrete"),
         )
+
+
+def test_normal_scores_keep_no_extreme_patients_value(cohort):
+    small = cohort[:300].assign(bmi=np.random.default_rng(0).lognormal(size=300))
+    knots = sw.ipcw_bayesnet("event ~ bmi", small).model.nodes[0].responses[0].knots
+    assert (small["bmi"] <= knots[0]).sum() == (small["bmi"] >= knots[-1]).sum() == 5

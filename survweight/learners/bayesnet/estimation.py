@@ -12,7 +12,7 @@ import numpy as np
 from survweight.base.parallel import Item, Result, thread_map
 from survweight.learners.base import TrainingSet
 from survweight.learners.bayesnet import nodes
-from survweight.learners.bayesnet.readings import Columns, Levels
+from survweight.learners.bayesnet.readings import ColumnReader, NodeLevels
 from survweight.learners.bayesnet.structure import GaussianPlan, TablePlan
 from survweight.numerics.arrays import Floats, Integers, weight_worth
 from survweight.numerics.compiled import kernel
@@ -25,21 +25,21 @@ _VARIANCE_SMOOTHING = 100.0
 
 
 @dataclass(frozen=True)
-class Sample:
+class FoldedRows:
     """The rows of known status, sorted into parts: by fold, then non-events before events.
 
     A row with a fractional outcome appears in both classes. The weights sum to the effective
     sample size, so that smoothing and penalties count real information.
     """
 
-    columns: Columns
+    columns: ColumnReader
     known: Floats  # one row for each column of X, holding each subject once
     w: Floats
     part: Integers
     bounds: list[int]
 
     @classmethod
-    def draw(cls, training: TrainingSet, folds: int, seed: int) -> "Sample":
+    def draw(cls, training: TrainingSet, folds: int, seed: int) -> "FoldedRows":
         """Sort a training set."""
         w, y = training.w, training.y
         known = w > 0
@@ -53,7 +53,7 @@ class Sample:
         part = part.take(order).astype(np.intp)
         values = np.ascontiguousarray(training.X.take(rows.take(order), axis=0).T)
         return cls(
-            Columns(values),
+            ColumnReader(values),
             values if len(rows) == known.sum() else training.X[known].T,
             weights.take(order) * weight_worth(w),
             part,
@@ -70,7 +70,7 @@ class Sample:
         return [slice(*ends) for ends in pairwise(self.bounds[::2])]
 
     def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        """Apply a function that reads the sample, on threads if the sample is large enough."""
+        """Apply a function that reads these rows, on threads if there are enough of them."""
         return thread_map(function, items, light=len(self.w) < _THREADED_ROWS)
 
     def pool(self, by_part: np.ndarray) -> Floats:
@@ -81,20 +81,20 @@ class Sample:
 
 
 def fit_table(
-    plan: TablePlan, sample: Sample, smoothing: float | None
+    plan: TablePlan, folded: FoldedRows, smoothing: float | None
 ) -> tuple[nodes.TableNode, Floats]:
     """Return the node, and each row's evidence from the other folds."""
     shape = tuple(axis.count for axis in plan.axes)
-    size, cells = int(np.prod(shape)), nodes.cells(plan.axes, sample.columns)
-    by_part = np.bincount(sample.part * size + cells, sample.w, 2 * sample.folds * size)
-    counts = sample.pool(by_part.reshape(2 * sample.folds, -1, shape[-1]))
+    size, cells = int(np.prod(shape)), nodes.cells(plan.axes, folded.columns)
+    by_part = np.bincount(folded.part * size + cells, folded.w, 2 * folded.folds * size)
+    counts = folded.pool(by_part.reshape(2 * folded.folds, -1, shape[-1]))
     classes = counts.sum(axis=-1, keepdims=True)
     shares = classes / np.maximum(classes.sum(axis=1, keepdims=True), _TINY)
     # Each cell gains rows at its parents' own risk, so that an empty one has a ratio of 1.
     prior = _table_smoothing(counts, shares) if smoothing is None else max(smoothing, _TINY)
     ratios = (counts[:, 1] * shares[:, 0] + prior) / (counts[:, 0] * shares[:, 1] + prior)
     log_ratios = np.log(ratios).reshape(-1, size)
-    folds = enumerate(sample.fold_rows())
+    folds = enumerate(folded.fold_rows())
     held_out = np.concatenate([log_ratios[fold].take(cells[rows]) for fold, rows in folds])
     whole = log_ratios[-1].reshape(shape).copy()
     return nodes.TableNode(plan.names, plan.parents, plan.axes, whole), held_out
@@ -112,23 +112,23 @@ def _table_smoothing(counts: Floats, shares: Floats) -> Floats:
 
 
 def fit_gaussian(
-    plan: GaussianPlan, sample: Sample, smoothing: float | None
+    plan: GaussianPlan, folded: FoldedRows, smoothing: float | None
 ) -> tuple[nodes.GaussianNode, Floats]:
     """Return the node, and each row's evidence from the other folds."""
     width = 1 + sum(map(nodes.regressor_width, plan.regressors)) + len(plan.responses)
 
     def design(rows: slice) -> Floats:
-        return nodes.design(plan.regressors, plan.responses, sample.columns, rows)
+        return nodes.design(plan.regressors, plan.responses, folded.columns, rows)
 
-    by_part = np.zeros((2 * sample.folds, width, width))
-    for part, ends in enumerate(pairwise(sample.bounds)):
+    by_part = np.zeros((2 * folded.folds, width, width))
+    for part, ends in enumerate(pairwise(folded.bounds)):
         for rows in nodes.design_blocks(slice(*ends), width):
             stacked = design(rows)
-            by_part[part] += (stacked * sample.w[rows]) @ stacked.T
-    coef, covariance = _regress(sample.pool(by_part), plan, smoothing)
+            by_part[part] += (stacked * folded.w[rows]) @ stacked.T
+    coef, covariance = _regress(folded.pool(by_part), plan, smoothing)
     whitener, constant = nodes.whiten(coef, covariance)
-    held_out = np.empty(len(sample.w))
-    for fold, fold_rows in enumerate(sample.fold_rows()):
+    held_out = np.empty(len(folded.w))
+    for fold, fold_rows in enumerate(folded.fold_rows()):
         for rows in nodes.design_blocks(fold_rows, width):
             held_out[rows] = nodes.gaussian_log_ratio(whitener[fold], constant[fold], design(rows))
     node = nodes.GaussianNode(
@@ -163,10 +163,10 @@ def _regress(moments: Floats, plan: GaussianPlan, smoothing: float | None) -> tu
     return coef, covariance + _TINY * np.eye(len(plan.responses))
 
 
-def dependence(first: Levels, second: Levels, sample: Sample) -> float:
+def dependence(first: NodeLevels, second: NodeLevels, folded: FoldedRows) -> float:
     """Return the log likelihood that a link adds given the outcome, less the BIC penalty."""
     counts = np.zeros((2, first.count, second.count))
-    _cross_tabulate(sample.part, sample.columns[first], sample.columns[second], sample.w, counts)
+    _cross_tabulate(folded.part, folded.columns[first], folded.columns[second], folded.w, counts)
     rows, columns = counts.sum(2, keepdims=True), counts.sum(1, keepdims=True)
     expected = rows * columns / counts.sum((1, 2), keepdims=True)
     seen = counts > 0

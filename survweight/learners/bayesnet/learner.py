@@ -13,9 +13,9 @@ from survweight.base.terms import Term
 from survweight.errors import SettingError
 from survweight.learners.base import Learner, Trained, TrainingSet
 from survweight.learners.bayesnet import structure
-from survweight.learners.bayesnet.estimation import Sample, dependence, fit_gaussian, fit_table
+from survweight.learners.bayesnet.estimation import FoldedRows, dependence, fit_gaussian, fit_table
 from survweight.learners.bayesnet.model import BayesNetModel
-from survweight.learners.bayesnet.nodes import Node
+from survweight.learners.bayesnet.nodes import NetworkNode
 from survweight.learners.recalibration import Recalibration
 from survweight.numerics.arrays import Floats
 from survweight.numerics.logistic import logit
@@ -103,50 +103,54 @@ class BayesNet(Learner):
 
     def fit(self, training: TrainingSet) -> Trained:
         """Estimate each node from the weighted rows, then calibrate their combined evidence."""
-        names = structure.Names(training.terms)
+        names = structure.NodeNames(training.terms)
         joint = [tuple(names.term(name, "joint") for name in group) for group in self.joint or ()]
         in_joint = {name for group in joint for name in group}
         distributions = names.keyed(self.distributions or {}, "distributions")
         bins = names.keyed(self.bins or {}, "bins")
         parents = names.parents(self.parents) if isinstance(self.parents, Mapping) else {}
 
-        sample = Sample.draw(training, _FOLDS if self.calibrate else 1, self.seed)
+        folded = FoldedRows.draw(training, _FOLDS if self.calibrate else 1, self.seed)
 
-        def read(term: Term) -> tuple[str, structure.Variable]:
+        def read(term: Term) -> tuple[str, structure.NodeVariable]:
             chosen = distributions.get(term.name), bins.get(term.name), term.name in in_joint
-            return term.name, structure.read_variable(term, sample.known, *chosen)
+            return term.name, structure.read_variable(term, folded.known, *chosen)
 
-        def estimate(plan: structure.TablePlan | structure.GaussianPlan) -> tuple[Node, Floats]:
+        def estimate(
+            plan: structure.TablePlan | structure.GaussianPlan,
+        ) -> tuple[NetworkNode, Floats]:
             if isinstance(plan, structure.TablePlan):
-                return fit_table(plan, sample, self.smoothing)
-            return fit_gaussian(plan, sample, self.smoothing)
+                return fit_table(plan, folded, self.smoothing)
+            return fit_gaussian(plan, folded, self.smoothing)
 
-        variables = dict(sample.each(read, training.terms))
+        variables = dict(folded.each(read, training.terms))
         if self.parents == "learn":
             free = {name: one for name, one in variables.items() if name not in in_joint}
-            parents = _learn_tree(free, sample)
+            parents = _learn_tree(free, folded)
 
-        fitted = sample.each(estimate, structure.plan_nodes(variables, parents, joint))
+        fitted = folded.each(estimate, structure.plan_nodes(variables, parents, joint))
         if self.calibrate:
-            evidence = sum((held_out for _, held_out in fitted), np.zeros(len(sample.w)))
-            link = Recalibration.learn(evidence, (sample.part & 1).astype(float), sample.w)
+            evidence = sum((held_out for _, held_out in fitted), np.zeros(len(folded.w)))
+            link = Recalibration.learn(evidence, (folded.part & 1).astype(float), folded.w)
         else:
             link = Recalibration.straight(float(logit(np.array(training.mean_risk))))
         nodes, learned = tuple(node for node, _ in fitted), self.parents == "learn"
         return Trained(BayesNetModel(nodes, link, bool(self.calibrate), learned))
 
 
-def _learn_tree(variables: Mapping[str, structure.Variable], sample: Sample) -> structure.Parents:
+def _learn_tree(
+    variables: Mapping[str, structure.NodeVariable], folded: FoldedRows
+) -> structure.Parents:
     """Link the predictors that depend on each other most, given the outcome."""
     levels = {name: one.levels for name, one in variables.items() if one.levels is not None}
     axes = list(levels.values())
     pairs = [
         (i, j)
         for i, j in combinations(range(len(axes)), 2)
-        if axes[i].count * axes[j].count <= min(len(sample.w), structure.MOST_CELLS)
+        if axes[i].count * axes[j].count <= min(len(folded.w), structure.MOST_CELLS)
     ]
     gains = np.zeros((len(axes), len(axes)))
-    found = sample.each(lambda pair: dependence(axes[pair[0]], axes[pair[1]], sample), pairs)
+    found = folded.each(lambda pair: dependence(axes[pair[0]], axes[pair[1]], folded), pairs)
     for (i, j), gain in zip(pairs, found, strict=True):
         gains[i, j] = gains[j, i] = gain
     return structure.spanning_forest(list(levels), gains)

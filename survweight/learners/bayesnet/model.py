@@ -1,6 +1,6 @@
 """A fitted Bayesian network."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -8,8 +8,8 @@ from survweight.base.parallel import row_blocks, thread_map
 from survweight.base.tables import Block, Table
 from survweight.base.tags import saved
 from survweight.learners.base import Model
-from survweight.learners.bayesnet.nodes import Node
-from survweight.learners.bayesnet.readings import Columns
+from survweight.learners.bayesnet.nodes import NetworkNode
+from survweight.learners.bayesnet.readings import ColumnReader
 from survweight.learners.recalibration import Recalibration
 from survweight.numerics.arrays import Floats
 
@@ -17,7 +17,7 @@ _BLOCK_ROWS = 32_768
 
 
 @saved("bayes-net-model")
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class BayesNetModel(Model):
     """A network in which the outcome is a parent of every node.
 
@@ -25,14 +25,14 @@ class BayesNetModel(Model):
     ----------
     nodes
         In formula order. Each has `names` (several if it is joint), `parents` and `distribution`.
-    link
+    recalibration
         Turns the `evidence` into a risk. Unless `calibrated`, it just adds the prior log odds.
     learned
         Whether the edges were learned from the data.
     """
 
-    nodes: tuple[Node, ...]
-    link: Recalibration
+    nodes: tuple[NetworkNode, ...]
+    recalibration: Recalibration = field(metadata={"tag": "link"})
     calibrated: bool
     learned: bool
 
@@ -50,7 +50,7 @@ class BayesNetModel(Model):
         total = np.zeros(len(X))
 
         def add_up(rows: slice) -> None:
-            columns = Columns(np.ascontiguousarray(X[rows].T))
+            columns = ColumnReader(np.ascontiguousarray(X[rows].T))
             for node in self.nodes:
                 total[rows] += node.log_ratio(columns)
 
@@ -59,7 +59,7 @@ class BayesNetModel(Model):
 
     def risk(self, X: Floats) -> Floats:
         """Return the probability of an event given each row."""
-        return self.link.risk(self.evidence(X))
+        return self.recalibration.risk(self.evidence(X))
 
     def describe(self) -> list[Block]:
         """Return the nodes and the calibration."""

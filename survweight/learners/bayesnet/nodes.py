@@ -8,10 +8,16 @@ import numpy as np
 
 from survweight.base.parallel import row_blocks
 from survweight.base.tags import saved
-from survweight.learners.bayesnet.readings import Columns, Levels, Reading, Scale
+from survweight.learners.bayesnet.readings import (
+    ColumnReader,
+    NodeLevels,
+    NodeReading,
+    NodeScale,
+    NormalScores,
+)
 from survweight.numerics.arrays import Floats, Integers
 
-Regressor: TypeAlias = tuple[Reading, ...]
+Regressor: TypeAlias = tuple[NodeReading, ...]
 """A parent, or the parents of an interaction. It fills one column for each cell of its levels."""
 
 _BLOCK_ENTRIES = 2**20
@@ -24,16 +30,16 @@ class TableNode:
 
     names: tuple[str, ...]
     parents: tuple[str, ...]
-    axes: tuple[Levels, ...]
+    axes: tuple[NodeLevels, ...]
     log_ratios: Floats
 
     @property
     def distribution(self) -> str:
         """The node's kind, in words."""
         count = self.axes[-1].count
-        return f"table, {count} level{'s' * (count != 1)}"
+        return "table, 1 level" if count == 1 else f"table, {count} levels"
 
-    def log_ratio(self, columns: Columns) -> Floats:
+    def log_ratio(self, columns: ColumnReader) -> Floats:
         """Return each row's evidence for an event."""
         return self.log_ratios.take(cells(self.axes, columns))
 
@@ -49,7 +55,7 @@ class GaussianNode:
 
     names: tuple[str, ...]
     parents: tuple[str, ...]
-    responses: tuple[Scale, ...]
+    responses: tuple[NodeScale, ...]
     regressors: tuple[Regressor, ...]
     coef: Floats
     covariance: Floats
@@ -57,10 +63,11 @@ class GaussianNode:
     @property
     def distribution(self) -> str:
         """The node's kind, in words."""
-        ranked = any(hasattr(scale, "knots") for scale in self.responses)
-        return "joint " * (len(self.responses) > 1) + "Gaussian" + " on normal scores" * ranked
+        kind = "joint Gaussian" if len(self.responses) > 1 else "Gaussian"
+        ranked = any(isinstance(scale, NormalScores) for scale in self.responses)
+        return f"{kind} on normal scores" if ranked else kind
 
-    def log_ratio(self, columns: Columns) -> Floats:
+    def log_ratio(self, columns: ColumnReader) -> Floats:
         """Return each row's evidence for an event."""
         whitener, constant = whiten(self.coef, self.covariance)
         evidence = np.empty(columns.rows)
@@ -70,10 +77,12 @@ class GaussianNode:
         return evidence
 
 
-Node: TypeAlias = TableNode | GaussianNode
+NetworkNode: TypeAlias = TableNode | GaussianNode
 
 
-def cells(axes: tuple[Levels, ...], columns: Columns, rows: slice = slice(None)) -> Integers:
+def cells(
+    axes: tuple[NodeLevels, ...], columns: ColumnReader, rows: slice = slice(None)
+) -> Integers:
     """Return each row's position in a flattened table."""
     position = columns[axes[0]][rows]
     for axis in axes[1:]:
@@ -83,7 +92,7 @@ def cells(axes: tuple[Levels, ...], columns: Columns, rows: slice = slice(None))
 
 def regressor_width(regressor: Regressor) -> int:
     """Return the number of design columns that a regressor fills."""
-    return math.prod(reading.count for reading in regressor if isinstance(reading, Levels))
+    return math.prod(reading.count for reading in regressor if isinstance(reading, NodeLevels))
 
 
 def design_blocks(rows: slice, width: int) -> list[slice]:
@@ -93,7 +102,10 @@ def design_blocks(rows: slice, width: int) -> list[slice]:
 
 
 def design(
-    regressors: tuple[Regressor, ...], responses: tuple[Scale, ...], columns: Columns, rows: slice
+    regressors: tuple[Regressor, ...],
+    responses: tuple[NodeScale, ...],
+    columns: ColumnReader,
+    rows: slice,
 ) -> Floats:
     """Return the intercept, the regressors and the responses, with one column for each subject."""
     size = rows.stop - rows.start
@@ -101,11 +113,11 @@ def design(
     stacked[0] = 1
     at = 1
     for regressor in (*regressors, *((scale,) for scale in responses)):
-        axes = tuple(reading for reading in regressor if isinstance(reading, Levels))
+        axes = tuple(reading for reading in regressor if isinstance(reading, NodeLevels))
         part = stacked[at : at + regressor_width(regressor)]
         part[:] = cells(axes, columns, rows) == np.arange(len(part))[:, None] if axes else 1
         for reading in regressor:
-            if not isinstance(reading, Levels):
+            if not isinstance(reading, NodeLevels):
                 part *= columns[reading][rows]
         at += len(part)
     return stacked

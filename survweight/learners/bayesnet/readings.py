@@ -11,12 +11,13 @@ from survweight.numerics.arrays import Floats, Integers
 from survweight.numerics.ranks import count_below
 
 _KNOT_SCORES = np.linspace(-3, 3, 13)
+_EXTREMES = 4  # at each end; a saved knot there could point to one patient
 _FARTHEST = 1e6  # standard deviations; keeps a wild value from overflowing a density
 
 
 @saved("levels")
 @dataclass(frozen=True, eq=False)
-class Levels:
+class NodeLevels:
     """A factor's own levels or, with `cuts`, intervals that are closed on the right."""
 
     column: int
@@ -24,12 +25,12 @@ class Levels:
     cuts: Floats | None = None
 
     @classmethod
-    def between(cls, column: int, cuts: Floats) -> "Levels":
+    def between(cls, column: int, cuts: Floats) -> "NodeLevels":
         """Bin at the given cuts."""
         return cls(column, len(cuts) + 1, cuts)
 
     @classmethod
-    def quantiles(cls, column: int, ordered: Floats, count: int) -> "Levels":
+    def quantiles(cls, column: int, ordered: Floats, count: int) -> "NodeLevels":
         """Bin sorted values into `count` equal groups, or as near as ties allow."""
         count = min(count, len(ordered))
         cuts = ordered[(np.arange(1, count) * len(ordered) - 1) // count]
@@ -71,7 +72,9 @@ class NormalScores:
     def learn(cls, column: int, ordered: Floats) -> "NormalScores":
         """Map quantiles of sorted values to the normal quantiles of their mid-ranks."""
         n = len(ordered)
-        knots = np.unique(ordered[(scipy.special.ndtr(_KNOT_SCORES) * n).astype(np.intp)])
+        places = (scipy.special.ndtr(_KNOT_SCORES) * n).astype(np.intp)
+        inner = ordered[np.clip(places, *np.clip([_EXTREMES, n - 1 - _EXTREMES], 0, n - 1))]
+        knots = np.unique(inner if inner[0] < inner[-1] else ordered[places])
         ranks = np.searchsorted(ordered, knots) + np.searchsorted(ordered, knots, "right")
         return cls(column, knots, scipy.special.ndtri(ranks / (2 * n)))
 
@@ -83,19 +86,19 @@ class NormalScores:
         return self.scores.take(piece) + slopes.take(piece) * (values - self.knots.take(piece))
 
 
-Scale: TypeAlias = Standardised | NormalScores
-Reading: TypeAlias = Levels | Scale
+NodeScale: TypeAlias = Standardised | NormalScores
+NodeReading: TypeAlias = NodeLevels | NodeScale
 
 
-class Columns:
+class ColumnReader:
     """Some rows of the predictors, each column read at most once in each way."""
 
     def __init__(self, by_column: Floats) -> None:
         self.rows = by_column.shape[1]
         self._by_column = by_column
-        self._read: dict[Reading, Floats | Integers] = {}
+        self._read: dict[NodeReading, Floats | Integers] = {}
 
-    def __getitem__(self, reading: Reading) -> np.ndarray:
+    def __getitem__(self, reading: NodeReading) -> np.ndarray:
         if reading not in self._read:
             self._read[reading] = reading.read(self._by_column[reading.column])
         return self._read[reading]

@@ -11,7 +11,7 @@ import numpy as np
 from survweight.base.terms import Term
 from survweight.errors import FitError, SettingError, did_you_mean, listing
 from survweight.learners.bayesnet.nodes import Regressor, regressor_width
-from survweight.learners.bayesnet.readings import Levels, NormalScores, Scale, Standardised
+from survweight.learners.bayesnet.readings import NodeLevels, NodeScale, NormalScores, Standardised
 from survweight.numerics.arrays import Floats
 
 DISTRIBUTIONS = ("discrete", "binned", "gaussian", "normal_scores")
@@ -27,11 +27,11 @@ Parents: TypeAlias = Mapping[str, Sequence[tuple[str, ...]]]
 
 
 @dataclass(frozen=True)
-class Variable:
+class NodeVariable:
     """A term's readings. It has `scales` if it is continuous, and `levels` if it is one column."""
 
-    levels: Levels | None
-    scales: tuple[Scale, ...] = ()
+    levels: NodeLevels | None
+    scales: tuple[NodeScale, ...] = ()
     binned_as_parent: bool = False
 
     def as_parent(self) -> Regressor:
@@ -47,7 +47,7 @@ class TablePlan:
 
     names: tuple[str, ...]
     parents: tuple[str, ...]
-    axes: tuple[Levels, ...]
+    axes: tuple[NodeLevels, ...]
 
 
 @dataclass(frozen=True)
@@ -56,12 +56,12 @@ class GaussianPlan:
 
     names: tuple[str, ...]
     parents: tuple[str, ...]
-    responses: tuple[Scale, ...]
+    responses: tuple[NodeScale, ...]
     regressors: tuple[Regressor, ...]
     common_covariance: bool
 
 
-class Names:
+class NodeNames:
     """Finds the term that a name in a setting means."""
 
     def __init__(self, terms: tuple[Term, ...]) -> None:
@@ -111,7 +111,7 @@ class Names:
 
 def read_variable(
     term: Term, known: Floats, distribution: str | None, bins: Any, joint: bool
-) -> Variable:
+) -> NodeVariable:
     """Choose and learn a term's readings from the rows of known status, one row a column."""
     column, name = term.start, term.name
     if term.kind == "factor":
@@ -120,7 +120,7 @@ def read_variable(
                 f"{name} is a factor, so its node is discrete. "
                 "Take it out of bins, joint and distributions."
             )
-        return Variable(Levels(column, len(term.levels)))
+        return NodeVariable(NodeLevels(column, len(term.levels)))
     if len(term.labels) > 1:
         if bins is not None or distribution not in (None, "gaussian"):
             raise SettingError(
@@ -128,7 +128,7 @@ def read_variable(
                 "Put the plain variable in the formula to give it another distribution."
             )
         columns = range(column, term.columns.stop)
-        return Variable(None, tuple(_standardised(j, known[j]) for j in columns))
+        return NodeVariable(None, tuple(_standardised(j, known[j]) for j in columns))
 
     ordered = np.sort(known[column])
     values = ordered[np.append(True, ordered[1:] != ordered[:-1])]
@@ -143,20 +143,20 @@ def read_variable(
     if distribution == "discrete":
         if bins is not None:
             raise SettingError(f"{name} is 'discrete', so it takes no bins. Make it 'binned'.")
-        return Variable(Levels.between(column, values[:-1] + np.diff(values) / 2))
+        return NodeVariable(NodeLevels.between(column, values[:-1] + np.diff(values) / 2))
     if isinstance(bins, tuple):
-        levels = Levels.between(column, np.array(bins, float))
+        levels = NodeLevels.between(column, np.array(bins, float))
     else:
-        levels = Levels.quantiles(column, ordered, bins or _DEFAULT_BINS)
+        levels = NodeLevels.quantiles(column, ordered, bins or _DEFAULT_BINS)
     if distribution == "binned":
-        return Variable(levels)
+        return NodeVariable(levels)
     if distribution == "gaussian":
-        return Variable(levels, (_standardised(column, ordered),), bins is not None)
-    return Variable(levels, (NormalScores.learn(column, ordered),), bins is not None)
+        return NodeVariable(levels, (_standardised(column, ordered),), bins is not None)
+    return NodeVariable(levels, (NormalScores.learn(column, ordered),), bins is not None)
 
 
 def plan_nodes(
-    variables: Mapping[str, Variable], parents: Parents, joint: Sequence[tuple[str, ...]]
+    variables: Mapping[str, NodeVariable], parents: Parents, joint: Sequence[tuple[str, ...]]
 ) -> list[TablePlan | GaussianPlan]:
     """Return the nodes in formula order. A joint node has the parents of all its members."""
     node_of: dict[str, tuple[str, ...]] = {name: (name,) for name in variables}
@@ -202,7 +202,7 @@ def _refuse_cycles(graph: Mapping[tuple[str, ...], Sequence[tuple[str, ...]]]) -
 
 
 def _plan_table(
-    node: tuple[str, ...], parents: tuple[str, ...], variables: Mapping[str, Variable]
+    node: tuple[str, ...], parents: tuple[str, ...], variables: Mapping[str, NodeVariable]
 ) -> TablePlan:
     axes = []
     for name in (*parents, *node):
@@ -226,7 +226,7 @@ def _plan_gaussian(
     node: tuple[str, ...],
     parents: tuple[str, ...],
     links: Sequence[tuple[str, ...]],
-    variables: Mapping[str, Variable],
+    variables: Mapping[str, NodeVariable],
 ) -> GaussianPlan:
     regressors: list[Regressor] = []
     for link in _distinct([*((name,) for name in parents), *links]):
