@@ -16,15 +16,15 @@ from typing import TypeVar
 import numpy as np
 
 from survweight.errors import FitError
-from survweight.numerics.arrays import Floats, weight_worth
+from survweight.numerics.arrays import Floats
 from survweight.numerics.logistic import expit
 
 _FARTHEST_LOG_ODDS = 36.0  # beyond this, a risk rounds to 1
 
-Size = TypeVar("Size", float, Floats)
+SubjectCount = TypeVar("SubjectCount", float, Floats)
 
 
-def risk_bounds(subjects: Size, mean_risk: float) -> tuple[Size, Size]:
+def risk_bounds(subjects: SubjectCount, mean_risk: float) -> tuple[SubjectCount, SubjectCount]:
     """Return the least and the greatest risk that so many subjects can vouch for."""
     return 0.5 / (subjects + 0.5 / mean_risk), 1 - 0.5 / (subjects + 0.5 / (1 - mean_risk))
 
@@ -43,19 +43,3 @@ def overall_risk(y: Floats, w: Floats) -> float:
             f"few subjects {'have' if mean <= 0 else 'escape'} the event. Choose another tau."
         )
     return mean
-
-
-def leaves_unit_interval(y: Floats, w: Floats) -> bool:
-    """Return whether any outcome that has weight is below 0 or above 1."""
-    return bool(((w > 0) & ((y < 0) | (y > 1))).any())
-
-
-def label_worth(y: Floats, w: Floats) -> float:
-    """Return the factor that makes weights count equally weighted 0/1 labels of the same precision.
-
-    An outcome of mean m has variance m (1 - m) + E[y (y - 1)], and the last term is 0 for labels.
-    An imputed outcome, for which it is negative, is not credited with more than a label.
-    """
-    mean, excess = w @ y / w.sum(), w @ (y * (y - 1)) / w.sum()
-    variance = mean * (1 - mean)
-    return weight_worth(w) / float(1 + excess / variance if min(excess, variance) > 0 else 1)

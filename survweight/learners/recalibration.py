@@ -38,8 +38,7 @@ class Recalibration:
     def learn(cls, score: Floats, y: Floats, w: Floats) -> "Recalibration":
         """Fit held-out scores on a log odds scale. `w` must sum to the effective sample size.
 
-        `y` may leave [0, 1]. The priors keep the slopes finite, and the intercept is finite
-        because the mean of `y` is first moved inside (0, 1), should it not be there.
+        `y` may leave [0, 1]. Should its mean be outside too, it is first moved just inside.
         """
         x, y, w = _merge(score, y, w)
         mean = w @ y / w.sum()

@@ -233,6 +233,14 @@ def test_sizes_that_cannot_work_are_refused():
         KNN().fit(replace(training, terms=(wide,)))
 
 
+def test_it_declares_its_patient_data_and_its_folds():
+    training = simulate(200, 2)
+    supervised, euclidean = KNN().fit(training), KNN(metric="euclidean").fit(training)
+    assert supervised.model.holds_patient_data
+    np.testing.assert_array_equal(supervised.folds, training.folds(5, 0))
+    assert euclidean.folds is None
+
+
 def test_a_damaged_model_is_refused():
     model = KNN(k=5).fit(simulate(50, 2)).model
     for damage in ({"k": 51}, {"w": model.w[:-1]}, {"points": model.points * np.nan}):

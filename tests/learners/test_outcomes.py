@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import scipy.optimize
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import expit, logit
@@ -13,9 +12,9 @@ import survweight as sw
 from survweight.base.terms import Term
 from survweight.errors import FitError
 from survweight.learners.base import TrainingSet
-from survweight.learners.mars.likelihood import FencedLikelihood
-from survweight.learners.outcomes import label_worth, risk_bounds
+from survweight.learners.outcomes import risk_bounds
 from survweight.learners.recalibration import Recalibration
+from survweight.numerics.logistic import outcome_worth
 
 TERMS = (
     Term("a", "numeric", 0, ("a",)),
@@ -72,34 +71,14 @@ def test_an_overall_risk_below_zero_is_refused(name):
         LEARNERS[name].fit(replace(training, y=training.y - training.y.mean() - 0.01))
 
 
-def test_bounds_and_worth_by_hand():
+def test_bounds_by_hand():
     assert risk_bounds(45.0, 0.1) == pytest.approx((0.5 / 50, 1 - 0.5 / (45 + 5 / 9)))
-    assert label_worth(np.array([0.0, 1]), np.ones(2)) == 1
-    assert label_worth(np.array([0.4, 0.6]), np.ones(2)) == 1
-    assert label_worth(np.array([-0.5, 1.5]), np.ones(2)) == pytest.approx(0.25)
-
-
-def test_the_fenced_likelihood_matches_a_general_solver():
-    training = augmented(300, 0, 3)[0]
-    basis = np.column_stack([np.ones(300), training.X[:, 0], training.X[:, 2] == 0])
-    y = np.where(basis[:, 2], -0.2, training.y)
-    low, high = logit(risk_bounds(300.0, y.mean()))
-
-    def loss(coef):
-        z = basis @ coef
-        below, above = np.maximum(low - z, 0), np.maximum(z - high, 0)
-        fence = np.maximum(-y, 0) @ below**2 + np.maximum(y - 1, 0) @ above**2
-        return np.logaddexp(0, z).sum() - y @ z + fence / 2
-
-    ascent = FencedLikelihood(y, training.w).maximise(basis, None, 1e-8)
-    assert ascent.converged
-    np.testing.assert_allclose(ascent.coef, scipy.optimize.minimize(loss, [0, 0, 0]).x, atol=1e-4)
 
 
 def test_recalibration_keeps_the_mean_of_an_augmented_outcome():
     training, truth = augmented(20_000, 0, 5)
     y, w, score = training.y, training.w, logit(truth) / 2
-    risk = Recalibration.learn(score, y, w * label_worth(y, w)).risk(score)
+    risk = Recalibration.learn(score, y, w * outcome_worth(y, w)).risk(score)
     assert risk.mean() == pytest.approx(y.mean(), abs=1e-4)
     assert np.abs(risk - truth).mean() < 0.02
     assert Recalibration.learn(score, y - 1, w).risk(score).min() > 0

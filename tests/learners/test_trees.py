@@ -74,12 +74,12 @@ class TestSplits:
         size = {"min_leaf": 0.1, "max_depth": 4} if weighted else {"min_leaf": 60}
         model = Tree(prune=False, criterion=criterion, **size).fit(rotterdam(weighted)).model
         expected, nodes = RPART["weighted_" * weighted + criterion], model.nodes
-        order = np.lexsort([nodes.risk.round(9), model.counts])
+        order = np.lexsort([model.observed.round(9), model.counts])
         names = np.array([term.name for term in model.terms] + ["<leaf>"])
         cuts = np.where((nodes.left >= 0) & (nodes.subset < 0), nodes.threshold, np.nan)
         assert model.counts[order].tolist() == expected["count"]
         assert names[nodes.column[order]].tolist() == expected["variable"]
-        np.testing.assert_allclose(nodes.risk[order], expected["risk"], atol=1e-12)
+        np.testing.assert_allclose(model.observed[order], expected["risk"], atol=1e-12)
         np.testing.assert_array_equal(cuts[order], np.array(expected["cut"], float))
 
     @quick
@@ -125,22 +125,26 @@ class TestSplits:
         weight = np.bincount(leaf, data.w)[leaf]
         assert weight.min() >= min_leaf - 1e-6
         means = np.bincount(leaf, data.w * data.y)[leaf] / weight
-        np.testing.assert_allclose(model.risk(data.X), means)
+        np.testing.assert_allclose(model.observed[leaf], means)
+        mixed = (means > 0) & (means < 1)
+        np.testing.assert_allclose(model.risk(data.X)[mixed], means[mixed])
         np.testing.assert_array_equal(model.counts[leaf], np.bincount(leaf)[leaf])
         backwards = replace(data, X=data.X[::-1].copy(), y=data.y[::-1], w=data.w[::-1])
-        np.testing.assert_allclose(tree.fit(backwards).model.risk(data.X), means)
+        np.testing.assert_allclose(tree.fit(backwards).model.risk(data.X), model.risk(data.X))
 
     @pytest.mark.parametrize("values", [(1.0, np.nextafter(1, 2)), (1.6e308, 1.7e308), (0, 5e-324)])
     def test_extreme_neighbours_are_parted(self, values):
         data = training_set({"x": values}, [0, 1])
-        assert Tree(min_leaf=1, prune=False).fit(data).model.risk(data.X).tolist() == [0, 1]
+        risk = Tree(min_leaf=1, prune=False).fit(data).model.risk(data.X)
+        assert risk.tolist() == [0.25, 0.75]
 
     @pytest.mark.parametrize("heavier", [0, 1])
     def test_a_level_without_weight_goes_to_the_heavier_side(self, heavier):
         data = training_set(
             {"f": pd.Categorical(list("abc"))}, [0, 1, 0], [2 - heavier, 1 + heavier, 0]
         )
-        assert Tree(min_leaf=1, prune=False).fit(data).model.risk(data.X)[2] == heavier
+        risk = Tree(min_leaf=1, prune=False).fit(data).model.risk(data.X)
+        assert risk[2] == risk[heavier] != risk[1 - heavier]
 
     def test_min_gain_is_a_share_of_the_roots_impurity(self):
         first = RPART["subtrees"]["cp"][0]
@@ -159,7 +163,7 @@ class TestPruning:
     def test_subtrees_are_those_of_rparts_cp_table(self):
         data = rotterdam()
         model = Tree(min_leaf=60, prune=False).fit(data).model
-        tree = GrownTree.of(model.nodes, model.gains, data.y.var())
+        tree = GrownTree.of(model.nodes, model.gains, data.y.var() * model.counts / len(data.y))
         steps = np.unique(tree.collapse[tree.collapse > 0])[::-1]
         np.testing.assert_allclose(steps, RPART["subtrees"]["cp"][:-1], rtol=1e-8)
         splits = [tree.pruned(penalty)[0].leaf_count - 1 for penalty in [*steps, 0]]
@@ -176,16 +180,19 @@ class TestPruning:
                 0 if left < 0 else max(model.gains[node] - penalty + best(left) + best(left + 1), 0)
             )
 
-        nodes, gains = GrownTree.of(model.nodes, model.gains, 1).pruned(penalty)
-        assert gains.sum() - penalty * len(nodes.splits) == pytest.approx(best(0))
+        tree = GrownTree.of(model.nodes, model.gains, model.counts / 400)
+        nodes, kept = tree.pruned(penalty)
+        assert model.gains[kept[nodes.splits]].sum() - penalty * len(nodes.splits) == pytest.approx(
+            best(0)
+        )
 
     def test_scores_are_cross_validated_brier_scores(self):
         data, _ = simulated(3_000, risk=step)
-        tuning = Tree(min_leaf=50, max_depth=1, seed=3).fit(data).model.tuning
+        tuning = Tree(min_leaf=50, max_depth=1, seed=3, shrinkage=40).fit(data).model.tuning
         folds, risks = data.folds(5, 3), np.empty((2, 3_000))
         for fold in range(5):
             rest = replace(data, w=data.w * (folds != fold))
-            stump = Tree(min_leaf=50, max_depth=1, prune=False).fit(rest).model
+            stump = Tree(min_leaf=50, max_depth=1, prune=False, shrinkage=40).fit(rest).model
             risks[0, folds == fold] = rest.mean_risk
             risks[1, folds == fold] = stump.risk(data.X[folds == fold])
         assert list(tuning) == ["leaves", "score", "se"]
@@ -199,6 +206,23 @@ class TestPruning:
         model = Tree(prune_by=prune_by, one_se=True).fit(data).model
         assert model.nodes.leaf_count == 3
         assert rms(model.risk(data.X) - truth) < 0.04
+
+    def test_shrinkage_by_hand(self):
+        y = np.r_[np.arange(40) < 4, np.arange(20) < 10, np.arange(20) < 14]
+        data = training_set({"x": np.repeat([0, 1, 2], [40, 20, 20])}, y)
+        risk = Tree(min_leaf=20, prune=False, shrinkage=40).fit(data).model.risk(data.X)
+        upper = 0.35 + (0.6 - 0.35) * 80 / 120
+        assert risk[[0, 40, 60]] == pytest.approx([0.7 - upper, upper - 0.05, upper + 0.05])
+        assert risk.mean() == pytest.approx(y.mean())
+
+    def test_shrinkage_helps_a_smooth_truth_and_spares_a_certain_one(self):
+        (new, truth), samples = simulated(2_000, seed=99), [simulated(600, s)[0] for s in range(12)]
+        tuned, plain = (
+            rms(np.array([tree.fit(data).model.risk(new.X) - truth for data in samples]))
+            for tree in (Tree(), Tree(shrinkage=0))
+        )
+        assert tuned < plain
+        assert Tree().fit(simulated(600, risk=lambda x, flag: flag)[0]).model.shrinkage == 0
 
     def test_folds_without_comparable_pairs_are_refused(self):
         data = replace(simulated(100)[0], concordance=lambda rows, risk: np.nan)
@@ -227,18 +251,27 @@ class TestTreeDisplay:
         assert self.model().rules().splitlines() == [
             "  risk  subjects    rule",
             " 38.8%         8    all",
-            "  0.0%         4 *  age < 50.5",
+            "  9.5%         4 *  age < 50.5",
             " 77.5%         4    age >= 50.5",
             " 55.0%         2    |  smoking in {never, quit}",
             " 50.0%         1 *  |  |  smoking = never",
             " 60.0%         1 *  |  |  smoking = quit",
-            "100.0%         2 *  |  smoking = now",
+            " 82.2%         2 *  |  smoking = now",
         ]
 
     def test_frame(self):
         frame = self.model().to_frame()
         assert frame["depth"].tolist() == [0, 1, 1, 2, 2, 3, 3]
-        assert frame.loc[2].tolist() == ["age >= 50.5", pytest.approx(0.775), 4, 1, 3, 4]
+        assert frame.loc[2].tolist() == [
+            "age >= 50.5",
+            pytest.approx(0.775),
+            4,
+            1,
+            3,
+            4,
+            pytest.approx(0.775),
+        ]
+        assert frame.loc[1, ["risk", "observed"]].tolist() == [0.5 / (4 + 0.5 / 0.3875), 0]
         assert frame.loc[1, ["left", "right"]].tolist() == [-1, -1]
 
     def test_a_large_tree_is_cut_short_in_a_summary(self):
@@ -250,7 +283,7 @@ class TestTreeDisplay:
 
     def test_importance_adds_up_to_the_fall_in_brier_score(self):
         data = rotterdam()
-        model = Tree().fit(data).model
+        model = Tree(min_leaf=100, shrinkage=0).fit(data).model
         fall = data.y.var() - np.mean((model.risk(data.X) - data.y) ** 2)
         assert sum(model.importance().values()) == pytest.approx(fall)
 
@@ -277,7 +310,7 @@ class TestForest:
         expected = np.average(nodes.risk[leaves], axis=1, weights=nodes.vote[leaves])
         assert len(nodes.roots) == 61
         many = model.risk(np.tile(data.X[:30], (600, 1)))
-        np.testing.assert_allclose(many, np.tile(expected, 600))
+        np.testing.assert_allclose(many, np.tile(expected.clip(*model.bounds), 600))
         assert model.risk(data.X[:0]).shape == (0,)
 
     @pytest.mark.parametrize("trees", [2, 3, 20])
@@ -290,7 +323,7 @@ class TestForest:
         before = forest.fit(data).held_out()
         after = forest.fit(replace(data, y=np.where(own, 1 - data.y, data.y))).held_out()
         assert ((before >= 0) & (before <= 1)).all()
-        np.testing.assert_array_equal(before[own], after[own])
+        np.testing.assert_array_equal(*np.clip([before[own], after[own]], 0.1, 0.9))  # past bounds
         assert (before != after).any()
 
     def test_defaults_are_calibrated_and_beat_one_tree(self):
@@ -325,7 +358,7 @@ class TestForest:
         data = training_set({"x": range(6)}, [1, 0, 0, 0, 0, 0], [3, 3, 0, 0, 0, 0])
         trained = Forest(trees=50).fit(data)
         np.testing.assert_allclose(trained.model.risk(data.X), 0.5)
-        assert trained.held_out()[:2].tolist() == [0, 1]
+        assert trained.held_out()[:2].tolist() == list(trained.model.bounds)
 
     def test_as_many_groups_as_parts_gives_each_its_own_tree(self):
         groups = np.repeat(np.arange(10), 3)
@@ -361,6 +394,13 @@ class TestBoth:
         same, _ = simulated(2_000, seed=1, risk=step)
         fits = [learner.fit(replace(data, validation=rows)).model for rows in (opposite, same)]
         assert fits[0].nodes.leaf_count < fits[1].nodes.leaf_count / 2
+
+    def test_a_group_without_events_gets_a_small_risk_above_zero(self, learner):
+        data, _ = simulated(2_000, risk=lambda x, flag: 0.6 * flag)
+        data = training_set({"flag": data.X[:, 1]}, data.y, data.w)
+        trained = learner.fit(data)
+        assert 0 < trained.model.risk(data.X).min() < 0.005
+        assert trained.held_out is None or trained.held_out().min() > 0
 
     def test_constant_predictors_give_the_mean(self, learner):
         data = training_set({"x": np.ones(200)}, np.arange(200) % 4 == 0)

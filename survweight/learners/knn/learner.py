@@ -15,10 +15,10 @@ from survweight.learners.coordinates import Coordinates
 from survweight.learners.knn import metrics
 from survweight.learners.knn.model import DISTANCES, KNNModel
 from survweight.learners.knn.neighbours import Neighbours, event_share, log_odds_ratio
-from survweight.learners.outcomes import label_worth
 from survweight.learners.recalibration import Recalibration
 from survweight.learners.tuning import TuningPath
 from survweight.numerics.arrays import Floats, Integers, weight_worth
+from survweight.numerics.logistic import outcome_worth
 
 _FOLDS = 5
 _STEPS_PER_DOUBLING = 2
@@ -103,7 +103,9 @@ class KNN(Learner):
         leave_out = _LeaveOut(training.groups, cross_fit)
         if self.k is None or self.calibrate:
             model = self._tune(model, leave_out, training.validation)
-        return Trained(model, partial(_held_out, model, leave_out), "leave-one-out predictions")
+        held_out = partial(_held_out, model, leave_out)
+        folds = None if cross_fit is None else cross_fit.folds
+        return Trained(model, held_out, "leave-one-out predictions", folds=folds)
 
     def _check_size(self, training: TrainingSet) -> None:
         rows = len(training.X)
@@ -265,7 +267,7 @@ def _sample_known(points: Floats, y: Floats, w: Floats, seed: int) -> tuple[Inte
         if len(members):
             rows.append(drawn)
             weights.append(w[drawn] * w[members].sum() / w[drawn].sum())
-    return np.concatenate(rows), np.concatenate(weights) * label_worth(y, w)
+    return np.concatenate(rows), np.concatenate(weights) * outcome_worth(y, w)
 
 
 def _cross_entropy(risk: Floats, y: Floats) -> Floats:

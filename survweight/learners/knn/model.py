@@ -24,7 +24,7 @@ DISTANCES = {
 
 
 @saved("knn-model")
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class KNNModel(Model):
     """The training rows, and how to find a subject's neighbours among them.
 
@@ -66,6 +66,11 @@ class KNNModel(Model):
             and 0 < self.w.sum() < np.inf
         ):
             raise ValueError("The points, outcomes and weights of a KNNModel do not agree.")
+
+    @property
+    def holds_patient_data(self) -> bool:
+        """True: it keeps every training row's place and outcome."""
+        return True
 
     @cached_property
     def _neighbours(self) -> Neighbours:

@@ -7,8 +7,9 @@ import numpy as np
 from survweight.learners.knn.line import LineIndex
 from survweight.learners.knn.masses import row_masses
 from survweight.learners.knn.space import SpaceIndex
-from survweight.learners.outcomes import leaves_unit_interval, overall_risk, risk_bounds
+from survweight.learners.outcomes import overall_risk, risk_bounds
 from survweight.numerics.arrays import Floats, Integers
+from survweight.numerics.logistic import leaves_unit_range
 
 _FARTHEST = 1e6  # standard deviations; keeps a wild value from overflowing a distance
 
@@ -57,7 +58,7 @@ def event_share(sums: Floats, ks: Integers | int, y: Floats, w: Floats) -> Float
     mean_risk = overall_risk(y, w)
     weight, events = sums[..., 0], sums[..., 1]
     risk = np.divide(events, weight, out=np.full_like(weight, mean_risk), where=weight > 0)
-    if leaves_unit_interval(y, w):
+    if leaves_unit_range(y):
         return np.clip(risk, *risk_bounds(np.asarray(ks, float), mean_risk))
     return np.clip(risk, 0.0, 1.0)
 

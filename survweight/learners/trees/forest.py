@@ -13,7 +13,7 @@ from survweight.base.tags import saved
 from survweight.base.terms import Term
 from survweight.errors import SettingError
 from survweight.learners.base import Learner, Model, Trained, TrainingSet
-from survweight.learners.outcomes import leaves_unit_interval, overall_risk, risk_bounds
+from survweight.learners.outcomes import overall_risk, risk_bounds
 from survweight.learners.trees.bagging import Bagging
 from survweight.learners.trees.growing import CRITERIA, limits, total_weight
 from survweight.learners.trees.nodes import Nodes, sum_by_term
@@ -29,7 +29,7 @@ _MANY_ROWS = 10_000
 
 
 @saved("forest-model")
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class ForestModel(Model):
     """A fitted forest.
 
@@ -171,11 +171,9 @@ class Forest(Learner):
                 f"nodes, and the limit is {_MOST_NODES:,}. Use fewer trees or a larger min_leaf."
             )
         stand = bagging.grow(self._limits(bagging, min_leaf, mtry), self.trees, (self.seed, 0))
-        bounds = (0.0, 1.0)
-        if leaves_unit_interval(training.y, training.w):
-            # A row's leaves together hold more subjects than one leaf, and fewer than the sample.
-            reach = math.sqrt(min_leaf * total_weight(bagging.data))
-            bounds = risk_bounds(reach, overall_risk(training.y, training.w))
+        # A row's leaves together hold more subjects than one leaf, and fewer than the sample.
+        reach = math.sqrt(min_leaf * total_weight(bagging.data))
+        bounds = risk_bounds(reach, overall_risk(training.y, training.w))
         model = ForestModel(
             stand.nodes,
             stand.gains,

@@ -4,7 +4,6 @@ import numpy as np
 
 from survweight.base.parallel import row_blocks, thread_map
 from survweight.learners.base import TrainingSet
-from survweight.learners.outcomes import label_worth
 from survweight.learners.trees.nodes import Nodes
 from survweight.learners.trees.splitting import (
     ROUNDING,
@@ -15,6 +14,7 @@ from survweight.learners.trees.splitting import (
     grow_some,
 )
 from survweight.numerics.arrays import Flags, Floats, Integers
+from survweight.numerics.logistic import outcome_worth
 from survweight.numerics.ranks import dense_ranks
 
 CRITERIA = {"gini": "Gini impurity", "information": "information gain"}
@@ -81,7 +81,7 @@ def limits(
         max_depth=int(max_depth),
         information=criterion == "information",
         tries=int(mtry or len(data.ranks)),
-        level_cost=1 / label_worth(data.wy / data.w, data.w) if charge_levels else 0.0,
+        level_cost=1 / outcome_worth(data.wy / data.w, data.w) if charge_levels else 0.0,
     )
 
 

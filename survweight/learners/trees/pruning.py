@@ -1,9 +1,21 @@
-"""Cost-complexity pruning: the nested subtrees of a grown tree."""
+"""Cost-complexity pruning, and the shrinkage of a tree's risks.
+
+At a penalty a, the best subtree T minimises impurity(T) + a leaves(T), and these subtrees are
+nested (Breiman, Friedman, Olshen and Stone 1984, Classification and Regression Trees, chapter 3).
+
+With m a node's weighted mean outcome, W its weight and s the shrinkage, the root's risk is m and
+
+    risk(child) = risk(parent) + (m(child) - m(parent)) / (1 + s / W(parent))
+
+(hierarchical shrinkage: Agarwal, Tan, Ronen, Singh and Yu, ICML 2022). It keeps the mean risk, and
+a node's risk does not depend on what is pruned beneath it.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from survweight.learners.outcomes import risk_bounds
 from survweight.learners.trees.nodes import Nodes
 from survweight.learners.trees.splitting import ROUNDING
 from survweight.numerics.arrays import Floats, Integers
@@ -23,12 +35,13 @@ class GrownTree:
 
     nodes: Nodes
     gain: Floats
+    weight: Floats
     collapse: Floats
 
     @classmethod
-    def of(cls, nodes: Nodes, gain: Floats, weight: float) -> "GrownTree":
+    def of(cls, nodes: Nodes, gain: Floats, weight: Floats) -> "GrownTree":
         """Work out the order in which the splits would be pruned."""
-        return cls(nodes, gain, _collapse_penalties(nodes.left, gain) / weight)
+        return cls(nodes, gain, weight, _collapse_penalties(nodes.left, gain) / weight[0])
 
     def candidates(self) -> tuple[Floats, Integers]:
         """Return a penalty for each subtree to be tried, and its leaves, from the root upwards."""
@@ -42,12 +55,25 @@ class GrownTree:
         middles = np.sqrt(above[splits[1:]] * below[splits[1:]])
         return np.append(np.inf, middles), splits + 1
 
-    def risks(self, penalty: float) -> Floats:
-        """Return, for each node, the risk that the pruned tree gives to its rows."""
-        return _pruned_risks(self.nodes.left, self.collapse, self.nodes.risk, penalty)
+    def shrunk(self, shrinkage: float, mean_risk: float) -> Floats:
+        """Return each node's risk: shrunk, then held to what its subjects can vouch for."""
+        risk = _shrunk_risks(self.nodes.left, self.nodes.risk, self.weight, float(shrinkage))
+        return np.clip(risk, *risk_bounds(self.weight, mean_risk))
 
-    def pruned(self, penalty: float) -> tuple[Nodes, Floats]:
-        """Return the subtree that is best at `penalty`, and the gain at each of its nodes."""
+    def inherited(self, risk: Floats, penalty: float) -> Floats:
+        """Return, for each node, the `risk` of the pruned tree's leaf that takes its rows."""
+        return _pruned_risks(self.nodes.left, self.collapse, risk, penalty)
+
+    def sums_over_leaves(self, values: Floats, penalties: Floats) -> Floats:
+        """Return the sum of a value for each node over the leaves of each pruned tree."""
+        splits = self.nodes.splits
+        splits = splits[np.argsort(-self.collapse[splits])]
+        left = self.nodes.left[splits]
+        sums = np.cumsum(np.append(values[0], values[left] + values[left + 1] - values[splits]))
+        return sums[np.searchsorted(-self.collapse[splits], -penalties)]
+
+    def pruned(self, penalty: float) -> tuple[Nodes, Integers]:
+        """Return the subtree that is best at `penalty`, and which nodes it keeps."""
         nodes, splits = self.nodes, self.collapse > penalty
         kept = np.sort(np.concatenate([[0], nodes.left[splits], nodes.left[splits] + 1]))
         splits = splits[kept]
@@ -62,13 +88,14 @@ class GrownTree:
             risk=nodes.risk[kept],
             vote=np.ones(len(kept)),
         )
-        return subtree, self.gain[kept] * splits
+        return subtree, kept
 
 
 @kernel
 def _collapse_penalties(left: Integers, gain: Floats) -> Floats:
     """Return the penalty at which weakest-link pruning removes each split.
 
+    `left` is that of `Nodes`, and `gain` is each node's fall in impurity, 0 at a leaf.
     Taken alone, a split lasts up to the highest mean gain of any subtree that it heads. That is
     found by taking in the splits below that outlast the mean so far, until it stops rising.
     """
@@ -98,8 +125,21 @@ def _collapse_penalties(left: Integers, gain: Floats) -> Floats:
 
 @kernel
 def _pruned_risks(left: Integers, collapse: Floats, risk: Floats, penalty: float) -> Floats:
+    """Hand `risk` down from each node whose `collapse` is at most `penalty` to all beneath it."""
     pruned = risk.copy()
     for node in range(len(left)):
         if left[node] >= 0 and collapse[node] <= penalty:
             pruned[left[node]] = pruned[left[node] + 1] = pruned[node]
     return pruned
+
+
+@kernel
+def _shrunk_risks(left: Integers, mean: Floats, weight: Floats, shrinkage: float) -> Floats:
+    """Apply the equation above from the root down, given each node's `mean` and `weight`."""
+    risk = mean.copy()
+    for node in range(len(left)):
+        if left[node] >= 0:
+            share = weight[node] / (weight[node] + shrinkage)
+            for child in range(left[node], left[node] + 2):
+                risk[child] = risk[node] + share * (mean[child] - mean[node])
+    return risk

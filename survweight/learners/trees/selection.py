@@ -1,6 +1,6 @@
-"""Choosing the size of a tree, and of its leaves, on held-out rows."""
+"""Choosing a tree's size, its leaves' size and its shrinkage on held-out rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,7 @@ from survweight.learners.tuning import TuningPath, cautious_choice
 from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
 
 SCORES = {"brier": "the weighted Brier score", "concordance": "Harrell's C"}
+_SPARED_GAIN = 0.01  # of the best subtree's gain over the root
 
 
 @dataclass(frozen=True)
@@ -22,16 +23,22 @@ class PruningPath:
     """A tree's subtrees from the root upwards, and how each did in each fold."""
 
     tree: GrownTree
+    shrinkage: float
     penalties: Floats
     leaves: Integers
     losses: Floats  # subtrees by folds; C is negated, so that less is always better
     fold_weights: Floats
 
     def choice(self, one_se: bool = False) -> int:
-        """Return the smallest subtree with the least loss, or within one standard error of it."""
+        """Return the smallest subtree with nearly the least loss, or within its standard error.
+
+        Shrunk risks make late splits harmless, so the very least loss often comes at the end of a
+        long, flat run of leaves that would only lengthen the rules. This rule is our own.
+        """
         loss, se = _mean_and_error(self.losses, self.fold_weights)
         best = np.argmin(loss)
-        return cautious_choice(loss, one_se * se[best] + ROUNDING * abs(loss[best]))
+        margin = max(se[best] if one_se else 0.0, _SPARED_GAIN * (loss[0] - loss[best]))
+        return cautious_choice(loss, margin + ROUNDING * abs(loss[best]))
 
     def penalty(self, one_se: bool) -> float:
         """Return the penalty that gives the chosen subtree."""
@@ -44,7 +51,7 @@ class PruningPath:
         return TuningPath(leaves, np.abs(loss), self.choice(one_se), score_name, se)
 
 
-class Judge:
+class PruningJudge:
     """Scores pruned trees by cross-validation, or on validation rows if there are any.
 
     Validation rows are dealt into folds too, which gives their score a standard error.
@@ -53,7 +60,7 @@ class Judge:
     def __init__(
         self, training: TrainingSet, columns: Floats, score: str, folds: int, seed: int
     ) -> None:
-        self.training, self.score = training, score
+        self.training, self.score, self.mean_risk = training, score, training.mean_risk
         self.data = data = training.validation or training
         self.columns = by_column(data.X) if training.validation else columns
         fold_of = data.folds(folds, seed)
@@ -66,8 +73,13 @@ class Judge:
                 "fold, as they do in a single cluster. Leave out cluster=, or use prune=False."
             )
 
-    def path(self, grow_on: Callable[[Flags], GrownTree]) -> PruningPath:
-        """Score the subtrees of the tree that `grow_on` makes from all the training rows."""
+    def path(
+        self, grow_on: Callable[[Flags], GrownTree], shrinkages: Sequence[float]
+    ) -> PruningPath:
+        """Score the subtrees of the tree that `grow_on` makes from all the training rows.
+
+        The Brier score always chooses among `shrinkages`, because C cannot see calibration.
+        """
         known = self.training.w > 0
         if self.training.validation:
             whole = grow_on(known)
@@ -75,30 +87,51 @@ class Judge:
         else:
             whole, *trees = thread_map(grow_on, [known, *(~rows for rows in self.held_out)])
         penalties, leaves = whole.candidates()
-        folds = zip(trees, self.held_out, strict=True)
-        losses = np.column_stack(thread_map(lambda fold: self._losses(*fold, penalties), folds))
+        folds = list(zip(trees, self.held_out, strict=True))
+        briers = np.dstack(thread_map(lambda f: self._briers(*f, penalties, shrinkages), folds))
+        least = (briers @ self.fold_weights).min(axis=1)
+        best = cautious_choice(least, ROUNDING * np.abs(least).max())
+        losses, shrinkage = briers[best], shrinkages[best]
+        if self.score == "concordance":
+            found = thread_map(lambda f: self._concordances(*f, penalties, shrinkage), folds)
+            losses = -np.column_stack(found)
         usable = np.isfinite(losses).all(axis=0)
         if not usable.any():
             raise FitError(
                 "No fold has a pair of subjects that Harrell's C can compare. Use fewer folds, "
                 "or prune_by='brier'."
             )
-        return PruningPath(whole, penalties, leaves, losses[:, usable], self.fold_weights[usable])
+        weights = self.fold_weights[usable]
+        return PruningPath(whole, shrinkage, penalties, leaves, losses[:, usable], weights)
 
-    def _losses(self, tree: GrownTree, held_out: Flags, penalties: Floats) -> Floats:
-        data, by_brier = self.data, self.score == "brier"
-        members = held_out & (data.w > 0) if by_brier else held_out
-        rows = np.flatnonzero(members)
-        leaves = tree.nodes.leaves(self.columns, members[None])[0, rows]
-        risks = (tree.risks(penalty) for penalty in penalties)
-        if by_brier:
-            shares = data.w[rows] / data.w[rows].sum()
-            weight = np.bincount(leaves, shares, len(tree.gain))
-            events = np.bincount(leaves, shares * data.y[rows], len(tree.gain))
-            return np.array([(events + p * (p * weight - 2 * events)).sum() for p in risks])
-        if data.concordance is None:
+    def _briers(
+        self, tree: GrownTree, held_out: Flags, penalties: Floats, shrinkages: Sequence[float]
+    ) -> Floats:
+        """Return the mean of y (1 - 2 p) + p^2 in one fold, as shrinkages by penalties."""
+        data = self.data
+        rows, leaves = self._route(tree, held_out & (data.w > 0))
+        shares = data.w[rows] / data.w[rows].sum()
+        weight, events = (
+            tree.nodes.totals(sums_by(leaves, values, len(tree.gain)))
+            for values in (shares, shares * data.y[rows])
+        )
+        risks = (tree.shrunk(shrinkage, self.mean_risk) for shrinkage in shrinkages)
+        by_node = (events + p * (p * weight - 2 * events) for p in risks)
+        return np.array([tree.sums_over_leaves(loss, penalties) for loss in by_node])
+
+    def _concordances(
+        self, tree: GrownTree, held_out: Flags, penalties: Floats, shrinkage: float
+    ) -> Floats:
+        concordance = self.data.concordance
+        if concordance is None:
             raise FitError("Harrell's C is not available for this outcome. Use prune_by='brier'.")
-        return -np.array([data.concordance(rows, risk[leaves]) for risk in risks])
+        rows, leaves = self._route(tree, held_out)
+        risk = tree.shrunk(shrinkage, self.mean_risk)
+        return np.array([concordance(rows, tree.inherited(risk, at)[leaves]) for at in penalties])
+
+    def _route(self, tree: GrownTree, members: Flags) -> tuple[Integers, Integers]:
+        rows = np.flatnonzero(members)
+        return rows, tree.nodes.leaves(self.columns, members[None])[0, rows]
 
 
 def best_path(paths: list[PruningPath]) -> int:

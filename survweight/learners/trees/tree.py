@@ -1,4 +1,15 @@
-"""The weighted classification tree."""
+"""The weighted classification tree (Breiman, Friedman, Olshen and Stone 1984).
+
+A node of weight W = sum w and mean outcome m = sum w y / W has the impurity
+
+    W m (1 - m)                            Gini's, halved: the squared error of labels
+    -W [m log m + (1 - m) log(1 - m)]      for information gain
+
+and takes the split that lowers it most. With censoring weights this is the tree of Vock et al.
+(J Biomed Inform 2016, 61:119). The fall in Gini's impurity is the fall in squared error for any y,
+so an augmented outcome needs no change (Steingrimsson, Diao and Strawderman 2019). The tree is then
+pruned and its risks shrunk; `pruning` gives those equations.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -13,7 +24,7 @@ from survweight.base.tables import Block, Verbatim
 from survweight.base.tags import saved
 from survweight.base.terms import Term, column_labels
 from survweight.learners.base import Learner, Model, Trained, TrainingSet
-from survweight.learners.outcomes import leaves_unit_interval, overall_risk, risk_bounds
+from survweight.learners.outcomes import overall_risk
 from survweight.learners.trees.growing import (
     CRITERIA,
     grow,
@@ -25,16 +36,18 @@ from survweight.learners.trees.growing import (
 from survweight.learners.trees.nodes import Nodes, by_column, sum_by_term
 from survweight.learners.trees.pruning import GrownTree
 from survweight.learners.trees.rules import node_depths, node_rules, outline
-from survweight.learners.trees.selection import SCORES, Judge, best_path
+from survweight.learners.trees.selection import SCORES, PruningJudge, best_path
 from survweight.learners.tuning import TuningPath
 from survweight.numerics.arrays import Flags, Floats, Integers
 
 _FEW_LEVELS = 10  # a factor with more can crowd out real predictors by chance
+_SMALLEST_LEAF = 5  # by default, so that no rule describes one or two patients
+_SHRINKAGES = (0.0, 30.0, 100.0, 300.0)  # more would add leaves, and predict no better
 _MOST_LINES = 80  # of rules in a summary
 
 
 @saved("tree-model")
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class TreeModel(Model):
     """A fitted tree. Node 0 is the root.
 
@@ -48,7 +61,7 @@ class TreeModel(Model):
         The fall in impurity, per unit of the whole tree's weight, from each node's split.
     terms
         What the columns mean.
-    min_leaf, criterion
+    min_leaf, criterion, shrinkage
         The settings used.
     levels_charged
         Whether factors competed for a node with their gain less a charge for each level.
@@ -57,6 +70,8 @@ class TreeModel(Model):
     tuning
         The number of ``"leaves"`` in each subtree tried, its held-out ``"score"`` and the
         ``"se"`` of that; None without pruning.
+    observed
+        The weighted mean outcome in each node; None if that is its risk.
     """
 
     nodes: Nodes
@@ -68,6 +83,8 @@ class TreeModel(Model):
     levels_charged: bool = False
     pruned_by: str = ""
     tuning: TuningPath | None = None
+    shrinkage: float = 0.0
+    observed: Floats | None = None
 
     @property
     def leaves(self) -> int:
@@ -81,7 +98,8 @@ class TreeModel(Model):
     def importance(self) -> dict[str, float]:
         """Return the fall in mean impurity from each term's splits.
 
-        With the Gini criterion these add up to the fall in the training Brier score.
+        With the Gini criterion these add up to the fall in the training Brier score that the
+        leaves' observed risks would give.
         """
         width = len(column_labels(self.terms))
         by_columns = self.nodes.sum_by_column(self.gains[self.nodes.splits], width)
@@ -91,7 +109,8 @@ class TreeModel(Model):
         """Return one row for each node.
 
         The columns are the `rule` that leads to it, its `risk`, its `count` of subjects, its
-        `depth`, and its `left` and `right` children, which are -1 at a leaf.
+        `depth`, its `left` and `right` children, which are -1 at a leaf, and its `observed` risk,
+        which is the weighted mean outcome before shrinkage.
         """
         left = self.nodes.left
         return pd.DataFrame(
@@ -102,6 +121,7 @@ class TreeModel(Model):
                 "depth": node_depths(self.nodes),
                 "left": left,
                 "right": left + (left >= 0),
+                "observed": self.nodes.risk if self.observed is None else self.observed,
             }
         ).rename_axis("node")
 
@@ -119,6 +139,8 @@ class TreeModel(Model):
         text = f"{self._size()} (*), " + (
             f"pruned by {self.pruned_by}." if self.pruned_by else "not pruned."
         )
+        if self.shrinkage:
+            text += f" Risks are shrunk toward their parents' (shrinkage={self.shrinkage:g})."
         if lines[-1] > _MOST_LINES:
             text += f" Shown to depth {depth}; print(fit.model.rules()) shows them all."
         return [text, Verbatim(self.rules(depth))]
@@ -134,7 +156,10 @@ class TreeModel(Model):
             grown += " and a factor's gain discounted for its number of levels"
         if self.pruned_by:
             grown += f", and cost-complexity pruning was guided by {self.pruned_by}"
-        return f"{grown}. It has {self._size()}; a leaf's risk is its weighted mean outcome."
+        risk = "a leaf's risk is its weighted mean outcome"
+        if self.shrinkage:
+            risk += f", after hierarchical shrinkage with a strength of {self.shrinkage:g} subjects"
+        return f"{grown}. It has {self._size()}; {risk}."
 
     def _size(self) -> str:
         return "1 leaf" if self.nodes.leaf_count == 1 else f"{self.nodes.leaf_count:,} leaves"
@@ -151,6 +176,7 @@ class Tree(Learner):
         The least weight in a leaf. Censoring weights add up to the number of subjects, so this
         is about a number of subjects. By default it is twice the square root of the total
         weight; with pruning, a quarter or a sixteenth of that is taken if it is clearly better.
+        The default is never under 5.
     min_gain : float
         Make no split that lowers impurity by less than this share of the root's impurity.
     max_depth : int
@@ -168,6 +194,9 @@ class Tree(Learner):
         Folds of the cross-validation.
     seed : int
         Fixes the folds.
+    shrinkage : float, optional
+        Draws each risk toward its parent's: the split of a node with this many subjects keeps
+        half of its effect. By default it is chosen along with the size, and is 0 without pruning.
 
     Examples
     --------
@@ -188,6 +217,7 @@ class Tree(Learner):
     one_se: bool = False
     folds: int = 5
     seed: int = 0
+    shrinkage: float | None = None
 
     title: ClassVar[str] = "Classification tree"
     takes_validation: ClassVar[bool] = True
@@ -203,6 +233,8 @@ class Tree(Learner):
         check_flag("one_se", self.one_se)
         check_integer("folds", self.folds, 2, 1_000)
         check_integer("seed", self.seed, 0)
+        if self.shrinkage is not None:
+            check_number("shrinkage", self.shrinkage, closed=True)
 
     def fit(self, training: TrainingSet) -> Trained:
         """Grow the tree, and prune it if asked."""
@@ -219,38 +251,38 @@ class Tree(Learner):
                 min_gain=self.min_gain,
                 charge_levels=charge_levels,
             )
-            members = rows[known]
-            nodes, gain, weight = grow(data, rules, members[None])
-            if leaves_unit_interval(training.y, training.w):
-                nodes = replace(nodes, risk=np.clip(nodes.risk, *risk_bounds(weight, mean_risk)))
-            return GrownTree.of(nodes, gain, data.w[members].sum())
+            return GrownTree.of(*grow(data, rules, rows[known][None]))
 
         sizes = [float(self.min_leaf)] if self.min_leaf else _leaf_sizes(total)
         charges = (False, True) if most_levels(data) > _FEW_LEVELS else (False,)
         ways = [(size, charge) for charge in charges for size in sizes]  # in order of preference
         if self.prune:
-            judge = Judge(training, columns, self.prune_by, self.folds, self.seed)
-            paths = [judge.path(partial(grow_on, *way)) for way in ways]
+            judge = PruningJudge(training, columns, self.prune_by, self.folds, self.seed)
+            shrinkages = _SHRINKAGES if self.shrinkage is None else [float(self.shrinkage)]
+            paths = [judge.path(partial(grow_on, *way), shrinkages) for way in ways]
             chosen = best_path(paths)
             path = paths[chosen]
-            tree, penalty = path.tree, path.penalty(self.one_se)
+            tree, penalty, shrinkage = path.tree, path.penalty(self.one_se), path.shrinkage
             score_name = "Brier score" if self.prune_by == "brier" else "Harrell's C"
             tuning = path.tuning(self.one_se, score_name)
         else:
             chosen, tree, penalty, tuning = 0, grow_on(*ways[0], known), 0.0, None
+            shrinkage = float(self.shrinkage or 0)
         min_leaf, levels_charged = ways[chosen]
-        nodes, gains = tree.pruned(penalty)
+        nodes, kept = tree.pruned(penalty)
         leaves = nodes.leaves(columns, np.ones((1, len(known)), np.bool_))[0]
         model = TreeModel(
-            nodes=nodes,
-            counts=nodes.totals(np.bincount(leaves, minlength=len(gains))).astype(np.int64),
-            gains=gains / total,
+            nodes=replace(nodes, risk=tree.shrunk(shrinkage, mean_risk)[kept]),
+            counts=nodes.totals(np.bincount(leaves, minlength=len(kept))).astype(np.int64),
+            gains=np.where(nodes.left >= 0, tree.gain[kept] / total, 0.0),
             terms=training.terms,
             min_leaf=min_leaf,
             criterion=self.criterion,
             levels_charged=levels_charged,
             pruned_by=self._pruning_in_words(training) if self.prune else "",
             tuning=tuning,
+            shrinkage=shrinkage,
+            observed=nodes.risk,
         )
         return Trained(model)
 
@@ -263,5 +295,5 @@ class Tree(Learner):
 
 def _leaf_sizes(total: float) -> list[float]:
     """Return the values of `min_leaf` to try, starting with the one that suits weak signals."""
-    sizes = {max(round(share * math.sqrt(total)), 1) for share in (2, 1 / 2, 1 / 8)}
+    sizes = {max(round(share * math.sqrt(total)), _SMALLEST_LEAF) for share in (2, 1 / 2, 1 / 8)}
     return sorted(map(float, sizes), reverse=True)
