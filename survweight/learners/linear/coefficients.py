@@ -1,5 +1,7 @@
 """Named coefficients with their covariance, and the Wald inference that follows."""
 
+import re
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,8 +10,10 @@ import scipy
 from survweight.base.tables import P_VALUE, Table
 from survweight.base.terms import Term, column_labels
 from survweight.learners.base import Model
-from survweight.numerics.arrays import Floats
+from survweight.numerics.arrays import Flags, Floats
 from survweight.numerics.linalg import wald_statistic
+
+_BASIS_COLUMN = re.compile(r"(^|:)(bs|ns|rcs|lsp|poly?)\(")
 
 
 @dataclass(frozen=True)
@@ -18,18 +22,39 @@ class Coefficients:
 
     An aliased coefficient has a NaN `estimate`. One without a valid standard error, aliased or
     separated, has NaN in its row and column of `vcov`. `df` holds the degrees of freedom of
-    pooled estimates, and is None where they are taken as normal.
+    pooled estimates, and is None where they are taken as normal. If they were `selected`, by a
+    lasso, none has a standard error.
     """
 
     terms: tuple[Term, ...]
     estimate: Floats
     vcov: Floats
     df: Floats | None = None
+    selected: bool = False
 
     @property
     def labels(self) -> list[str]:
         """The name of each coefficient."""
         return column_labels(self.terms)
+
+    @property
+    def is_ratio(self) -> Flags:
+        """Mark the coefficients that compare two patients, and so have an odds ratio.
+
+        The intercept does not. Nor does a piece of a spline or polynomial, alone or in an
+        interaction, because no patient can change in one piece while the others stay.
+        """
+        numeric = [term for term in self.terms if term.kind == "numeric"]
+        uses = Counter(term.variables for term in numeric if len(term.variables) == 1)
+        curved = {term.name for term in numeric if len(term.labels) > 1 or uses[term.variables] > 1}
+
+        def compares(term: Term, label: str) -> bool:
+            if term.kind == "interaction":
+                inside = any(f":{name}:" in f":{term.name}:" for name in curved)
+                return not (inside or _BASIS_COLUMN.search(label))
+            return term.kind not in ("intercept", "smooth") and term.name not in curved
+
+        return np.array([compares(t, label) for t in self.terms for label in t.labels], bool)
 
     @property
     def se(self) -> Floats:
@@ -49,16 +74,21 @@ class Coefficients:
         return self.estimate - margin, self.estimate + margin
 
     def odds_ratios(self, level: float) -> dict[str, Floats]:
-        """Return the odds ratios and their limits, NaN where there is no valid error."""
-        shown = np.where(np.isnan(self.se), np.nan, self.estimate)
+        """Return the odds ratios and their limits, NaN where they have no meaning."""
+        shown = (
+            self.estimate if self.selected else np.where(np.isnan(self.se), np.nan, self.estimate)
+        )
         with np.errstate(over="ignore"):
-            ratios = np.exp([shown, *self.limits(level)])
+            ratios = np.where(self.is_ratio, np.exp([shown, *self.limits(level)]), np.nan)
         return dict(zip(("odds_ratio", "lower", "upper"), ratios, strict=True))
 
     def table(self) -> Table:
         """Return the coefficient table of a summary."""
-        is_intercept = np.array(self.labels) == "Intercept"
-        ratio, lower, upper = np.where(is_intercept, np.nan, list(self.odds_ratios(0.95).values()))
+        ratio, lower, upper = self.odds_ratios(0.95).values()
+        if self.selected:
+            kept = np.flatnonzero(self.estimate)
+            labels = np.array(self.labels)[kept].tolist()
+            return Table({"": labels, "coef": self.estimate[kept], "odds ratio": ratio[kept]})
         columns = {"": self.labels, "coef": self.estimate, "se": self.se}
         columns |= {"odds ratio": ratio, "lower 95%": lower, "upper 95%": upper}
         columns |= {"z" if self.df is None else "t": self.estimate / self.se, "p": self.pvalue}

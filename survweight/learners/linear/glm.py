@@ -1,64 +1,125 @@
-"""Weighted logistic regression."""
+"""Weighted logistic regression: its settings, and the fitted model.
 
-from dataclasses import dataclass
+    logit F(tau | x) = x'b + offset
+
+The equations are in `estimation`, `ridge`, `lasso` and `firth`.
+"""
+
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
 import numpy as np
 
-from survweight.base.checks import check_number
+from survweight.base.checks import check_flag, check_number
 from survweight.base.tables import Block
 from survweight.base.tags import saved
 from survweight.base.terms import Coding, Term
+from survweight.errors import SettingError, listing
 from survweight.learners.base import Learner, Trained, TrainingSet
 from survweight.learners.linear.coefficients import Coefficients, LinearModel
 from survweight.learners.linear.estimation import fit_linear
+from survweight.learners.linear.firth import fit_firth
+from survweight.learners.linear.lasso import fit_lasso
 from survweight.learners.linear.predictor import LinearPredictor, split_offset
+from survweight.learners.linear.ridge import ridge_penalty
+from survweight.learners.tuning import TuningPath
 from survweight.numerics.arrays import Floats
-from survweight.numerics.linalg import solve_symmetric
-from survweight.numerics.logistic import expit, fit_logistic, outcome_worth
-
-_RIDGE_RANGE = (1e-2, 1e6)
+from survweight.numerics.logistic import expit
 
 
 @saved("glm-model")
 @dataclass(frozen=True, repr=False)
 class GLMModel(LinearModel):
-    """A fitted logistic regression. `terms` describe the matrix, offsets included."""
+    """A fitted logistic regression.
+
+    Attributes
+    ----------
+    predictor
+    terms
+        Describe the matrix, offsets included.
+    ridge, lasso
+        The penalties used.
+    tuning
+        The search for `lasso`.
+    firth
+        Whether the likelihood had Firth's penalty.
+    firth_intercept
+        The intercept of that fit, before it was corrected for prediction.
+    """
 
     predictor: LinearPredictor
     terms: tuple[Term, ...]
     ridge: float
+    lasso: float = 0.0
+    tuning: TuningPath | None = None
+    firth: bool = False
+    firth_intercept: float | None = None
 
     @property
     def coefficients(self) -> Coefficients:
         """The log odds ratios."""
-        return self.predictor.coefficients
+        return replace(self.predictor.coefficients, selected=self.lasso > 0)
 
     def risk(self, X: Floats) -> Floats:
         """Return the risk for each row."""
         return expit(self._eta(*split_offset(X, self.terms)))
 
     def log_odds(self, X: Floats) -> tuple[Floats, Floats]:
-        """Return the log odds for each row, and its standard error."""
+        """Return the log odds for each row, and its standard error: NaN after a lasso."""
         X, offset = split_offset(X, self.terms)
-        return self._eta(X, offset), self.predictor.standard_error(X)
+        se = np.full(len(X), np.nan) if self.lasso else self.predictor.standard_error(X)
+        return self._eta(X, offset), se
 
     def _eta(self, X: Floats, offset: Floats | None) -> Floats:
         eta = self.predictor.eta(X)
         return eta if offset is None else eta + offset
 
     def describe(self) -> list[Block]:
-        """Return the coefficient table."""
-        shrunk = f"Ridge penalty {self.ridge:.3g}: the coefficients are shrunk toward zero."
-        return [self.coefficients.table(), *([shrunk] if self.ridge else [])]
+        """Return the coefficient table, and what any penalty did."""
+        blocks: list[Block] = [self.coefficients.table()]
+        if self.ridge:
+            blocks.append(
+                f"Ridge penalty {self.ridge:.3g}: the coefficients are shrunk toward zero."
+            )
+        if self.lasso:
+            estimate, terms = self.predictor.estimate, self.predictor.terms[1:]
+            out = [term.name for term in terms if not estimate[term.columns].any()]
+            blocks.append(
+                f"Lasso penalty {self.lasso:.3g}{self._how_chosen()}: {len(terms) - len(out)} of "
+                f"{len(terms)} terms were kept.{f' Left out: {listing(out)}.' if out else ''} "
+                "Ordinary intervals and p-values do not hold after selection, so none is given."
+            )
+        if self.firth:
+            blocks.append("Fitted by Firth's penalised likelihood.")
+        if self.firth_intercept is not None:
+            blocks.append(
+                f"The intercept was corrected from {self.firth_intercept:.4g}, so that the mean "
+                "risk is the observed one."
+            )
+        return blocks
 
     def method(self) -> str:
         """Describe the fit for a paper."""
-        penalty = f", with a ridge penalty of {self.ridge:.3g} on the standardised coefficients"
-        return (
-            f"The model was a weighted logistic regression{penalty if self.ridge else ''}. "
-            "Standard errors are of the sandwich type."
-        )
+        sentences = ["The model was a weighted logistic regression."]
+        if self.ridge:
+            sentences.append(
+                f"It had a ridge penalty of {self.ridge:.3g} on the standardised coefficients."
+            )
+        if self.lasso:
+            sentences.append(
+                f"Whole terms were selected by a group lasso penalty of {self.lasso:.3g}"
+                f"{self._how_chosen()}. No standard errors were computed."
+            )
+        elif self.firth:
+            sentences.append("It was fitted by Firth's penalised likelihood, with Wald intervals.")
+        else:
+            sentences.append("Standard errors are of the sandwich type.")
+        if self.firth_intercept is not None:
+            sentences.append("The intercept was then refitted to give the observed mean risk.")
+        return " ".join(sentences)
+
+    def _how_chosen(self) -> str:
+        return "" if self.tuning is None else ", chosen by cross-validation"
 
 
 @saved("glm")
@@ -71,6 +132,13 @@ class GLM(Learner):
     ridge : float or "auto"
         Adds `ridge` times the sum of the squared standardised coefficients to the deviance,
         for many predictors with few events. "auto" maximises the marginal likelihood.
+    lasso : float or "auto"
+        Adds `lasso` times the sum of their absolute values, which drops weak terms. A factor or
+        a spline enters or leaves whole. "auto" minimises the deviance in 10-fold
+        cross-validation. With `ridge`, it is the elastic net. There are no standard errors.
+    firth : bool
+        Uses Firth's penalised likelihood, whose estimates are finite under separation. The
+        intercept is then corrected, so that the mean risk is the observed one.
 
     Examples
     --------
@@ -82,6 +150,8 @@ class GLM(Learner):
     """
 
     ridge: float | Literal["auto"] = 0.0
+    lasso: float | Literal["auto"] = 0.0
+    firth: bool = False
 
     title: ClassVar[str] = "Logistic regression"
     coding: ClassVar[Coding] = "contrasts"
@@ -89,42 +159,27 @@ class GLM(Learner):
     memorises: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.ridge, str) and self.ridge == "auto"):
-            check_number('ridge, unless "auto",', self.ridge, closed=True)
+        check_flag("firth", self.firth)
+        for name, penalty in (("ridge", self.ridge), ("lasso", self.lasso)):
+            if not (isinstance(penalty, str) and penalty == "auto"):
+                check_number(f'{name}, unless "auto",', penalty, closed=True)
+            if penalty and self.firth:
+                raise SettingError(
+                    f"firth=True is a penalty of its own, and cannot go with {name}={penalty!r}. "
+                    "Use one of them."
+                )
 
     def fit(self, training: TrainingSet) -> Trained:
         """Fit the regression."""
-        ridge, penalty = 0.0, None
-        if self.ridge:
-            X, offset = split_offset(training.X, training.terms)
-            variances = np.where(np.ptp(X, axis=0) > 0, X.var(axis=0), 0.0)
-            ridge = (
-                _likeliest_ridge(X, offset, training, variances)
-                if self.ridge == "auto"
-                else float(self.ridge)
+        terms = training.terms
+        if self.firth:
+            fit, intercept = fit_firth(training)
+            return fit.trained(
+                GLMModel(fit.predictor, terms, 0.0, firth=True, firth_intercept=intercept)
             )
-            penalty = np.diag(ridge * variances)
-        fit = fit_linear(training, penalty)
-        model = GLMModel(fit.predictor, training.terms, ridge)
-        return fit.trained(model)
-
-
-def _likeliest_ridge(
-    X: Floats, offset: Floats | None, training: TrainingSet, variances: Floats
-) -> float:
-    """Iterate ridge = effective df / squared size, the fixed point of the marginal likelihood."""
-    known = training.w > 0
-    X, y, w = X[known], training.y[known], training.w[known]
-    offset = None if offset is None else offset[known]
-    worth = outcome_worth(y, w)
-    ridge, coef = 10.0, None
-    for _ in range(50):
-        penalty = np.diag(ridge * variances)
-        fit = fit_logistic(X, y, w, offset=offset, penalty=penalty, start=coef, tolerance=1e-3)
-        coef = fit.coef
-        df = np.diag(solve_symmetric(fit.information + penalty, fit.information))[variances > 0]
-        size = max(worth * variances @ coef**2, 1e-300)
-        ridge, before = float(np.clip(df.sum() / size, *_RIDGE_RANGE)), ridge
-        if abs(ridge / before - 1) < 1e-3:
-            break
-    return ridge
+        ridge, penalty = ridge_penalty(training, self.ridge)
+        if self.lasso:
+            fit, lasso, path = fit_lasso(training, self.lasso, penalty)
+            return fit.trained(GLMModel(fit.predictor, terms, ridge, float(lasso), path))
+        fit = fit_linear(training, np.diag(penalty))
+        return fit.trained(GLMModel(fit.predictor, terms, ridge))
