@@ -1,6 +1,6 @@
 """An encoding of the predictors, learned once and replayed on any rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +8,8 @@ import numpy as np
 
 from survweight.base.tags import saved
 from survweight.base.terms import Coding, Term, TermKind
-from survweight.errors import DataError, FormulaError, did_you_mean, listing
+from survweight.errors import DataError, FormulaError
+from survweight.formula.column_types import ColumnType, as_in_training, warn_of_units
 from survweight.formula.evaluation import Evaluator
 from survweight.formula.formula import Formula
 from survweight.formula.frame import Frame
@@ -16,7 +17,8 @@ from survweight.formula.functions import Smooth
 from survweight.formula.matrix import MOST_COLUMNS, ContrastCoder, Shape, contrast_coder
 from survweight.formula.screening import check_factor
 from survweight.formula.syntax import Call, Name, Node
-from survweight.formula.values import LOGICAL, Factor, as_factor, as_numbers, logical
+from survweight.formula.values import Factor, as_numbers, is_text, spelt_as
+from survweight.formula.vocabulary import unseen_level
 from survweight.numerics.arrays import Flags, Floats
 
 MOST_CELLS = 1 << 32
@@ -39,9 +41,11 @@ class Design:
     shapes
         One for each factor of the formula.
     memories
-        Knots, means and the like, by the text of the call that learned them.
+        Knots, means, vocabularies and the like, by the text of the expression that learned them.
     terms
         The columns. Smooths, strata and offsets come last, in that order.
+    column_types
+        What each column of the data was. New data are read as the same.
     """
 
     formula: Formula
@@ -49,6 +53,7 @@ class Design:
     shapes: tuple[Shape, ...]
     memories: dict[str, dict[str, Any]]
     terms: tuple[Term, ...]
+    column_types: dict[str, ColumnType] = field(default_factory=dict)
 
     @classmethod
     def learn(cls, formula: Formula, frame: Frame, coding: Coding) -> tuple["Design", Floats]:
@@ -57,27 +62,38 @@ class Design:
         values = [_per_row_value(evaluator, node) for node in formula.factors]
         shapes = tuple(map(_shape, formula.factors, values))
         memories = {text: memory for text, memory in evaluator.memories.items() if memory}
-        design = cls(formula, coding, shapes, memories, _lay_out(formula, coding, shapes, values))
+        read = [name for name in formula.predictors if name in frame.kinds]
+        types = {name: ColumnType.learn(frame, name) for name in read}
+        terms = _lay_out(formula, coding, shapes, values)
+        design = cls(formula, coding, shapes, memories, terms, types)
         return design, design._build(frame, values, strict=True)[0]
 
     def matrix(self, frame: Frame, strict: bool = True) -> tuple[Floats, Flags | None]:
         """Return the matrix of the usable rows, and which those are (None for all).
 
         A row with a missing value is not usable. Nor, unless `strict` makes it an error, is one
-        with a level that the training rows lacked.
+        with a level that the training rows lacked. `strict` is for the user's new data, and also
+        warns of values far outside the training range.
         """
+        frame = self.as_in_training(frame)
         gaps = self.formula.incomplete_rows(frame, self.formula.factors, self.memories)
         usable = ~np.any(list(gaps.values()), axis=0) if gaps else None
         complete = frame if usable is None else frame.take(np.flatnonzero(usable))
         if not len(complete):
             return np.empty((0, self.width)), usable
-        evaluator = self.formula.evaluator(complete, self.memories)
+        evaluator = self.formula.evaluator(complete, self.memories, strict)
         values = [_per_row_value(evaluator, node) for node in self.formula.factors]
         X, seen = self._build(complete, values, strict)
+        if strict:
+            warn_of_units(complete, self.column_types)
         if usable is None or seen is None:
             return X, seen if usable is None else usable
         usable[usable] = seen
         return X, usable
+
+    def as_in_training(self, frame: Frame) -> Frame:
+        """Return new rows with each predictor read as the kind of column that it was."""
+        return as_in_training(frame, self.column_types)
 
     @cached_property
     def width(self) -> int:
@@ -121,11 +137,12 @@ def _stack(parts: list[np.ndarray], out: Floats) -> None:
 
 def _per_row_value(evaluator: Evaluator, node: Node) -> Any:
     value = evaluator.value(node)
-    column = value.x if isinstance(value, Smooth) else getattr(value, "codes", value)
+    column = value.x if isinstance(value, Smooth) else value
+    column = column.codes if isinstance(column, Factor) else column
     if not isinstance(column, np.ndarray) or column.shape[:1] != (len(evaluator.frame),):
         raise FormulaError(
             f"{node.text} does not give a value for each row. Every term must use a column of "
-            "the data."
+            "the data. For the larger or smaller value in each row, write pmax() or pmin()."
         )
     if isinstance(value, Smooth) != (special_kind(node) == "smooth"):
         raise FormulaError(f"In {node.text}, s() must stand alone as a term.")
@@ -136,7 +153,7 @@ def _shape(node: Node, value: Any) -> Shape:
     name = node.name if isinstance(node, Name) else node.text
     factor = value.by if isinstance(value, Smooth) else value
     if not isinstance(factor, Factor):
-        return Shape(name, value.shape[1] if getattr(value, "ndim", 1) == 2 else 1)
+        return Shape(name, value.shape[1] if np.ndim(factor) == 2 else 1)
     check_factor(factor, name, f"factor({node.text})")
     return Shape(name, 1, factor.used_levels(), factor.contrast)
 
@@ -207,9 +224,7 @@ def _encode(
         if numbers.size != len(frame) * shape.width:
             raise FormulaError(f"{shape.name} no longer gives {shape.width} column(s).")
         return numbers, None
-    if set(shape.levels) <= set(LOGICAL) and np.isin(getattr(value, "codes", value), (0, 1)).all():
-        value = value if isinstance(value, Factor) else logical(value == 1)
-    factor = as_factor(value)
+    factor = spelt_as(value, shape.levels)
     codes = factor.relabelled(shape.levels).codes
     if codes.min() >= 0:
         return codes, None
@@ -217,12 +232,7 @@ def _encode(
     if factor.codes[row] < 0:
         raise DataError(f"{shape.name} has no value in {frame.row_name(row)}. Drop that row.")
     if strict:
-        level = factor.levels[factor.codes[row]]
-        advice = did_you_mean(level, shape.levels) or f" It knows: {listing(shape.levels)}."
-        raise DataError(
-            f"{shape.name} is {level!r} in {frame.row_name(row)}, a level that the model was "
-            f"not fitted on.{advice}"
-        )
+        raise unseen_level(shape.name, factor, row, frame, shape.levels, is_text(value))
     return codes, codes < 0
 
 

@@ -107,10 +107,12 @@ class Formula:
         sides = [*([response] if response else []), *changed.factors]
         return replace(changed, variables=self.columns_in(*sides))
 
-    def evaluator(self, frame: Frame, memories: dict[str, Any] | None = None) -> Evaluator:
+    def evaluator(
+        self, frame: Frame, memories: dict[str, Any] | None = None, strict: bool = True
+    ) -> Evaluator:
         """Return an evaluator that replays `memories`, or without them learns its own."""
         learning = memories is None
-        return Evaluator(frame, self.constants, self.functions, memories or {}, learning)
+        return Evaluator(frame, self.constants, self.functions, memories or {}, learning, strict)
 
     def incomplete_rows(
         self, frame: Frame, nodes: Iterable[Node], memories: dict[str, Any] | None = None
@@ -124,7 +126,7 @@ class Formula:
                 if (rows := is_missing(frame.columns[name])).any()
             }
             if missing and _may_fill_gaps(node):
-                value = self.evaluator(frame, memories).value(node)
+                value = self.evaluator(frame, memories, strict=False).value(node)
                 parts = (value.x, value.by) if isinstance(value, Smooth) else (value,)
                 unfilled = np.any([is_missing(part) for part in parts if part is not None], axis=0)
                 missing = {name: rows & unfilled for name, rows in missing.items()}
@@ -268,7 +270,7 @@ def _callers_functions(nodes: Iterable[Node], scope: Scope) -> dict[str, Callabl
         name = call.function
         functions[name] = _look_up(name, scope)
         if not callable(functions[name]):
-            known = ["Surv", *(known for known in FUNCTIONS if not known.startswith("np."))]
+            known = ["Surv", "Hist", *(known for known in FUNCTIONS if not known.startswith("np."))]
             advice = _REPLACED.get(name) or did_you_mean(name, known).strip()
             raise FormulaError(
                 f"There is no function {name}(), which {call.text} calls. "

@@ -1,29 +1,32 @@
-"""Columns of any pandas type, each read once into numbers or a factor."""
+"""The user's table, and the columns of it that a model reads."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from survweight.errors import DataError, did_you_mean, listing, warn
-from survweight.formula.screening import MOST_LEVELS
-from survweight.formula.values import (
-    LOGICAL,
-    NUMBER,
-    Column,
-    Factor,
-    as_numbers,
-    labelled,
-    logical,
+from survweight.errors import DataError, did_you_mean, listing
+from survweight.formula.reading import (
+    ColumnKind,
+    read_column,
+    read_text,
+    time_zone,
+    without_stata_missing,
 )
-from survweight.numerics.arrays import Floats, Integers
+from survweight.formula.screening import MOST_LEVELS
+from survweight.formula.values import Column, Factor, labelled
+from survweight.numerics.arrays import Integers
 
-_MISSING_WORDS = {"na", "n/a", "#n/a", "<na>", "nan", "null", "none", ".", "-", "?"}
-_NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
-_DATE_OBJECTS = {"date", "datetime", "datetime64"}
-_DURATION_OBJECTS = {"timedelta", "timedelta64"}
+
+@runtime_checkable
+class ForeignTable(Protocol):
+    """A table of another library, such as polars or Arrow."""
+
+    def to_pandas(self) -> Any:
+        """Convert it."""
 
 
 @dataclass(frozen=True)
@@ -36,14 +39,21 @@ class Frame:
         Of the user's whole data frame.
     positions
         Of these rows in it; None for all of them, in order.
-    temporal
-        Columns that held dates or durations, and now hold days.
+    kinds
+        What each column was read as. Dates and durations now hold days. A column that the
+        package made up, such as a grid to plot, has none, and is taken as it is.
+    texts
+        As they were written, the columns of text that were read as numbers or flags.
+    warned_of
+        The columns whose range has had its warning, shared by all parts of this frame.
     """
 
     columns: dict[str, Column]
     index: pd.Index
     positions: Integers | None = None
-    temporal: frozenset[str] = frozenset()
+    kinds: dict[str, ColumnKind] = field(default_factory=dict)
+    texts: dict[str, Factor] = field(default_factory=dict)
+    warned_of: set[str] = field(default_factory=set)
 
     def __len__(self) -> int:
         return len(self.index if self.positions is None else self.positions)
@@ -51,10 +61,17 @@ class Frame:
     def take(self, rows: Integers | slice) -> "Frame":
         """Return the given rows, which may repeat."""
         columns = {name: column[rows] for name, column in self.columns.items()}
+        texts = {name: text[rows] for name, text in self.texts.items()}
         if self.positions is not None:
-            return replace(self, columns=columns, positions=self.positions[rows])
-        positions = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
-        return replace(self, columns=columns, positions=positions)
+            positions = self.positions[rows]
+        else:
+            positions = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
+        return replace(self, columns=columns, positions=positions, texts=texts)
+
+    @property
+    def temporal(self) -> frozenset[str]:
+        """The columns that held dates or durations."""
+        return frozenset(name for name, kind in self.kinds.items() if kind in ("date", "duration"))
 
     @property
     def labels(self) -> pd.Index:
@@ -68,9 +85,11 @@ class Frame:
 
 
 def as_data_frame(data: object, what: str = "data") -> pd.DataFrame:
-    """Accept a DataFrame, a dict of columns, or rows as dicts or one Series."""
+    """Accept a pandas, polars or Arrow table, a dict of columns, or rows as dicts or a Series."""
     if isinstance(data, pd.DataFrame):
         return data
+    if isinstance(data, ForeignTable) and isinstance(table := data.to_pandas(), pd.DataFrame):
+        return table
     if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
         return pd.DataFrame(data)
     if isinstance(data, Mapping | pd.Series):
@@ -80,9 +99,11 @@ def as_data_frame(data: object, what: str = "data") -> pd.DataFrame:
             return pd.DataFrame(columns, index=[getattr(data, "name", 0) or 0] if one_row else None)
         except ValueError as error:
             raise DataError(f"{what} cannot be made into a table: {error}.") from error
-    advice = "Call .to_pandas() on it." if hasattr(data, "to_pandas") else "Use pd.DataFrame()."
-    advice = "Read a file first, as with pd.read_csv()." if isinstance(data, str) else advice
-    raise DataError(f"{what} must be a pandas DataFrame; got {type(data).__name__}. {advice}")
+    advice = "Read a file first, as with pd.read_csv()." if isinstance(data, str) else ""
+    raise DataError(
+        f"{what} must be a pandas DataFrame, or a polars or Arrow table; got "
+        f"{type(data).__name__}. {advice or 'Use pd.DataFrame(), or collect a lazy table.'}"
+    )
 
 
 def snapshot(data: pd.DataFrame) -> pd.DataFrame:
@@ -117,13 +138,20 @@ def absent_column(name: str, data: pd.DataFrame) -> DataError:
 def read_frame(data: pd.DataFrame, names: Iterable[str]) -> Frame:
     """Read the named columns."""
     keys = column_names(data)
-    columns, temporal = {}, set()
-    for name in dict.fromkeys(names):
-        series = _series(data, name, keys)
-        if (days := _days(series)) is not None:
-            temporal.add(name)
-        columns[name] = read_column(series, name) if days is None else days
-    return Frame(columns, data.index, None, frozenset(temporal))
+    given = {name: _series(data, name, keys) for name in names}
+    zones = {name: zone for name, series in given.items() if (zone := time_zone(series))}
+    if len(set(zones.values())) > 1:  # different clocks cannot be subtracted
+        given |= {name: given[name].dt.tz_convert("UTC") for name in zones}
+    frame = Frame({}, data.index)
+    for name, series in given.items():
+        column, kind = read_column(series, name)
+        if kind == "text" and not isinstance(series.dtype, pd.CategoricalDtype):
+            assert isinstance(column, Factor)
+            text, (column, kind) = column, read_text(column)
+            if kind != "text":
+                frame.texts[name] = text
+        frame.columns[name], frame.kinds[name] = column, kind
+    return frame
 
 
 def read_labels(data: pd.DataFrame, name: str) -> Factor:
@@ -161,75 +189,4 @@ def _series(data: pd.DataFrame, name: str, keys: dict[str, Hashable]) -> pd.Seri
     series = data[keys[name]]
     if isinstance(series, pd.DataFrame):
         raise DataError(f"The data has {series.shape[1]} columns named {name!r}. Keep one.")
-    return series
-
-
-def _days(series: pd.Series) -> Floats | None:
-    """Return durations in days and dates in days since 1970, as R does; else None."""
-    kind = series.dtype.kind
-    if isinstance(series.dtype, pd.PeriodDtype):
-        series, kind = series.dt.to_timestamp(), "M"
-    elif types.is_object_dtype(series.dtype):
-        held = types.infer_dtype(series, skipna=True)
-        kind = "M" if held in _DATE_OBJECTS else "m" if held in _DURATION_OBJECTS else kind
-    if kind == "M":
-        series = pd.to_datetime(series, utc=True) - pd.Timestamp(0, tz="UTC")
-    elif kind != "m":
-        return None
-    return (pd.to_timedelta(series) / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan)
-
-
-def read_column(series: pd.Series, name: str) -> Column:
-    """Return a column as numbers, with NaN for missing, or as a factor."""
-    dtype = series.dtype
-    if isinstance(dtype, np.dtype) and dtype.kind in "fiu":
-        return np.asarray(series, dtype=float)
-    if isinstance(dtype, pd.CategoricalDtype):
-        if dtype.categories.dtype.kind != "b":
-            return _factor(series.array.codes, dtype.categories.tolist(), name, declared=True)
-        series = series.astype("boolean")
-    held = types.infer_dtype(series, skipna=True) if types.is_object_dtype(dtype) else ""
-    if series.dtype.kind == "b" or held == "boolean":
-        flags = series.astype(object if isinstance(dtype, pd.SparseDtype) else "boolean")
-        return logical(flags.to_numpy(bool, na_value=False), flags.isna().to_numpy())
-    if held in _NUMERIC_OBJECTS or (types.is_numeric_dtype(dtype) and dtype.kind != "c"):
-        return series.to_numpy(float, na_value=np.nan)
-    try:
-        codes, distinct = pd.factorize(series)
-    except (TypeError, NotImplementedError):  # lists and the like, refused just below
-        codes, distinct = None, series[series.map(types.is_list_like)]
-    values = distinct.tolist()
-    if values and (isinstance(values[0], complex | bytes) or types.is_list_like(values[0])):
-        raise DataError(
-            f"{name} holds values of type {type(values[0]).__name__}. Convert them to numbers "
-            "or text."
-        )
-    return _read_text(_factor(codes, values, name, declared=False), name)
-
-
-def _factor(codes: Integers, values: list[object], name: str, declared: bool) -> Factor:
-    factor = labelled(codes, values, declared)
-    if len(factor.levels) < len(values):
-        texts = {value for value in values if isinstance(value, str) and value.strip()}
-        for text in sorted(texts):
-            if text != text.strip() and text.strip() in texts:
-                warn(f"{name} has both {text!r} and {text.strip()!r}; they were read as one level.")
-                break
-    return factor
-
-
-def _read_text(text: Factor, name: str) -> Column:
-    """Recognise True and False, and numbers whose being text cannot be meant as codes."""
-    present = [level for level in text.levels if level.casefold() not in _MISSING_WORDS]
-    if present and all(level.capitalize() in LOGICAL for level in present):
-        spelt = tuple(level.capitalize() for level in text.levels)
-        return Factor(text.codes, spelt).relabelled(LOGICAL)
-    # A word for "missing" explains why numbers arrived as text; but "none" may be a level.
-    explained = len(present) < len(text.levels) and (len(present) > 10 or "NA" in text.levels)
-    if (
-        present
-        and all(NUMBER.fullmatch(level) for level in present)
-        and (explained or (len(present) == len(text.levels) and "." in "".join(present)))
-    ):
-        return as_numbers(text.relabelled(present), name)
-    return text
+    return without_stata_missing(series)

@@ -1,10 +1,11 @@
 """The functions that a formula can call.
 
-A parameter annotated `Floats` receives numbers, whatever the column held. A function with a
+A parameter annotated `Floats` receives numbers, whatever the column held, and one annotated
+`bool` must be given TRUE or FALSE. Positional arguments are in R's order. A function with a
 `memory` fills it on the training rows and replays it on new ones.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import pairwise
@@ -18,15 +19,18 @@ from survweight.errors import SettingError, did_you_mean, listing
 from survweight.formula import splines
 from survweight.formula.screening import MOST_LEVELS
 from survweight.formula.values import (
-    LOGICAL,
     Column,
     Factor,
+    Learned,
     as_factor,
     as_numbers,
     is_missing,
+    is_text,
     label,
     labelled,
+    learned,
     logical,
+    spelt_as,
 )
 from survweight.numerics.arrays import Floats
 from survweight.numerics.logistic import expit, logit
@@ -66,12 +70,37 @@ def concatenate(*values: Any) -> tuple[Any, ...]:
     return tuple(v for value in values for v in (value if isinstance(value, tuple) else [value]))
 
 
-def sequence(start: float, to: float, by: float = 1.0) -> tuple[float, ...]:
-    """Return evenly spaced constants, both ends included."""
-    steps = (to - start) / by if by else -1
+def sequence(
+    from_: float | None = None,
+    to: float | None = None,
+    by: float | None = None,
+    length_out: float | None = None,
+) -> tuple[float, ...]:
+    """Return evenly spaced constants, as R's ``seq`` does."""
+    start = from_
+    if not all(isinstance(value, float | None) for value in (start, to, by, length_out)):
+        raise SettingError("the ends, step and length of a sequence must be single numbers.")
+    if length_out is None:
+        if to is None and by is None:
+            start, to = None, start
+        start, to = (1.0 if end is None else end for end in (start, to))
+        step = (1.0 if to >= start else -1.0) if by is None else by
+        steps = (to - start) / step if step else -1
+    elif start is not None and to is not None:
+        if by is not None:
+            raise SettingError("give by or length.out, not both.")
+        steps = np.ceil(length_out) - 1
+        step = (to - start) / max(steps, 1)
+    else:
+        steps, step = np.ceil(length_out) - 1, 1.0 if by is None else by
+        if start is None:
+            start = 1.0 if to is None else to - step * steps
     if not 0 <= steps <= MOST_LEVELS:
-        raise SettingError(f"a sequence must rise to its end in at most {MOST_LEVELS:,} steps.")
-    return tuple((start + by * np.arange(int(steps + 1e-9) + 1)).tolist())
+        raise SettingError(f"a sequence must reach its end in at most {MOST_LEVELS:,} steps.")
+    values = [start, *(start + step * np.arange(1, int(steps + 1e-10) + 1)).tolist()]
+    if to is not None and abs(values[-1] - to) <= 1e-10 * abs(step):
+        values[-1] = to
+    return tuple(values)
 
 
 def log(x: Floats, base: float = np.e) -> Floats:
@@ -80,8 +109,24 @@ def log(x: Floats, base: float = np.e) -> Floats:
 
 
 def round_(x: Floats, digits: float = 0) -> Floats:
-    """Round half to even."""
-    return np.round(x, int(digits))
+    """Round as R does: to the nearer of the two decimals as they are stored, or else to even."""
+    unit = 10.0 ** _whole("digits", digits)
+    scaled = np.abs(x) * unit
+    down, up = np.floor(scaled) / unit, np.ceil(scaled) / unit
+    below, above = np.abs(x) - down, up - np.abs(x)
+    nearer = np.where((below < above) | ((below == above) & (np.floor(scaled) % 2 == 0)), down, up)
+    return np.where(scaled < 1e15, np.sign(x) * nearer, x)[()]
+
+
+def numpy_round(x: Floats, decimals: float = 0) -> Floats:
+    """Round as NumPy does."""
+    return np.round(x, _whole("decimals", decimals))
+
+
+def _whole(name: str, value: Any) -> int:
+    if not (isinstance(value, float | int) and value % 1 == 0):
+        raise SettingError(f"{name} must be one whole number.")
+    return int(value)
 
 
 def clip(x: Floats, low: float | None, high: float | None) -> Floats:
@@ -107,7 +152,9 @@ def is_na(x: Column) -> Factor:
 def ifelse(test: Floats, yes: Any, no: Any) -> Column:
     """Choose row by row."""
     branches = (yes, no)
-    if not any(isinstance(b, str) or getattr(b, "levels", LOGICAL) != LOGICAL for b in branches):
+    if any(branch is None or isinstance(branch, tuple) for branch in branches):
+        raise SettingError("each branch must be a column or a single value.")
+    if not any(isinstance(branch, str) or is_text(branch) for branch in branches):
         chosen = np.where(test != 0, *(as_numbers(branch, "a branch") for branch in branches))
         return np.where(np.isnan(test), np.nan, chosen)
     first, second = (
@@ -129,19 +176,35 @@ def change_case(change: Callable[[str], str], x: Column) -> Factor:
     return labelled(text.codes, [change(level) for level in text.levels], text.declared)
 
 
-def factor(x: Column, levels: Any = None, labels: Any = None, *, memory: dict[str, Any]) -> Factor:
+def factor(
+    x: Column,
+    levels: Any = None,
+    labels: Any = None,
+    *,
+    ordered: bool = False,
+    memory: dict[str, Any],
+) -> Factor:
     """Treat a column as categories, in the order of `levels` and renamed to `labels`."""
     result = _declared(x)
     if levels is None and labels is not None:  # labels must not shift when new data lack a level
         levels = memory.setdefault("levels", result.levels)
     if levels is not None:
         wanted = [label(level) for level in concatenate(levels)]
+        if len(set(wanted)) < len(wanted):
+            raise SettingError(f"a level is repeated in {listing(wanted)}.")
+        result = _declared(spelt_as(x, wanted))
         if others := [level for level in result.used_levels() if level not in wanted]:
             raise SettingError(
                 f"the levels leave out {listing(map(repr, others))}. Add them, or drop those rows."
             )
         result = result.relabelled(wanted)
-    return result if labels is None else _with_labels(result, labels)
+    result = result if labels is None else _with_labels(result, labels)
+    return replace(result, contrast="Poly") if ordered else result
+
+
+def ordered(x: Column, levels: Any = None, labels: Any = None, *, memory: dict[str, Any]) -> Factor:
+    """Treat a column as ordered categories, which R codes by orthogonal polynomials."""
+    return factor(x, levels, labels, ordered=True, memory=memory)
 
 
 def _declared(x: Column) -> Factor:
@@ -156,7 +219,13 @@ def _with_labels(unlabelled: Factor, labels: Any) -> Factor:
 
 
 def relevel(x: Column, ref: Any, *, memory: dict[str, Any]) -> Factor:
-    """Make `ref` the reference level."""
+    """Make `ref` the reference level. As in R, a number counts a factor's levels from 1."""
+    if not memory and is_text(x) and isinstance(ref, float) and 1 <= ref <= len(x.levels):
+        ref = x.levels[_whole("ref", ref) - 1]
+    return _with_reference(x, ref, memory)
+
+
+def _with_reference(x: Column, ref: Any, memory: dict[str, Any]) -> Factor:
     result = _declared(x)
     if not memory:
         if label(ref) not in result.levels:
@@ -180,22 +249,34 @@ def categorical(
     reference = contrast.reference
     if reference is not None:
         if not memory and isinstance(reference, float) and label(reference) not in result.levels:
-            reference = result.levels[int(reference)]  # patsy also takes a position
-        result = relevel(result, reference, memory=memory)
+            reference = result.levels[
+                _whole("the reference", reference)
+            ]  # patsy also takes a position
+        result = _with_reference(result, reference, memory)
     return replace(result, contrast=contrast.name)
 
 
 def strata(*columns: Column) -> Factor:
-    """Return one level for each combination."""
+    """Return one level for each combination that occurs. The last column varies fastest."""
+    return _crossed(columns, first_fastest=False)
+
+
+def interaction(*columns: Column, lex_order: bool = False) -> Factor:
+    """Return one level for each combination that occurs. The first column varies fastest."""
+    return _crossed(columns, first_fastest=not lex_order)
+
+
+def _crossed(columns: tuple[Column, ...], first_fastest: bool) -> Factor:
     result, *others = map(_declared, columns)
     for other in others:
-        size = len(other.levels)
-        missing = is_missing(result) | is_missing(other)
-        pairs = as_factor(np.where(missing, np.nan, result.codes * float(size) + other.codes))
-        labels = (divmod(int(pair), size) for pair in pairs.levels)
-        result = Factor(
-            pairs.codes, tuple(f"{result.levels[a]}, {other.levels[b]}" for a, b in labels)
-        )
+        slow, fast = (other, result) if first_fastest else (result, other)
+        size = len(fast.levels)
+        missing = is_missing(slow) | is_missing(fast)
+        pairs = as_factor(np.where(missing, np.nan, slow.codes * float(size) + fast.codes))
+        codes = (divmod(int(pair), size) for pair in pairs.levels)
+        names = ((slow.levels[a], fast.levels[b]) for a, b in codes)
+        labels = (f"{b}, {a}" if first_fastest else f"{a}, {b}" for a, b in names)
+        result = Factor(pairs.codes, tuple(labels))
     return result
 
 
@@ -209,27 +290,22 @@ def cut(
     memory: dict[str, Any],
 ) -> Column:
     """Divide into intervals: at `breaks`, or into that many of equal width."""
-    counted = np.ndim(breaks) == 0
     if not memory:
-        if counted:
-            low, high = np.nanmin(x), np.nanmax(x)
-            breaks = low + (high - low) * np.array(sequence(0, int(breaks))) / breaks
-            breaks[[0, -1]] += np.array([-1, 1]) * (high - low) / 1000
-        memory["breaks"] = np.sort(np.asarray(breaks, float))
-        if len(memory["breaks"]) < 2 or not (np.diff(memory["breaks"]) > 0).all():
-            raise SettingError(f"it needs distinct breaks; got {listing(memory['breaks'])}.")
+        memory.update(_learn_breaks(x, breaks))
     edges = memory["breaks"]
     codes = np.searchsorted(edges[1:-1], x, side="left" if right else "right")
-    # Breaks that were learned from the data give end intervals that are open to new data.
-    open_end = edges[0] if right else edges[-1]
-    outside = (x < edges[0]) | (x > edges[-1]) | ((x == open_end) & (not include_lowest))
-    if "bounded" not in memory:
-        spans_data = (edges[0], edges[-1]) == (np.nanmin(x), np.nanmax(x))
-        memory["bounded"] = not (counted or spans_data)
-    if memory["bounded"] and outside.any():
+    below = x <= edges[0] if right and not include_lowest else x < edges[0]
+    above = x >= edges[-1] if not right and not include_lowest else x > edges[-1]
+    has_floor, has_ceiling = np.broadcast_to(memory["bounded"], 2)
+    if (outside := (below & has_floor) | (above & has_ceiling)).any():
+        value = x[outside][0]
         raise SettingError(
-            f"{x[outside][0]:g} is in none of the intervals from {edges[0]:g} to {edges[-1]:g}. "
-            "Start the breaks with -Inf and end them with Inf."
+            f"{value:g} is in none of the intervals from {edges[0]:g} to {edges[-1]:g}. "
+            + (
+                "Add include.lowest = TRUE."
+                if value in edges
+                else "Start the breaks with -Inf and end them with Inf."
+            )
         )
     digits = distinguishing_digits(edges)
     texts = [f"{float(f'{edge:.{digits}g}'):.15g}".replace("inf", "Inf") for edge in edges]
@@ -242,9 +318,29 @@ def cut(
     return result if labels is None else _with_labels(result, labels)
 
 
+def _learn_breaks(x: Floats, breaks: Any) -> dict[str, Any]:
+    """Return the breaks, and whether each end is a bound: not so if it came from the data."""
+    low, high = np.nanmin(x), np.nanmax(x)
+    if isinstance(breaks, Factor | np.ndarray):
+        raise SettingError("breaks must be constants, as in c(-Inf, 50, Inf), and not a column.")
+    if isinstance(breaks, tuple):
+        edges, first, last = np.sort(np.asarray(breaks, float)), min(breaks), max(breaks)
+        ends = ((first, low), (last, high))
+        bounded = tuple(not (isinstance(end, Learned) and end == extreme) for end, extreme in ends)
+    else:
+        count = splines.count("the number of intervals", breaks, 2)
+        edges, bounded = low + (high - low) * np.arange(count + 1) / count, (False, False)
+        edges[[0, -1]] += np.array([-1, 1]) * (high - low) / 1000
+    if len(edges) < 2 or not (np.diff(edges) > 0).all():
+        raise SettingError(f"it needs distinct breaks; got {listing(edges)}.")
+    return {"breaks": edges, "bounded": bounded}
+
+
 def scale(x: Floats, center: Any = True, scale: Any = True, *, memory: dict[str, Any]) -> Floats:
     """Centre and scale as R does; either may be TRUE, FALSE or a number."""
     if not memory:
+        if np.ndim(x) != 1:
+            raise SettingError("it takes one column. Scale before you expand into a basis.")
         present = x[~np.isnan(x)]
         centre = float(present.mean() if center is True else center)
         spread = np.sqrt(((present - centre) ** 2).sum() / max(len(present) - 1, 1))
@@ -265,23 +361,58 @@ def standardize(
     return scale(x, center, spread, memory=memory)
 
 
-def summarise(
-    statistic: Callable[[Floats], Any], x: Floats, na_rm: bool = True, *, memory: dict[str, Any]
-) -> float:
+def _remembered(
+    statistic: Callable[[Floats], Any],
+    values: Sequence[Floats],
+    na_rm: bool,
+    memory: dict[str, Any],
+) -> Any:
     """Return a statistic of the training rows, also when predicting."""
     if not memory:
-        memory["value"] = float(statistic(x[~np.isnan(x)]))
-    return memory["value"]
+        pooled = np.concatenate([np.ravel(value) for value in values])
+        if not na_rm and np.isnan(pooled).any():
+            raise SettingError("some values are missing. Write na.rm = TRUE.")
+        result = np.asarray(statistic(pooled[~np.isnan(pooled)]), float).tolist()
+        memory["value"] = tuple(result) if isinstance(result, list) else result
+    return learned(memory["value"])
+
+
+def summarise(
+    statistic: Callable[[Floats], Any], x: Floats, *, na_rm: bool = True, memory: dict[str, Any]
+) -> float:
+    """Return a statistic of one column."""
+    return _remembered(statistic, [x], na_rm, memory)
+
+
+def summarise_all(
+    statistic: Callable[[Floats], Any], *values: Floats, na_rm: bool = True, memory: dict[str, Any]
+) -> float:
+    """Return one statistic of all the arguments together, as R's min, max and sum do."""
+    return _remembered(statistic, values, na_rm, memory)
+
+
+def summarise_like_r(
+    statistic: Callable[[Floats], Any], x: Floats, na_rm: bool = True, *, memory: dict[str, Any]
+) -> float:
+    """Return a statistic whose second argument in R is na.rm."""
+    return _remembered(statistic, [x], na_rm, memory)
+
+
+def mean(x: Floats, trim: float = 0, na_rm: bool = True, *, memory: dict[str, Any]) -> float:
+    """Return the mean, without the share `trim` of the values at each end."""
+    if isinstance(trim, bool) or not (isinstance(trim, float | int) and 0 <= trim < 0.5):
+        raise SettingError("the second argument is trim, a share from 0 to below 0.5.")
+    trimmed = partial(scipy.stats.trim_mean, proportiontocut=trim) if trim else np.mean
+    return _remembered(trimmed, [x], na_rm, memory)
 
 
 def quantile(
     x: Floats, probs: Any = (0, 0.25, 0.5, 0.75, 1), na_rm: bool = True, *, memory: dict[str, Any]
 ) -> Any:
     """Return quantiles of the training rows."""
-    if not memory:
-        values = np.nanquantile(x, probs)
-        memory["value"] = tuple(values.tolist()) if np.ndim(values) else float(values)
-    return memory["value"]
+    if isinstance(probs, Factor | np.ndarray):
+        raise SettingError("probs must be constants, as in c(0.25, 0.75), and not a column.")
+    return _remembered(partial(np.quantile, q=probs), [x], na_rm, memory)
 
 
 def smooth(
@@ -310,34 +441,35 @@ def _contrast(name: str, reference: Any = None) -> Contrast:
 
 CONTRASTS = ("Treatment", "Sum", "Helmert", "Poly", "Diff")
 _SUMMARIES: dict[str, Callable[[Floats], Any]] = {
-    **{"mean": np.mean, "median": np.median, "min": np.min, "max": np.max, "sum": np.sum},
-    **{"sd": partial(np.std, ddof=1), "var": partial(np.var, ddof=1), "np.std": np.std},
-    **{"np.mean": np.mean, "np.median": np.median, "np.min": np.min, "np.max": np.max},
+    **{"var": partial(np.var, ddof=1), "np.std": np.std, "np.mean": np.mean},
+    **{"np.median": np.median, "np.min": np.min, "np.max": np.max},
 }
 _ELEMENTWISE: dict[str, Callable[..., Floats]] = {
     **{name: getattr(np, name) for name in ("exp", "expm1", "log2", "log10", "log1p", "sqrt")},
     **{name: getattr(np, name) for name in ("abs", "sign", "floor", "trunc", "sin", "cos", "tanh")},
     **{"ceiling": np.ceil, "as.integer": np.trunc, "plogis": expit, "qlogis": logit},
     "qnorm": lambda p: scipy.special.ndtri(p),
-    **{f"np.{name}": f for name, f in vars(np).items() if isinstance(f, np.ufunc) and f.nout == 1},
+    **{
+        f"np.{name}": f
+        for name, f in vars(np).items()
+        if isinstance(f, np.ufunc) and f.nout == 1 and f.signature is None  # matmul mixes rows
+    },
 }
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: partial(elementwise, function) for name, function in _ELEMENTWISE.items()},
     **{name: partial(summarise, statistic) for name, statistic in _SUMMARIES.items()},
     **{name: partial(_contrast, name) for name in CONTRASTS},
+    **{name: partial(summarise_all, getattr(np, name)) for name in ("min", "max", "sum")},
+    **{"mean": mean, "median": partial(summarise_like_r, np.median)},
+    "sd": partial(summarise_like_r, partial(np.std, ddof=1)),
     **{"bs": splines.bs, "ns": splines.ns, "rcs": splines.rcs, "cr": splines.cr},
-    **{
-        "poly": splines.poly,
-        "s": smooth,
-        "cut": cut,
-        "strata": strata,
-        "interaction": strata,
-        "offset": as_numeric,
-    },
+    **{"poly": splines.poly, "pol": splines.pol, "lsp": splines.lsp, "s": smooth},
+    **{"cut": cut, "strata": strata, "interaction": interaction, "offset": as_numeric},
     **{"factor": factor, "as.factor": factor, "C": categorical, "relevel": relevel},
+    **{"ordered": ordered, "as.ordered": ordered},
     **{"scale": scale, "center": center, "standardize": standardize},
     **{"I": identity, "as.numeric": as_numeric, "c": concatenate, "seq": sequence},
-    **{"log": log, "round": round_, "np.round": round_, "np.clip": clip},
+    **{"log": log, "round": round_, "np.round": numpy_round, "np.clip": clip},
     **{"pmin": pmin, "pmax": pmax, "ifelse": ifelse, "np.where": ifelse},
     **{"is.na": is_na, "np.isnan": is_na, "quantile": quantile, "np.quantile": quantile},
     **{"tolower": partial(change_case, str.lower), "toupper": partial(change_case, str.upper)},

@@ -9,15 +9,18 @@ from survweight.errors import DataError
 from survweight.formula.values import COMMA_NUMBER, NUMBER, Column, Factor, as_numbers
 
 MOST_LEVELS = 2_000
+FEW_LEVELS = 20  # below this many rows or levels, being all different means nothing
 
 _DATE = re.compile(r"\d{1,4}[-/. ](\d{1,2}|[A-Za-z]{3})[-/. ]\d{1,4}\b.*|\d\d[A-Za-z]{3}\d{4}")
 _NUMBER_WITH_UNIT = re.compile(r"[<>$€£]?\s*[+-]?\d[\d.,' \u00a0\u202f]*\s*[^\d]{0,8}")
 _ID_NAME = re.compile(
     r"(.*[_. ])?(p|pt|pat|patient|subj|subject|usubj|person|record|row|case|study)?_?id"
+    r"|(pt|pat|patient|subj|subject|person|participant|record)[_. ]?(no|nr|num|number|name|key)?"
     r"|id[_. ].*|mrn|seqn|rownames|index|unnamed: 0",
     re.IGNORECASE,
 )
-_FEW = 20  # below this many rows or levels, being all different means nothing
+_MOST_DIGIT_LEVELS = 5  # single digits beside a word; more are a count with a label for a gap
+_MOST_SWEPT_LEVELS = 100
 
 
 def check_factor(factor: Factor, name: str, remedy: str) -> None:
@@ -29,7 +32,7 @@ def check_factor(factor: Factor, name: str, remedy: str) -> None:
     if not factor.declared:
         _check_text(factor, name, remedy)
     if len(levels) > MOST_LEVELS or (
-        len(levels) > max(_FEW, len(factor) / 2) and not factor.declared
+        len(levels) > max(FEW_LEVELS, len(factor) / 2) and not factor.declared
     ):
         raise DataError(
             f"{name} has {len(levels):,} different values in {len(factor):,} rows, such as "
@@ -45,16 +48,19 @@ def _check_text(factor: Factor, name: str, remedy: str) -> None:
             f"{name} holds dates as text, such as {levels[0]!r}. Convert it with "
             "pd.to_datetime(), giving the format, or leave it out."
         )
-    patterns = (NUMBER, COMMA_NUMBER, *([_NUMBER_WITH_UNIT] if len(levels) > _FEW else []))
+    patterns = (NUMBER, COMMA_NUMBER, *([_NUMBER_WITH_UNIT] if len(levels) > FEW_LEVELS else []))
     numbers = [level for level in levels if any(p.fullmatch(level) for p in patterns)]
-    if len(numbers) >= len(levels) / 2 and any(len(number) > 1 for number in numbers):
+    words = set(levels) - set(numbers)
+    marks_gaps = words and (len(numbers) > _MOST_DIGIT_LEVELS or words <= {"-", "?", "*"})
+    if len(numbers) >= len(levels) / 2 and (marks_gaps or any(len(n) > 1 for n in numbers)):
         try:
             as_numbers(factor, name)
         except DataError as error:
             raise DataError(f"{error} If it holds categories, write {remedy}.") from None
         raise DataError(
             f"{name} holds numbers stored as text, such as {numbers[-1]!r}. Write "
-            f"as.numeric({name}) for a quantity or {remedy} for categories, or leave it out."
+            f"as.numeric({name}) for a quantity or {remedy} for categories, or leave it out. "
+            "A value label in Stata or SPSS also has this effect."
         )
     spellings: dict[str, str] = {}
     for level in levels:
@@ -71,17 +77,23 @@ def _check_text(factor: Factor, name: str, remedy: str) -> None:
 
 
 def check_not_identifier(column: Column, name: str, spelling: str) -> None:
-    """Refuse whole numbers that label the rows, in a column that ``.`` swept in."""
-    if isinstance(column, Factor) or len(column) < _FEW:
-        return
+    """Refuse a column that labels the subjects, if ``.`` swept it in.
+
+    Subjects may have several rows, so the rule is our own: many values under a name such as
+    patient_id, whole numbers that count the rows, or levels too many to be categories.
+    """
     named = _ID_NAME.fullmatch(name) is not None
-    if not named and np.ptp(column) != len(column) - 1:
-        return
-    distinct = len(np.unique(column))
-    if (column == np.round(column)).all() and (
-        distinct > _FEW if named else distinct == len(column)
-    ):
+    if isinstance(column, Factor):
+        distinct, what = len(column.used_levels()), "values"
+        suspect = named or distinct > min(len(column) / 5, _MOST_SWEPT_LEVELS)
+    else:
+        if not named and (not len(column) or np.ptp(column) != len(column) - 1):
+            return
+        values = np.unique(column[~np.isnan(column)])
+        distinct, what = len(values), "whole numbers"
+        suspect = (named or distinct == len(column)) and bool((values == np.round(values)).all())
+    if suspect and distinct > FEW_LEVELS:
         raise DataError(
-            f"{name} looks like an identifier, with {distinct:,} different whole numbers, and . "
-            f"would make it a predictor. Write . - {spelling}, or . + {spelling} to use it."
+            f"{name} looks like an identifier, with {distinct:,} different {what}, and . would "
+            f"make it a predictor. Write . - {spelling}, or . + {spelling} to use it."
         )

@@ -32,7 +32,9 @@ def bs(
     order, full = count("degree", degree, 0), bool(intercept or include_intercept)
     if not memory:
         fewest = order + full
-        inner = 0 if df is None else count("df", df, max(fewest, 1)) - fewest
+        inner = None if df is None else count("df", df, max(fewest, 1)) - fewest
+        if boundary_knots is not None and (lower_bound, upper_bound) != (None, None):
+            raise SettingError("give Boundary.knots, or lower_bound and upper_bound, not both.")
         bounds = (lower_bound, upper_bound) if boundary_knots is None else boundary_knots
         memory["knots"] = _place_knots(x, inner, knots, bounds)
     spline = _basis_spline(memory["knots"], order)
@@ -51,7 +53,7 @@ def ns(
     """Natural cubic splines."""
     if not memory:
         fewest = 1 + bool(intercept)
-        inner = 0 if df is None else count("df", df, fewest) - fewest
+        inner = None if df is None else count("df", df, fewest) - fewest
         memory["knots"] = _place_knots(x, inner, knots, boundary_knots)
     spline = _basis_spline(memory["knots"], 3)
     kept = slice(int(not intercept), None)
@@ -60,12 +62,18 @@ def ns(
     return _evaluate(spline, spline.c[:, kept] @ straight_ended, x)
 
 
-def rcs(x: Floats, parms: Any = None, *, nk: float = 5, memory: dict[str, Any]) -> Floats:
+def rcs(x: Floats, parms: Any = None, *, nk: float | None = None, memory: dict[str, Any]) -> Floats:
     """Restricted cubic splines as in rms. `parms` is the number of knots, or the knots."""
     if not memory:
-        parms = nk if parms is None else parms
+        if parms is not None and nk is not None:
+            raise SettingError("give the knots or their number once, not also as nk.")
+        parms = next(given for given in (parms, nk, 5) if given is not None)
         given = np.ndim(parms) > 0
-        knots = parms if given else _rms_knots(_present(x), count("the number of knots", parms, 3))
+        knots = (
+            _knots(parms)
+            if given
+            else _rms_knots(_present(x), count("the number of knots", parms, 3))
+        )
         memory["knots"] = np.unique(np.asarray(knots, float))
         if len(memory["knots"]) < 3:
             raise SettingError("it needs 3 distinct knots. Give them, or use a plain term.")
@@ -75,7 +83,17 @@ def rcs(x: Floats, parms: Any = None, *, nk: float = 5, memory: dict[str, Any]) 
     return np.c_[x, cubes[:, :-2] - cubes[:, [-2]] * share + cubes[:, [-1]] * (share - 1)]
 
 
-def poly(x: Floats, degree: float = 1, raw: bool = False, *, memory: dict[str, Any]) -> Floats:
+def lsp(x: Floats, parms: Any) -> Floats:
+    """Linear splines as in rms: x, and its excess over each of the knots in `parms`."""
+    return np.c_[x, np.maximum(x[:, None] - _knots(parms), 0)]
+
+
+def pol(x: Floats, parms: float = 2) -> Floats:
+    """Plain powers as in rms, up to the degree `parms`."""
+    return poly(x, parms, raw=True, memory={})
+
+
+def poly(x: Floats, degree: float = 1, *, raw: bool = False, memory: dict[str, Any]) -> Floats:
     """Polynomials, orthonormal on the training rows unless `raw`."""
     order = count("degree", degree, 1)
     if raw:
@@ -125,7 +143,8 @@ def cr(
         return np.where(np.isnan(x)[:, None], np.nan, columns)
 
     if not memory:
-        inner = 0 if knots is not None else count("df", df, 3) - 2 + bool(constraints)
+        sized = df is not None or knots is None
+        inner = count("df", df, 3) - 2 + bool(constraints) if sized else None
         memory["knots"] = _place_knots(np.unique(x), inner, knots, (lower_bound, upper_bound))
         memory["means"] = np.nanmean(basis(), axis=0, keepdims=True)
     return basis(constraints=memory["means"] if constraints else None)
@@ -145,8 +164,17 @@ def _present(x: Floats) -> Floats:
     return x[np.isfinite(x)]
 
 
-def _place_knots(x: Floats, number: int, knots: Any, bounds: Any) -> Floats:
-    """Return the lower boundary, the inner knots and the upper boundary."""
+def _knots(given: Any) -> Floats:
+    if not isinstance(given, tuple | float) or np.size(given) > _MOST_COLUMNS:
+        raise SettingError(f"knots must be at most {_MOST_COLUMNS} constants, as in c(40, 60).")
+    return np.atleast_1d(np.asarray(given, float))
+
+
+def _place_knots(x: Floats, number: int | None, knots: Any, bounds: Any) -> Floats:
+    """Return the lower boundary, the inner knots and the upper boundary.
+
+    `number` is how many inner knots the degrees of freedom ask for, if they were given.
+    """
     x = _present(x)
     low, high = bounds
     low, high = float(x.min() if low is None else low), float(x.max() if high is None else high)
@@ -155,21 +183,29 @@ def _place_knots(x: Floats, number: int, knots: Any, bounds: Any) -> Floats:
             f"a spline needs a range of values, but they run from {low:g} to {high:g}."
         )
     if knots is not None:
-        inner = np.sort(np.atleast_1d(np.asarray(knots, float)))
+        inner = np.sort(_knots(knots))
+        if number not in (None, len(inner)):
+            raise SettingError(
+                f"df asks for {number} inner knot(s), but knots has {len(inner)}. Leave df out."
+            )
     elif number:
         inner = np.quantile(x[(x >= low) & (x <= high)], np.arange(1, number + 1) / (number + 1))
-        if (inner > low).any():  # as R does, move knots off a boundary that many rows share
-            inner[inner == low] += (inner[inner > low].min() - low) / 8
-        if (inner < high).any():
-            inner[inner == high] -= (high - inner[inner < high].max()) / 8
+        for end in (low, high):
+            if (inner == end).all():
+                raise SettingError(
+                    f"{np.mean(x == end):.0%} of the values are {end:g}, so every knot would fall "
+                    "there. Give knots= among the other values, or use a simpler term."
+                )
+        # As R does, move knots off a boundary that many rows share.
+        inner[inner == low] += (inner[inner > low].min() - low) / 8
+        inner[inner == high] -= (high - inner[inner < high].max()) / 8
     else:
         inner = np.empty(0)
     outside = inner[~((inner > low) & (inner < high))]
-    if len(outside) or len(inner) > _MOST_COLUMNS:
-        found = f"one is at {outside[0]:g}" if len(outside) else f"there are {len(inner):,}"
+    if len(outside):
         raise SettingError(
-            f"up to {_MOST_COLUMNS} knots must lie strictly between {low:g} and {high:g}, but "
-            f"{found}. Give other knots=, or a smaller df."
+            f"the knots must lie strictly between {low:g} and {high:g}, but one is at "
+            f"{outside[0]:g}. Give other knots=, or a smaller df."
         )
     return np.r_[low, inner, high]
 
@@ -200,9 +236,7 @@ def _rms_knots(x: Floats, number: int) -> Floats:
     crowded = counts / len(x) >= _TIED_END
     tied_low, tied_high = (crowded[end] and not crowded[1:-1].any() for end in (0, -1))
     ends = values[[1, -2]][[tied_low, tied_high]]
-    x = np.sort(
-        x[(x > values[1] if tied_low else True) & (x < values[-2] if tied_high else x == x)]
-    )
+    x = np.sort(x[((x > values[1]) | (not tied_low)) & ((x < values[-2]) | (not tied_high))])
     left = number - len(ends)
     knots = np.quantile(x, np.linspace(tail if left > 2 else 0.5, 1 - tail, left))
     if left > 1 and 5 <= len(x) < 100:

@@ -15,13 +15,14 @@ _NAME = r"(?:[^\W\d]|\.(?!\d))[\w.]*"
 _TOKEN = re.compile(
     rf"""(?P<space>\s+)
     | (?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?L?)
-    | (?:(?:splines|survival|rms|stats|mgcv|base)::)?(?P<name>{_NAME})
+    | (?:(?:splines|survival|rms|stats|mgcv|base|prodlim)::)?(?P<name>{_NAME})
     | `(?P<quoted>[^`]+)`
     | (?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
     | (?P<symbol>%in%|%/%|%%|\*\*|//|[<>=!]=|&&|\|\||[-+*/:^~<>=!&|(),\[\]%])""",
     re.VERBOSE,
 )
-_SYNONYMS = {"**": "^", "//": "%/%", "%": "%%", "&&": "&", "||": "|"}
+_SYNONYMS = {"**": "^", "&&": "&", "||": "|"}
+_PYTHONS = {"//": "%/%", "%": "%%"}  # R's operations, at the precedence that Python gives them
 _WORD_OPERATORS = {"and": "&", "or": "|", "not": "!"}
 _WORD_VALUES = {
     **dict.fromkeys(("TRUE", "True"), True),
@@ -34,7 +35,8 @@ COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _PRECEDENCE = {
     **{"|": 1, "&": 2},
     **dict.fromkeys(COMPARISONS, 4),
-    **{"+": 5, "-": 5, "*": 6, "/": 6, "%in%": 7, "%%": 7, "%/%": 7, ":": 8, "^": 10},
+    **{"+": 5, "-": 5, "*": 6, "/": 6, "//": 6, "%": 6},
+    **{"%in%": 7, "%%": 7, "%/%": 7, ":": 8, "^": 10},
 }
 _PREFIX_PRECEDENCE = {"!": 3, "-": 9, "+": 9}
 
@@ -198,7 +200,8 @@ class _Parser:
                 if rest and self.next.kind in COMPARISONS:
                     self.fail("join comparisons with &, as in a < x & x < b", self.next.start)
                 operator = self.take().kind
-                rest.append((operator, self.expression(level + (operator != "^"))))
+                operand = self.expression(level + (operator != "^"))
+                rest.append((_PYTHONS.get(operator, operator), operand))
             node = Chain(node, tuple(rest), self.since(start))
         self.depth -= 1
         return node
@@ -231,9 +234,12 @@ class _Parser:
         return Name(token.text, token.text)
 
     def call(self, function: str, closer: str, start: int) -> Node:
-        arguments, keywords = [], []
+        arguments: list[Node] = []
+        keywords: list[tuple[str, Node]] = []
         while self.next.kind != closer:
             if self.next.kind == "name" and self.tokens[self.position + 1].kind == "=":
+                if self.next.text in dict(keywords):
+                    self.fail(f"{self.next.text} is given twice", self.next.start)
                 keyword = self.take().text
                 self.take()
                 keywords.append((keyword, self.expression()))
@@ -243,6 +249,8 @@ class _Parser:
                 break
             self.take()
         self.expect(closer)
-        if function == "Q" and len(arguments) == 1 and isinstance(arguments[0], Literal):
+        if function == "Q":
+            if keywords or len(arguments) != 1 or not isinstance(arguments[0], Literal):
+                self.fail("Q() takes one column's name, in quotes", start)
             return Name(str(arguments[0].value), self.since(start))
         return Call(function, tuple(arguments), tuple(keywords), self.since(start))

@@ -4,7 +4,8 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from itertools import compress
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,14 @@ _FLOATS = (float, np.floating)
 LOGICAL = ("False", "True")
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 COMMA_NUMBER = re.compile(r"[+-]?\d[\d.' \u00a0\u202f]*,[\d,.]+")
+
+# The Unicode collation that R uses in an English locale: these symbols, then digits, then letters.
+_SYMBOLS = " _-\u2013\u2014,;:!?.'\u2019\"()[]{}@*/\\&#%`^°+±\u00d7<=>|~\u2212≤≥$£€"
+_BASE_LETTERS = str.maketrans(
+    {symbol: chr(rank) for rank, symbol in enumerate(_SYMBOLS)}
+    | dict.fromkeys(map(chr, range(0x300, 0x370)), "")  # accents
+    | {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "æ": "ae", "œ": "oe"}
+)
 
 
 @dataclass(frozen=True)
@@ -48,16 +57,32 @@ class Factor:
         codes = self.lookup([position.get(level, -1) for level in self.levels], -1)
         return replace(self, codes=codes, levels=tuple(levels))
 
+    def counts(self) -> Integers:
+        """Return the number of rows at each level."""
+        return np.bincount(self.codes.astype(np.intp) + 1, minlength=len(self.levels) + 1)[1:]
+
     def used_levels(self) -> tuple[str, ...]:
         """Return the levels that occur."""
-        seen = np.zeros(len(self.levels) + 1, bool)
-        seen[self.codes[:1_000]] = True
-        if not seen[:-1].all():
-            seen[self.codes] = True
-        return tuple(level for level, used in zip(self.levels, seen, strict=False) if used)
+        return tuple(compress(self.levels, self.counts()))
 
 
 Column: TypeAlias = Floats | Factor
+
+
+class Learned(float):
+    """A constant that was computed from the training rows, and not typed."""
+
+
+def learned(value: Any) -> Any:
+    """Mark a number, or each in a vector, as `Learned`."""
+    if isinstance(value, tuple):
+        return tuple(map(learned, value))
+    return Learned(value) if isinstance(value, float) else value
+
+
+def is_text(value: object) -> TypeGuard[Factor]:
+    """Say whether a value is a factor other than one of False and True."""
+    return isinstance(value, Factor) and value.levels != LOGICAL
 
 
 def label(value: object) -> str:
@@ -76,9 +101,32 @@ def labelled(codes: Integers, values: Sequence[object], declared: bool) -> Facto
     return Factor(codes, labels, declared).relabelled(levels)
 
 
-def _collation(level: str) -> tuple[str, str]:
-    """Sort as R does in an English locale: by letter first, then lower case first."""
-    return level.casefold(), level.swapcase()
+def _collation(level: str) -> tuple[str, str, str]:
+    """Sort as R does in an English locale: by letter, then by accent, then lower case first."""
+    folded = unicodedata.normalize("NFKD", level).casefold()
+    return folded.translate(_BASE_LETTERS), folded, level.swapcase()
+
+
+def number_in(text: str) -> float:
+    """Return the number that a label spells, with True as 1 and False as 0; or else NaN."""
+    if text.capitalize() in LOGICAL:
+        return float(LOGICAL.index(text.capitalize()))
+    return float(text) if NUMBER.fullmatch(text) else np.nan
+
+
+def spelt_as(column: Column, levels: Sequence[str]) -> Factor:
+    """Return a column as a factor, in which a number or flag takes the one level that spells it.
+
+    A file's reader turns "250.00" into 250, and "TRUE" into True, if the other rows allow it.
+    """
+    factor = as_factor(column)
+    if is_text(column) or set(factor.levels) <= set(levels):
+        return factor
+    spellings: dict[float, list[str]] = {}
+    for level in levels:
+        spellings.setdefault(number_in(level), []).append(level)
+    found = [(own, spellings.get(number_in(own), [])) for own in factor.levels]
+    return replace(factor, levels=tuple(ways[0] if len(ways) == 1 else own for own, ways in found))
 
 
 def logical(true: Flags, missing: Flags | bool = False) -> Factor:
@@ -126,4 +174,7 @@ def _remedy(text: str, name: str, wordy: bool) -> str:
         return 'Say what the comma is when you read the file: decimal="," or thousands=",".'
     if text[0] in "<>≤≥":
         return "Replace values beyond a detection limit with the number that you want used."
-    return "Correct it, or make it missing with na_values= when you read the file."
+    return (
+        "Correct it, or make it missing: with na_values= when you read the file, or with "
+        'pd.to_numeric(..., errors="coerce").'
+    )
