@@ -127,13 +127,12 @@ def _durations(series: pd.Series) -> np.ndarray:
 
 def _categories(series: pd.Series, name: str) -> Factor:
     categories = series.dtype.categories
-    numeric = categories.dtype.kind in "fiu"
     short_floats = categories.dtype == np.float32
     values = (_numbers(categories.to_series()) if short_floats else categories).tolist()
     factor = _factor(series.array.codes, values, name, declared=True)
     # One value label in Stata or SPSS turns a quantity into ordered or partly named categories.
     numbers = sum(isinstance(value, Real) for value in values)
-    doubtful = series.dtype.ordered and numbers > FEW_LEVELS if numeric else numbers > 0
+    doubtful = 0 < numbers < len(values) or (series.dtype.ordered and numbers > FEW_LEVELS)
     return replace(factor, declared=not doubtful)
 
 

@@ -57,10 +57,15 @@ def _check_text(factor: Factor, name: str, remedy: str) -> None:
             as_numbers(factor, name)
         except DataError as error:
             raise DataError(f"{error} If it holds categories, write {remedy}.") from None
+        cause = (
+            f"The cause is {min(words)!r}, in a row that is not used."
+            if words
+            else "A value label in Stata or SPSS also has this effect."
+        )
         raise DataError(
             f"{name} holds numbers stored as text, such as {numbers[-1]!r}. Write "
             f"as.numeric({name}) for a quantity or {remedy} for categories, or leave it out. "
-            "A value label in Stata or SPSS also has this effect."
+            + cause
         )
     spellings: dict[str, str] = {}
     for level in levels:

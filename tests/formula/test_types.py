@@ -244,6 +244,14 @@ def test_a_mark_among_one_digit_counts(cohort):
             fit("k", cohort.assign(k=counts.where(cohort.index > 0, mark)))
 
 
+def test_a_row_of_units_under_the_header_is_named(cohort):
+    header, rows = (
+        cohort[["time", "event", "sbp"]].to_csv(index=False, float_format="%g").split("\n", 1)
+    )
+    with pytest.raises(DataError, match="sbp holds numbers stored as text.*The cause is 'mmHg'"):
+        fit("sbp", pd.read_csv(io.StringIO(f"{header}\n,,mmHg\n{rows}")))
+
+
 def test_none_among_numbers_is_not_taken_for_missing(cohort):
     a_day = (cohort.index % 30).astype(str).where(cohort.index % 30 > 0, "none")
     with pytest.raises(DataError, match="cigarettes must hold numbers, but has 'none'"):
