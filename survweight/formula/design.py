@@ -153,7 +153,8 @@ def _shape(node: Node, value: Any) -> Shape:
     name = node.name if isinstance(node, Name) else node.text
     factor = value.by if isinstance(value, Smooth) else value
     if not isinstance(factor, Factor):
-        return Shape(name, value.shape[1] if np.ndim(factor) == 2 else 1)
+        is_basis = isinstance(value, np.ndarray) and value.ndim == 2
+        return Shape(name, value.shape[1] if is_basis else 1)
     check_factor(factor, name, f"factor({node.text})")
     return Shape(name, 1, factor.used_levels(), factor.contrast)
 

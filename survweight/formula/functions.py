@@ -118,9 +118,9 @@ def round_(x: Floats, digits: float = 0) -> Floats:
     return np.where(scaled < 1e15, np.sign(x) * nearer, x)[()]
 
 
-def numpy_round(x: Floats, decimals: float = 0) -> Floats:
+def numpy_round(x: Floats, digits: float = 0) -> Floats:
     """Round as NumPy does."""
-    return np.round(x, _whole("decimals", decimals))
+    return np.round(x, _whole("digits", digits))
 
 
 def _whole(name: str, value: Any) -> int:
