@@ -1,90 +1,113 @@
-"""The SVMs against libsvm and scikit-learn-intelex, on the simulated registry."""
+"""The SVMs against scikit-learn-intelex in single precision, on simulated data.
 
-import time
+The peer gets standardised float32 arrays, the same kernel, costs and class weights, and a cache
+that holds every kernel value it computes. Our times run from a formula and a DataFrame.
+"""
+
 from collections.abc import Iterator
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import survweight as sw
-from benchmarks.harness import Race, best_time
+from benchmarks.harness import Race, best_time, one_time
+from survweight.learners.base import TrainingSet
+from survweight.learners.svm.tuning import FOLDS
 from survweight.numerics.ranks import weighted_auc
 
-ENDPOINT = "no_reflow"  # 0.78% events
-FORMULA = f"{ENDPOINT} ~ ."
-COST, SIGMA = 1.0, float(np.sqrt(69 / 2))  # scikit-learn's own defaults
+PEER = "scikit-learn-intelex, float32"
+COSTS = (1, 8, 64)
+FORMULA = "y ~ ."
 
 
 def races() -> Iterator[Race]:
-    """Yield one solve, prediction and a tuned fit."""
-    train, test = (sw.datasets.simulate_registry(ENDPOINT, year) for year in (2008, 2009))
-    yield from intelex_races(train, test)
-    yield tuned_race(train)
+    """Yield fits at three costs, predictions and a tuned fit."""
+    train, test = registry()
+    yield from fixed_races("registry", train, test)
+    yield tuned_race(train, test)
 
 
-def intelex_races(train: pd.DataFrame, test: pd.DataFrame) -> Iterator[Race]:
-    """Our fit includes three more solves, for Platt scaling; the peer's has none."""
+def registry(endpoint: str = "no_reflow", **options: Any) -> list[pd.DataFrame]:
+    """Return a year to train on and the next to test on; "no_reflow" has 0.78% events."""
+    years = (sw.datasets.simulate_registry(endpoint, year, **options) for year in (2008, 2009))
+    return [data.rename(columns={endpoint: "y"}) for data in years]
+
+
+def fixed_races(name: str, train: pd.DataFrame, test: pd.DataFrame) -> Iterator[Race]:
+    """Race a fit at each cost, and its predictions.
+
+    Our fit solves four problems, three of them folds for Platt scaling. It is raced against the
+    same four, and against the peer's single solve, which gives scores but no risks.
+    """
+    X, new, y = _standardised(train, train), _standardised(test, train), train["y"].to_numpy()
+    sigma = float(np.sqrt(X.shape[1] / 2))  # scikit-learn's default
+    for cost in COSTS:
+        fit_ours = partial(sw.ipcw_svm, FORMULA, train, cost=cost, sigma=sigma)
+        fit, peer = fit_ours(), _peer(y, cost, sigma)
+        ours = min(one_time(fit_ours) for _ in range(2))
+        solve = min(one_time(partial(peer.fit, X, y)) for _ in range(2))
+        folds = one_time(partial(_peer_fold_auc, X, y, cost, sigma))
+        accuracy = _accuracy(fit, peer.decision_function(new), test)
+        job = f"SVM, {name}, cost {cost}"
+        yield Race(f"{job}: fit with Platt's folds", ours, PEER, solve + folds, 2, accuracy)
+        yield Race(f"{job}: the same, against no folds", ours, PEER, solve, 2, accuracy)
+        theirs = best_time(partial(peer.decision_function, new), 1)
+        ours = best_time(partial(fit.predict, test), 1)
+        yield Race(f"{job}: predict", ours, PEER, theirs, 2, accuracy)
+
+
+def tuned_race(train: pd.DataFrame, test: pd.DataFrame) -> Race:
+    """Race default `op_svm` against a search of its grid, on its folds, and a final fit.
+
+    The peer has no one-plus-class machine, so it tunes the cost-sensitive two-class one. It is
+    spared our nested folds.
+    """
+    fit = sw.op_svm(FORMULA, train)
+    ours = one_time(partial(sw.op_svm, FORMULA, train))
+    X, y = _standardised(train, train), train["y"].to_numpy()
+    grid = list(product(*(np.unique(fit.model.tuning[name]) for name in ("cost", "sigma"))))
+    chosen = []
+
+    def search() -> None:
+        cost, sigma = max(grid, key=lambda point: _peer_fold_auc(X, y, *point))
+        chosen.append(_peer(y, cost, sigma).fit(X, y))
+
+    theirs = one_time(search)
+    accuracy = _accuracy(fit, chosen[0].decision_function(_standardised(test, train)), test)
+    return Race(f"Tuned op_svm, registry, {len(grid)} settings", ours, PEER, theirs, 10, accuracy)
+
+
+def _peer(y: np.ndarray, cost: float, sigma: float) -> Any:
     from sklearnex.svm import SVC
 
-    peer, peer_seconds = min((_peer_fit(SVC, train) for _ in range(2)), key=lambda run: run[1])
-    points = _standardised(test, train)
-    fit = _our_fit(train)
-    accuracy = _accuracy(fit, peer.decision_function(points), test)
-    yield Race(
-        "Cost-sensitive SVM, registry, one solve",
-        best_time(lambda: _our_fit(train), 2),
-        "scikit-learn-intelex",
-        peer_seconds,
-        4,
-        accuracy,
-    )
-    yield Race(
-        "SVM, predict the registry test set",
-        best_time(lambda: fit.predict(test), 2),
-        "scikit-learn-intelex",
-        best_time(lambda: peer.decision_function(points), 2),
-        2,
-        accuracy,
-    )
-
-
-def tuned_race(train: pd.DataFrame) -> Race:
-    """Time default `op_svm`, with its whole grid, against a single libsvm fit."""
-    from sklearn.svm import SVC
-
-    start = time.perf_counter()
-    fit = sw.op_svm(FORMULA, train)
-    seconds = time.perf_counter() - start
-    note = f"{len(fit.model.tuning['score'])} settings, nested 3-fold"
-    _, peer_seconds = _peer_fit(SVC, train)
-    return Race("Fully tuned op_svm, registry", seconds, "libsvm, one fit", peer_seconds, 1, note)
-
-
-def _our_fit(train: pd.DataFrame) -> Any:
-    return sw.ipcw_svm(FORMULA, train, cost=COST, sigma=SIGMA)
-
-
-def _peer_fit(machine: Any, train: pd.DataFrame) -> tuple[Any, float]:
-    y = train[ENDPOINT].to_numpy()
     prices = {0: y.mean(), 1: 1 - y.mean()}
-    peer = machine(C=COST, gamma=0.5 / SIGMA**2, class_weight=prices, cache_size=1024)
-    points = _standardised(train, train)
-    start = time.perf_counter()
-    peer.fit(points, y)
-    return peer, time.perf_counter() - start
+    return SVC(C=cost, gamma=0.5 / sigma**2, class_weight=prices, cache_size=2048)
+
+
+def _peer_fold_auc(X: np.ndarray, y: np.ndarray, cost: float, sigma: float) -> float:
+    """Fit and score each of our folds, with the cost scaled up as ours is."""
+    folds = TrainingSet(X, y, np.ones(len(y)), ()).folds(FOLDS, seed=0)
+    aucs = []
+    for held in (folds == fold for fold in range(FOLDS)):
+        peer = _peer(y, cost * FOLDS / (FOLDS - 1), sigma).fit(X[~held], y[~held])
+        aucs.append(_auc(peer.decision_function(X[held]), y[held]))
+    return float(np.mean(aucs))
 
 
 def _standardised(data: pd.DataFrame, train: pd.DataFrame) -> np.ndarray:
-    X, reference = (frame.drop(columns=ENDPOINT).to_numpy(float) for frame in (data, train))
+    X, reference = (frame.drop(columns="y").to_numpy(float) for frame in (data, train))
     spread = reference.std(axis=0)
-    return np.ascontiguousarray((X - reference.mean(axis=0)) / np.where(spread > 0, spread, 1))
+    X = (X - reference.mean(axis=0)) / np.where(spread > 0, spread, 1)
+    return np.ascontiguousarray(X, np.float32)
+
+
+def _auc(score: Any, y: Any) -> float:
+    return weighted_auc(np.asarray(score, float), np.asarray(y, float), np.ones(len(y)))
 
 
 def _accuracy(fit: Any, peer_score: np.ndarray, test: pd.DataFrame) -> str:
-    y = test[ENDPOINT].to_numpy(float)
-    ours, theirs = (
-        weighted_auc(np.asarray(score), y, np.ones(len(y)))
-        for score in (fit.predict(test), peer_score)
-    )
+    ours, theirs = (_auc(score, test["y"]) for score in (fit.predict(test), peer_score))
     return f"test AUC {ours:.4f} against {theirs:.4f}"

@@ -17,8 +17,8 @@ from survweight.base.terms import Term
 from survweight.learners.base import TrainingSet
 from survweight.learners.coordinates import Coordinates
 from survweight.learners.svm import OCSVM, OPSVM, SVM
-from survweight.learners.svm.kernel import Kernel
-from survweight.learners.svm.problem import Problem
+from survweight.learners.svm.kernel import SVMKernel
+from survweight.learners.svm.problem import MarginProblem
 from survweight.learners.svm.solver import Solver
 from survweight.learners.svm.tuning import FOLDS, default_sigmas
 from survweight.numerics.ranks import weighted_auc
@@ -104,22 +104,21 @@ def _paper_scores(train: pd.DataFrame, test: pd.DataFrame, seed: int) -> dict[st
     training = TrainingSet(X, y, np.ones(len(y)), terms)
     coordinates, folds = Coordinates.learn(X, terms), training.folds(FOLDS, seed)
     problems = [
-        Problem.build(machine.formulation(y.mean()), training, coordinates)
+        MarginProblem.build(machine.formulation(y.mean()), training, coordinates)
         for machine in MACHINES.values()
     ]
     shared = problems[0]  # all have the same variables
     signs = np.array([problem.formulation.risk_sign for problem in problems])
-    tested = [shared.weights(folds == fold) for fold in range(FOLDS)]
-    outcome = shared.is_event.astype(float)
+    tested = [folds == fold for fold in range(FOLDS)]
 
     solver = Solver(tolerance=1e-3, max_iterations=10**7, memory_mb=256)
-    kernels = [Kernel("gaussian", sigma) for sigma in default_sigmas(shared, "gaussian")]
+    kernels = [SVMKernel("gaussian", sigma) for sigma in default_sigmas(shared, "gaussian")]
     duals = [[problem.dual(1, folds != fold) for fold in range(FOLDS)] for problem in problems]
     aucs = [
         [
             sum(
-                weighted_auc(sign * dual.fitted[w > 0], outcome[w > 0], w[w > 0])
-                for dual, w in zip(parts, tested, strict=True)
+                weighted_auc(sign * dual.fitted[shared.variable[rows]], y[rows], training.w[rows])
+                for dual, rows in zip(parts, tested, strict=True)
             )
             for sign, parts in zip(signs, duals, strict=True)
         ]
@@ -127,14 +126,13 @@ def _paper_scores(train: pd.DataFrame, test: pd.DataFrame, seed: int) -> dict[st
     ]
 
     scores, points = {}, coordinates.points(test[names].to_numpy())
-    chosen = np.argmax(aucs, axis=0)
-    for best in np.unique(chosen):
-        kernel, machines = kernels[best], np.flatnonzero(chosen == best)
-        wholes = [problems[machine].dual(1) for machine in machines]
-        solver.solve(shared.points, kernel, [], wholes)
-        coef = signs[machines, None] * np.array([whole.coef for whole in wholes])
-        sums = kernel.product(kernel.lift(shared.points), coef, kernel.lift(points))
-        scores |= {list(MACHINES)[machine]: s for machine, s in zip(machines, sums, strict=True)}
+    for name, problem, best in zip(MACHINES, problems, np.argmax(aucs, axis=0), strict=True):
+        whole = problem.dual(1)
+        solver.solve(shared.points, kernels[best], [], whole)
+        solver.failed += not whole.is_optimal(solver.tolerance)
+        used = whole.coef != 0
+        coef = problem.formulation.risk_sign * whole.coef[used]
+        scores[name] = kernels[best].sums(shared.points[used], coef, points)
     if solver.failed:
         raise RuntimeError(f"{solver.failed} problems did not converge in permutation {seed}.")
     return scores

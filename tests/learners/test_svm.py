@@ -15,9 +15,9 @@ from survweight.errors import DataError, FitError, SettingError
 from survweight.learners.base import TrainingSet
 from survweight.learners.coordinates import Coordinates
 from survweight.learners.svm import OCSVM, OPSVM, SVM, procedure, tuning
-from survweight.learners.svm.kernel import Kernel
+from survweight.learners.svm.kernel import SVMKernel
 from survweight.learners.svm.platt import Platt
-from survweight.learners.svm.problem import Problem
+from survweight.learners.svm.problem import MarginProblem
 from survweight.learners.svm.solver import Solver
 from survweight.numerics.logistic import expit
 from survweight.numerics.ranks import weighted_auc
@@ -86,12 +86,12 @@ def test_each_machine_solves_its_primal(learner, events_ask, others_ask, sensiti
 
 def test_one_plus_class_without_events_is_one_class():
     rows = replace(ring(300), y=np.zeros(300))
-    coordinates, kernel = Coordinates.learn(rows.X, rows.terms), Kernel("gaussian", 0.8)
+    coordinates, kernel = Coordinates.learn(rows.X, rows.terms), SVMKernel("gaussian", 0.8)
     solutions = []
     for learner in (OPSVM(cost_sensitive=False), OCSVM(), OCSVM(rows="non-events")):
-        problem = Problem.build(learner.formulation(0.0), rows, coordinates)
+        problem = MarginProblem.build(learner.formulation(0.0), rows, coordinates)
         dual = problem.dual(0.5)
-        Solver(1e-3, 10**6, 64).solve(problem.points, kernel, [dual], [])
+        Solver(1e-3, 10**6, 64).solve(problem.points, kernel, [], dual)
         solutions.append(problem.formulation.risk_sign * dual.coef)
     assert solutions[0].any()
     np.testing.assert_array_equal(solutions[0], solutions[1])
@@ -116,16 +116,80 @@ def test_scores_follow_libsvm(kernel):
     assert np.abs(ours.decision_function(X) - peer.decision_function(X)).mean() < 0.05
 
 
-def test_a_fractional_outcome_is_an_event_and_a_non_event():
+@pytest.mark.parametrize("learner", [SVM(), OCSVM(rows="non-events"), OPSVM()])
+def test_a_fractional_outcome_is_an_event_and_a_non_event(learner):
     rows = ring(200)
-    y = np.where(np.arange(200) % 3 == 0, 0.3, rows.y)
-    doubled = training_set(np.vstack([rows.X] * 2), np.repeat([1, 0], 200), np.r_[y, 1 - y])
-    learner = OPSVM(cost=2, sigma=1, tolerance=1e-8)
+    y = np.where(np.arange(200) % 3 == 0, 0.25, rows.y)
+    nudged = np.vstack([rows.X, rows.X + 2e-6])  # so that the two do not become one variable
+    doubled = training_set(nudged, np.repeat([1, 0], 200), np.r_[y, 1 - y])
+    learner = replace(learner, cost=2, sigma=1, tolerance=1e-6)
     one, two = (learner.fit(each).model for each in (replace(rows, y=y), doubled))
     np.testing.assert_allclose(
-        one.decision_function(rows.X), two.decision_function(rows.X), atol=1e-6
+        one.decision_function(rows.X), two.decision_function(rows.X), atol=1e-4
     )
     assert one.risk(rows.X).mean() == pytest.approx(y.mean(), abs=0.02)
+
+
+def blended(n, seed=0):
+    """Outcomes like the augmented blend: near 0 or 1, or else a risk. The truth comes second."""
+    rows = ring(n, seed)
+    risk = expit((rows.X**2).sum(axis=1) - 4.5)
+    return replace(rows, y=np.where(np.arange(n) % 3, 0.9 * rows.y + 0.1 * risk, risk)), risk
+
+
+@pytest.mark.parametrize("learner", [SVM(), OCSVM(), OCSVM(rows="non-events"), OPSVM()])
+def test_outcomes_that_are_all_fractions_give_the_true_risk(learner):
+    rows, risk = blended(900)
+    trained = learner.fit(rows)
+    assert np.abs(trained.model.risk(rows.X) - risk).mean() < 0.04  # a constant gives 0.15
+    assert trained.held_out().mean() == pytest.approx(rows.mean_risk, abs=0.01)
+
+
+def test_thinning_keeps_likely_events_and_the_mean_of_fractions(monkeypatch):
+    monkeypatch.setattr(tuning, "MOST_TUNING_ROWS", 1000)
+    rows, _ = blended(3000)
+    sample = tuning.thinned(rows, seed=0)
+    assert np.all(sample.w[rows.y > 0.5] == 1)
+    assert sample.mean_risk == pytest.approx(rows.mean_risk, abs=0.005)
+
+
+@pytest.mark.parametrize("learner", [SVM(), OCSVM(), OPSVM()])
+@pytest.mark.parametrize("seed", range(2))
+def test_units_do_not_matter(learner, seed):
+    rng = np.random.default_rng(seed)
+    rows, _ = blended(300, seed)
+    rows = replace(rows, w=rng.uniform(0.5, 2, 300))
+    noise = 1 + 1e-14 * rng.normal(size=300)  # as from working models in other units
+    other = replace(
+        rows, X=rows.X * [12, 1 / 38.67] + [0, 273.15], y=rows.y * noise, w=rows.w * noise
+    )
+    one, two = learner.fit(rows), learner.fit(other)
+    np.testing.assert_array_equal(one.model.tuning["score"], two.model.tuning["score"])
+    np.testing.assert_allclose(one.model.risk(rows.X), two.model.risk(other.X), atol=1e-9)
+    np.testing.assert_allclose(one.held_out(), two.held_out(), atol=1e-9)
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "linear", "polynomial"])
+def test_a_model_says_whether_it_holds_training_rows(kernel):
+    rows = ring(200)
+    trained = SVM(cost=1, sigma=2, kernel=kernel).fit(rows)
+    model = trained.model
+    holds = cdist(model.support, model.coordinates.points(rows.X)).min() < 1e-5
+    assert model.holds_patient_data == holds == (kernel != "linear")
+    np.testing.assert_array_equal(trained.folds, rows.folds(3, seed=0))
+
+
+def test_a_large_model_predicts_closely_in_single_precision_and_row_by_row():
+    pci = sw.datasets.simulate_registry("death", n=3000)
+    rows = training_set(pci.iloc[:, 1:].to_numpy(), pci["death"])
+    model = SVM(cost=1, sigma=6).fit(rows).model
+    assert model.single_precision
+    X = np.vstack([rows.X[:500], np.full(rows.X.shape[1], 1e300)])
+    risk = model.risk(X)
+    np.testing.assert_allclose(risk, replace(model, single_precision=False).risk(X), rtol=1e-4)
+    np.testing.assert_allclose(risk[:5], [model.risk(X[[i]])[0] for i in range(5)], rtol=1e-12)
+    strict = SVM(cost=1, sigma=6, tolerance=1e-7).fit(rows).model
+    assert not strict.single_precision
 
 
 def test_the_reference_level_does_not_matter():
@@ -225,10 +289,10 @@ def test_validation_data_choose_the_settings():
 
 
 def test_the_one_standard_error_rule_prefers_a_low_cost():
-    kernels = tuple(Kernel("gaussian", sigma) for sigma in (1, 2, 4))
+    kernels = tuple(SVMKernel("gaussian", sigma) for sigma in (1, 2, 4))
     scores = np.array([0.70, 0.79, 0.78, 0.80, 0.79, 0.75])  # the error is 0.027
-    assert tuning.Grid(kernels, (1, 10), True).pick(scores, events=100) == 4
-    assert tuning.Grid(kernels, (1, 10), False).pick(scores, events=100) == 3
+    assert tuning.SVMGrid(kernels, (1, 10), True).pick(scores, events=100) == 4
+    assert tuning.SVMGrid(kernels, (1, 10), False).pick(scores, events=100) == 3
 
 
 def test_many_rows_are_tuned_on_a_sample_and_fitted_whole(monkeypatch):

@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 
 from survweight.learners.svm import solver as solver_module
 from survweight.learners.svm.dual import Dual
-from survweight.learners.svm.kernel import KERNELS, Gram, Kernel
+from survweight.learners.svm.kernel import KERNELS, Gram, SVMKernel
 from survweight.learners.svm.solver import Solver
 
 
@@ -29,46 +29,63 @@ def problem(machine, n, cost, seed, columns=3):
     points = rng.normal(size=(n, columns))
     sign = np.where(points[:, 0] ** 2 + rng.normal(size=n) > 2, 1.0, -1.0)
     bound = cost * rng.uniform(0.2, 2, n) * (rng.random(n) > 0.1)
-    target, side = {"tc": (sign, sign), "oc": (sign**2, 1), "op": (sign**2, -sign)}[machine]
-    return points, Dual.start(target, side * bound)
+    y = (sign > 0) * 1.0
+    if machine == "blend":
+        y = np.where(rng.random(n) < 0.7, 0.6 * y + 0.4 * rng.random(n), y)
+    level, margin, down, up = {
+        "tc": (0, 1, 1 - y, y),
+        "blend": (0, 1, 1 - y, y),
+        "oc": (1, 0, 0.0, 1),
+        "op": (1, 0, y, 1 - y),
+    }[machine]
+    return points, Dual.start(level, margin, -down * bound, up * bound)
 
 
 def solve(points, kernel, dual, tolerance=1e-3, memory_mb=64):
-    solver = Solver(tolerance, 10**7, memory_mb)
-    solver.solve(points, kernel, [dual], [])
-    assert not solver.failed
+    Solver(tolerance, 10**7, memory_mb).solve(points, kernel, [], dual)
+    assert dual.is_optimal(tolerance)
 
 
 def projected_gradient(dual, fitted):
-    residual = dual.target - fitted
-    blocked = np.where(residual > 0, dual.coef == dual.high, dual.coef == dual.low)
-    return np.abs(residual * ~blocked).max()
+    """Return the KKT violation of the textbook dual, with a variable for each side of a point."""
+    rising = dual.coef < np.where(dual.margin, dual.low + dual.high, dual.high)
+    falling = dual.coef > np.where(dual.margin, dual.low + dual.high, dual.low)
+    short, over = dual.level + dual.margin - fitted, fitted - dual.level + dual.margin
+    terms = [
+        short * rising,
+        over * falling,
+        -short * (dual.coef > dual.low),
+        -over * (dual.coef < dual.high),
+    ]
+    return max(np.max(terms), 0)
 
 
 @pytest.mark.parametrize("name", KERNELS)
-@pytest.mark.parametrize("machine", ["tc", "oc", "op"])
+@pytest.mark.parametrize("machine", ["tc", "blend", "oc", "op"])
 @pytest.mark.filterwarnings("ignore:Values in x were outside bounds")  # SciPy's own solver
 def test_matches_a_general_solver(machine, name):
-    kernel = Kernel(name, 1.5, constant=float(machine == "tc"))
+    kernel = SVMKernel(name, 1.5, constant=float(machine == "tc"))
     points, dual = problem(machine, 50, 2.0, seed=1)
     solve(points, kernel, dual, 1e-8)
     K = matrix(kernel, points, points)
 
-    def objective(b):
-        return b @ K @ b / 2 - dual.target @ b, K @ b - dual.target
+    targets = np.repeat([dual.level + dual.margin, dual.level - dual.margin], 50)
 
-    bounds = list(zip(dual.low, dual.high, strict=True))
+    def objective(sides):
+        b = sides[:50] + sides[50:]
+        return b @ K @ b / 2 - targets @ sides, np.tile(K @ b, 2) - targets
+
+    bounds = [(0, high) for high in dual.high] + [(low, 0) for low in dual.low]
     options = {"ftol": 1e-14, "maxiter": 2000}
     best = minimize(
-        objective, np.zeros(50), jac=True, bounds=bounds, method="SLSQP", options=options
+        objective, np.zeros(100), jac=True, bounds=bounds, method="SLSQP", options=options
     )
-    assert objective(dual.coef)[0] == pytest.approx(best.fun, rel=1e-8)
-    np.testing.assert_allclose(K @ dual.coef, K @ best.x, atol=1e-4)
+    np.testing.assert_allclose(K @ dual.coef, K @ (best.x[:50] + best.x[50:]), atol=1e-4)
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(
-    machine=st.sampled_from(["tc", "oc", "op"]),
+    machine=st.sampled_from(["tc", "blend", "oc", "op"]),
     name=st.sampled_from(KERNELS),
     n=st.sampled_from([1, 2, 7, 60, 400]),
     cost=st.floats(1e-3, 10),
@@ -77,7 +94,7 @@ def test_matches_a_general_solver(machine, name):
     seed=st.integers(0, 1000),
 )
 def test_kkt_conditions_hold_and_are_reported_truly(machine, name, n, cost, sigma, ties, seed):
-    kernel = Kernel(name, sigma, degree=2)
+    kernel = SVMKernel(name, sigma, degree=2)
     points, dual = problem(machine, n, cost, seed)
     points = points.round() if ties else points
     solve(points, kernel, dual)
@@ -86,22 +103,26 @@ def test_kkt_conditions_hold_and_are_reported_truly(machine, name, n, cost, sigm
     assert projected_gradient(dual, fitted) <= 1e-3
     assert dual.violation() == pytest.approx(projected_gradient(dual, fitted), abs=1e-8)
 
-    bound = dual.low + dual.high
-    slack = np.maximum(np.sign(bound) * (dual.target - fitted), 0)
-    primal = dual.coef @ fitted / 2 + np.abs(bound) @ slack
-    gap = primal - (dual.target @ dual.coef - dual.coef @ fitted / 2)
+    above, below = dual.level + dual.margin, dual.level - dual.margin
+    loss = dual.high @ np.maximum(above - fitted, 0) - dual.low @ np.maximum(fitted - below, 0)
+    primal = dual.coef @ fitted / 2 + loss
+    upper = np.minimum(dual.high, dual.coef - dual.low)  # the best split into two variables
+    gap = primal - (
+        above * upper.sum() + below * (dual.coef - upper).sum() - dual.coef @ fitted / 2
+    )
     assert dual.duality_gap() * primal == pytest.approx(gap, abs=1e-7)
 
 
-@pytest.mark.parametrize("cost", [0.001, 1.0])  # started at the bounds, and at zero
-def test_a_large_problem_is_solved_inside_the_budget(cost):
-    kernel = Kernel("gaussian", 1.0)
-    points, dual = problem("tc", 6000, cost, seed=2)  # its kernel matrix would take 137 MB
+@pytest.mark.parametrize("cost", [0.001, 1.0])
+@pytest.mark.parametrize("machine", ["tc", "blend"])
+def test_a_large_problem_is_solved_inside_the_budget(machine, cost):
+    kernel = SVMKernel("gaussian", 1.0)
+    points, dual = problem(machine, 6000, cost, seed=2)  # its kernel matrix would take 137 MB
     solve(points[:300], kernel, dual.among(np.arange(300)))  # compiling takes memory too
     solver, rough = Solver(1e-3, 10**7, memory_mb=32), dual.among(np.arange(6000))
     tracemalloc.start()
-    list(solver.along(points, [Kernel("gaussian", 0.8), kernel], [rough]))
-    solver.solve(points, kernel, [dual], [])
+    list(solver.along(points, [SVMKernel("gaussian", 0.8), kernel], [rough]))
+    solver.solve(points, kernel, [], dual)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     np.testing.assert_allclose(rough.fitted, dual.fitted, atol=0.05)
@@ -119,8 +140,8 @@ def test_a_large_problem_is_solved_inside_the_budget(cost):
 def test_products_agree_whether_or_not_the_matrix_is_stored(name, stored_rows):
     rng = np.random.default_rng(3)
     points, coef = rng.normal(size=(700, 4)), rng.normal(size=(2, 700))
-    kernel = Kernel(name, 2.0, constant=1.0)
-    gram = Gram(kernel, kernel.lift(points))
+    kernel = SVMKernel(name, 2.0, constant=1.0)
+    gram = Gram.of(kernel, points)
     gram.store(np.empty(stored_rows * 700 * 8, np.uint8))
     K, rows = matrix(kernel, points, points), np.arange(1, 700, 3)
     np.testing.assert_allclose(gram.product(coef), coef @ K, atol=1e-9)
@@ -129,13 +150,34 @@ def test_products_agree_whether_or_not_the_matrix_is_stored(name, stored_rows):
     )
 
 
-def test_single_precision_does_not_misreport_a_final_solution(monkeypatch):
-    monkeypatch.setattr(solver_module, "_SOME_POINTS", 100)
-    kernel = Kernel("gaussian", 1.5, constant=1.0)
-    points, dual = problem("tc", 2000, 0.2, seed=5)
-    solve(points, kernel, dual)
-    error = np.abs(dual.fitted - matrix(kernel, points, points) @ dual.coef).max()
-    assert 1e-10 < error < 5e-5
+@pytest.mark.parametrize(("dtype", "error"), [(np.float32, 1e-4), (np.float64, 1e-11)])
+@pytest.mark.parametrize(("numbers", "indicators"), [(1, 0), (7, 0), (3, 40), (60, 0)])
+def test_gaussian_sums_and_tiles_are_right_for_any_mix_of_columns(
+    numbers, indicators, dtype, error
+):
+    rng = np.random.default_rng(6)
+    flags = rng.random((2101, indicators)) < rng.choice([0.05, 0.9], indicators)
+    points = np.hstack([rng.normal(size=(2101, numbers)), 3.0 * flags - 1])
+    kernel, coef = SVMKernel("gaussian", 4.0, constant=1.0), rng.normal(size=1601)
+    gram, K = Gram.of(kernel, points, dtype), matrix(kernel, points[:1601], points)
+    np.testing.assert_allclose(gram.combine(np.arange(1601), coef), coef @ K, atol=error)
+    np.testing.assert_allclose(gram.among(np.arange(401)).dense(), K[:401, :401], atol=error / 10)
+
+
+@pytest.mark.parametrize(("machine", "cost"), [("tc", 5.0), ("blend", 5.0), ("op", 0.003)])
+def test_neither_single_precision_nor_a_warm_start_misreports_a_solution(machine, cost):
+    kernel = SVMKernel("gaussian", 1.5, constant=float(machine != "op"))
+    points, dual = problem(machine, 2400, cost, seed=5)
+    kept = [1.5 * (np.arange(2400) % 3 != fold) for fold in range(3)]
+    parts = [Dual.start(dual.level, dual.margin, dual.low * k, dual.high * k) for k in kept]
+    Solver(1e-3, 10**7, 64).solve(points, kernel, parts, dual)
+    K = matrix(kernel, points, points)
+    assert 1e-10 < np.abs(dual.fitted - K @ dual.coef).max() < 1e-3
+    assert dual.violation() == pytest.approx(projected_gradient(dual, K @ dual.coef), abs=1e-9)
+    assert dual.violation() <= 1e-3
+    for part in parts:
+        np.testing.assert_allclose(part.fitted, K @ part.coef, atol=1e-3)
+        assert projected_gradient(part, K @ part.coef) <= 0.011
 
 
 def test_an_interrupt_ends_the_work_at_once(monkeypatch):
@@ -144,10 +186,11 @@ def test_an_interrupt_ends_the_work_at_once(monkeypatch):
     def interrupted(*_):
         calls.append(1)
         raise KeyboardInterrupt
+        yield
 
-    monkeypatch.setattr(solver_module, "improve", interrupted)
+    monkeypatch.setattr(solver_module, "optimise", interrupted)
     points, _ = problem("tc", 50, 1.0, seed=4)
     duals = [problem("tc", 50, 1.0, seed=4)[1] for _ in range(20)]
     with pytest.raises(KeyboardInterrupt):
-        Solver(1e-3, 10**7, 32).solve(points, Kernel("gaussian", 1.0), duals, [])
+        Solver(1e-3, 10**7, 32).solve(points, SVMKernel("gaussian", 1.0), duals)
     assert len(calls) <= 2

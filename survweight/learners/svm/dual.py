@@ -1,27 +1,40 @@
-"""The dual problem: minimise b'Kb / 2 - t'b, each b[i] lying between 0 and its own bound.
+"""The dual problem that every machine shares, and the steps that solve it.
 
-With no equality constraint, any subset of the variables is a problem of the same form. So a step
-takes the variables furthest from optimal and solves for them alone. Once a subset is small its
-kernel matrix is formed, and a compiled loop optimises two variables at a time.
+    minimise  b'Kb / 2 - level * sum(b) + margin * sum(|b - kink|),  with low <= b <= high
+
+There is one variable for each point, and the fitted score is f = Kb. A point pays `high` for each
+unit by which f is below level + margin, and -`low` for each unit by which it is above
+level - margin; kink = low + high. For a plain event or non-event one bound is 0, the kink lies on
+the other, and this is the usual dual of a machine with no free intercept (Steinwart, Hush and
+Scovel 2011, JMLR 12:141). The kink is our own: it spares a fractional outcome a second variable.
+
+With no equality constraint, any subset of the variables is a problem of the same form. So the
+solver is one recursion: choose a subset, solve it, and update the scores of the rest. The subset is
+either the variables furthest from optimal, or all but those that a bound holds firmly (the
+decomposition and shrinking of Joachims 1999, "Making large-scale SVM learning practical"). Once a
+subset is small, its kernel matrix is formed and two variables are optimised at a time.
 """
 
-from dataclasses import dataclass
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from survweight.learners.svm.kernel import Gram
-from survweight.numerics.arrays import Floats, Integers
-from survweight.numerics.compiled import kernel, vector_kernel
+from survweight.numerics.arrays import Flags, Floats, Integers
+from survweight.numerics.compiled import kernel
 
 MOST_DENSE = 1024  # a power of 2, for the mask below
 
 _INDEX_BITS = MOST_DENSE - 1
 _LEAST_DENSE = 256
-_ROOM = 1.5  # a dense subset's size, over the number of variables inside their bounds
+_ROOM = 1.5  # a dense subset's size, over the number of free variables
+_SUBSETS = 16  # a dense subset holds at least one in this many of the variables, if it can
 _DENSE_STEPS = 5000
-_SUBSET_SIZE = 2048
-_SUBSET_ROUNDS = 24
-_REDUCTION = 0.1  # a subset is solved until its violation is this share of what it was
+_REDUCTION = 0.2  # a dense subset is solved until its violation is this share of what it was
+_OVERSHOOT = 0.8  # a subset aims a little past the goal, so that rounding does not undo it
+_SHRUNK_SHARE = 0.7  # shrinking must leave fewer variables than this; a fold's leaves two thirds
+_VALUES_PER_STEP = 1000  # kernel values that take about as long as one step
 _LEAST_SPREAD = 0.01
 
 
@@ -29,7 +42,8 @@ _LEAST_SPREAD = 0.01
 class Dual:
     """One problem and its current solution `coef`, with `fitted` = K coef."""
 
-    target: Floats
+    level: float
+    margin: float
     low: Floats
     high: Floats
     coef: Floats
@@ -37,146 +51,167 @@ class Dual:
     iterations: int = 0
 
     @classmethod
-    def start(cls, target: Floats, bound: Floats) -> "Dual":
-        """Begin at zero. A variable whose bound is 0 stays there, but is still fitted."""
-        low, high = np.minimum(bound, 0), np.maximum(bound, 0)
-        return cls(target, low, high, np.zeros(len(bound)), np.zeros(len(bound)))
+    def start(cls, level: float, margin: float, low: Floats, high: Floats) -> "Dual":
+        """Begin at zero. A variable with both bounds at 0 stays there, but is still fitted."""
+        return cls(float(level), float(margin), low, high, np.zeros(len(low)), np.zeros(len(low)))
 
     def among(self, rows: Integers) -> "Dual":
         """Return the problem in some variables, the others staying as they are."""
-        return Dual(
-            self.target[rows], self.low[rows], self.high[rows], self.coef[rows], self.fitted[rows]
-        )
+        low, high, coef, fitted = (a[rows] for a in (self.low, self.high, self.coef, self.fitted))
+        return replace(self, low=low, high=high, coef=coef, fitted=fitted)
+
+    def pulls(self) -> Floats:
+        """Return how fast the objective falls as each variable rises (row 0) or falls (row 1).
+
+        At the optimum none is positive: these are the KKT conditions.
+        """
+        return _pulls(self.level, self.margin, self.low, self.high, self.coef, self.fitted)
+
+    def is_free(self) -> Flags:
+        """Mark the variables that rest at neither a bound nor the kink."""
+        at_kink = (self.coef == self.low + self.high) & (self.margin > 0)
+        return (self.low < self.coef) & (self.coef < self.high) & ~at_kink
 
     def violation(self) -> float:
         """Return the largest violation of the KKT conditions."""
-        return _violation(self.target, self.low, self.high, self.coef, self.fitted)
+        return float(self.pulls().max(initial=0.0))
 
     def allowance(self, tolerance: float) -> float:
         """Return the violation to stop at: less if the scores barely vary, to keep their order."""
-        spread = _spread(self.fitted, self.low, self.high)
-        return tolerance * min(max(spread, _LEAST_SPREAD), 1.0)
+        scores = self.fitted[self.low < self.high]
+        return tolerance * min(max(float(scores.std()), _LEAST_SPREAD), 1.0) if len(scores) else 0.0
 
     def is_optimal(self, tolerance: float) -> bool:
         """Say whether the KKT conditions hold closely enough."""
         return self.violation() <= self.allowance(tolerance)
 
+    def best_reply(self, scores: Floats) -> Floats:
+        """Return where each variable would rest if the solution had these scores."""
+        below, above = scores <= self.level + self.margin, scores > self.level - self.margin
+        return self.high * below + self.low * above
+
     def duality_gap(self) -> float:
         """Return the primal objective less the dual, as a share of the primal."""
-        residual = self.target - self.fitted
-        loss = np.maximum(self.low * residual, self.high * residual)
-        primal = self.coef @ self.fitted / 2 + loss.sum()
-        return float((loss - self.coef * residual).sum() / primal) if primal > 0 else 0.0
+        residual = self.level - self.fitted
+        loss = self.high @ np.maximum(self.margin + residual, 0)
+        loss -= self.low @ np.maximum(self.margin - residual, 0)
+        half_norm = self.coef @ self.fitted / 2
+        reward = self.high - self.low - np.abs(self.coef - (self.low + self.high))
+        dual = self.level * self.coef.sum() + self.margin * reward.sum() - half_norm
+        return float(1 - dual / (half_norm + loss)) if half_norm + loss > 0 else 0.0
 
 
-def improve(gram: Gram, dual: Dual, allowance: float, most_steps: int) -> bool:
+def optimise(gram: Gram, dual: Dual, tolerance: float, most_steps: int) -> Iterator[None]:
+    """Solve in place, pausing after each dense subset so that the caller can be interrupted."""
+    while (yield from _improve(gram, dual, dual.allowance(tolerance), most_steps)):
+        pass
+
+
+def shrink(
+    gram: Gram, dual: Dual, loose: Flags, start: Floats, goal: float, most_steps: int
+) -> Iterator[None]:
+    """Move to `start`, solve for the `loose` variables, and only then update the others' scores.
+
+    Some of the others may have been left out wrongly, which makes further steps futile. So the
+    steps stop short of `goal` once they have cost about as much as that update.
+    """
+
+    def change_in_scores(coef: Floats, at: Integers) -> Floats:
+        moved = np.flatnonzero(coef != dual.coef)
+        return gram.combine(moved, coef[moved] - dual.coef[moved], at)
+
+    rows, rest, coef = np.flatnonzero(loose), np.flatnonzero(~loose), start.copy()
+    part = dual.among(rows)
+    part.coef, part.fitted = coef[rows], part.fitted + change_in_scores(coef, rows)
+    block, worth = gram.among(rows), len(rows) * len(rest) // _VALUES_PER_STEP
+    most_steps = min(most_steps, dual.iterations + max(worth, _DENSE_STEPS))
+    while (yield from _improve(block, part, _OVERSHOOT * goal, most_steps)):
+        pass
+    del block
+    coef[rows], dual.fitted[rows] = part.coef, part.fitted
+    dual.fitted[rest] += change_in_scores(coef, rest)
+    dual.coef, dual.iterations = coef, part.iterations
+
+
+def _improve(gram: Gram, dual: Dual, goal: float, most_steps: int) -> Generator[None, None, bool]:
     """Optimise one subset of the variables; return False if there was nothing to do."""
-    violation = dual.violation()
-    if not violation > allowance:
+    pulls, steps = dual.pulls(), most_steps - dual.iterations
+    violation = pulls.max(initial=0.0)
+    if not violation > goal or steps <= 0:
         return False
-    inside = _count_inside(dual.low, dual.high, dual.coef)
-    if len(dual.coef) > 2 * _SUBSET_SIZE:
-        size = _SUBSET_SIZE
-    else:
-        size = min(max(_LEAST_DENSE, int(_ROOM * inside)), MOST_DENSE)
-    rows = _most_promising(dual, size)
-    part, block = dual.among(rows), gram.among(rows)
-    goal = max(_REDUCTION * violation, allowance / 2)
-    if len(rows) <= MOST_DENSE:
-        residual = part.target - part.fitted
-        steps = min(most_steps, _DENSE_STEPS)
-        part.iterations = _descend(
-            block.dense(), part.low, part.high, part.coef, residual, goal, steps
-        )
-    else:
-        for _ in range(_SUBSET_ROUNDS):
-            if not improve(block, part, goal, most_steps - part.iterations):
-                break
+    # No score is likely to move by more than the worst violation.
+    loose = np.maximum(*pulls) > -violation
+    if gram.is_costly and len(loose) > MOST_DENSE and loose.mean() < _SHRUNK_SHARE:
+        start = dual.coef.copy()
+        yield from shrink(gram, dual, loose, start, goal, most_steps)
+        return bool((dual.coef != start).any())
+
+    rows = _most_promising(pulls, dual.is_free())
+    part, K = dual.among(rows), gram.among(rows).dense()
+    goal = max(_REDUCTION * violation, _OVERSHOOT * goal)
+    residual = part.level - part.fitted
+    dual.iterations += _descend(
+        K, part.margin, part.low, part.high, part.coef, residual, goal, min(steps, _DENSE_STEPS)
+    )
+    del K
     change = part.coef - dual.coef[rows]
     moved = np.flatnonzero(change)
     dual.fitted += gram.combine(rows[moved], change[moved])
     dual.coef[rows] = part.coef
-    dual.iterations += part.iterations
+    yield
     return len(moved) > 0
 
 
-@kernel
-def _pull(residual: float, coef: float, low: float, high: float) -> float:
-    """Return a variable's KKT violation, or minus its distance from one if a bound holds it."""
-    up = residual if coef < high else -np.inf
-    down = -residual if coef > low else -np.inf
-    return up if up > down else down
+def _most_promising(pulls: Floats, is_free: Flags) -> Integers:
+    """Return a dense subset: half that most want to rise, and half that most want to fall.
 
-
-@kernel
-def _violation(target: Floats, low: Floats, high: Floats, coef: Floats, fitted: Floats) -> float:
-    worst = 0  # the bits of a number that is not negative, as in `_tagged`
-    for i in range(len(coef)):
-        pull = _pull(target[i] - fitted[i], coef[i], low[i], high[i])
-        worst = max(worst, int(np.float64(pull).view(np.int64)))
-    return np.int64(worst).view(np.float64)
-
-
-@vector_kernel
-def _spread(fitted: Floats, low: Floats, high: Floats) -> float:
-    count = total = squares = 0.0
-    for i in range(len(fitted)):
-        used = 1.0 if low[i] < high[i] else 0.0
-        count += used
-        total += used * fitted[i]
-        squares += used * fitted[i] * fitted[i]
-    count = max(count, 1.0)
-    return np.sqrt(max(squares / count - (total / count) ** 2, 0.0))
-
-
-def _most_promising(dual: Dual, size: int) -> Integers:
-    """Return up to `size` variables: half that most want to rise, half that most want to fall.
-
-    Moves of one kind alone would soon push every score too far. Variables inside their bounds
-    come first, while they are few, because they must answer every other move.
+    Moves of one kind alone would soon push every score too far. Free variables come first while
+    they are few, because they must answer every other move.
     """
-    rank, inside, risers, fallers = _sort_out(
-        dual.target, dual.low, dual.high, dual.coef, dual.fitted, size
-    )
-    room = size - len(inside)
+    up, down = pulls
+    free = np.flatnonzero(is_free)
+    size = min(max(_LEAST_DENSE, int(_ROOM * len(free)), len(up) // _SUBSETS), MOST_DENSE)
+    if len(free) > 0.75 * size:
+        free, is_free = free[:0], np.zeros_like(is_free)
+    risers = np.flatnonzero((up >= down) & (up > -np.inf) & ~is_free)
+    fallers = np.flatnonzero((up < down) & ~is_free)
+    room = size - len(free)
     share = min(max(room // 2, room - len(fallers)), len(risers))
     chosen = [
-        side if len(side) <= most else side[np.argpartition(rank[side], most)[:most]]
-        for side, most in ((risers, share), (fallers, room - share))
+        side if len(side) <= most else side[np.argpartition(-pull[side], most)[:most]]
+        for side, pull, most in ((risers, up, share), (fallers, down, room - share))
     ]
-    return np.sort(np.concatenate([inside, *chosen]))
+    return np.sort(np.concatenate([free, *chosen]))
 
 
 @kernel
-def _sort_out(
-    target: Floats, low: Floats, high: Floats, coef: Floats, fitted: Floats, size: int
-) -> tuple[Floats, Integers, Integers, Integers]:
-    """Return ranks, lowest first, and the variables that come first, would rise and would fall."""
-    rank = np.empty(len(coef))
-    lists, counts = np.empty((3, len(coef)), np.int64), np.zeros(3, np.int64)
-    few = _count_inside(low, high, coef) <= 0.75 * size
-    for i in range(len(coef)):
-        residual = target[i] - fitted[i]
-        rank[i] = -_pull(residual, coef[i], low[i], high[i])
-        kind = 1 + (coef[i] == high[i])
-        if low[i] < coef[i] < high[i]:
-            kind = 0 if few else 1 + (residual < 0)
-        lists[kind, counts[kind]] = i
-        counts[kind] += low[i] < high[i]
-    return rank, lists[0, : counts[0]], lists[1, : counts[1]], lists[2, : counts[2]]
+def _pull(
+    residual: float, margin: float, low: float, high: float, coef: float
+) -> tuple[float, float]:
+    """Return one variable's pulls up and down, where `residual` is level - f."""
+    kink = low + high
+    up = residual + (margin if coef < kink else -margin)
+    down = -residual + (margin if coef > kink else -margin)
+    return up if coef < high else -np.inf, down if coef > low else -np.inf
 
 
 @kernel
-def _count_inside(low: Floats, high: Floats, coef: Floats) -> int:
-    count = 0
+def _pulls(
+    level: float, margin: float, low: Floats, high: Floats, coef: Floats, fitted: Floats
+) -> Floats:
+    """Do the work of `Dual.pulls`, whose fields these are."""
+    pulls = np.empty((2, len(coef)))
     for i in range(len(coef)):
-        count += (low[i] < coef[i]) & (coef[i] < high[i])
-    return count
+        pulls[0, i], pulls[1, i] = _pull(level - fitted[i], margin, low[i], high[i], coef[i])
+    return pulls
 
 
 @kernel
 def _tagged(value: float, index: int) -> int:
-    """Pack a number and its position into an integer, since only integer maxima vectorise."""
+    """Put `index` in the last bits of `value`, as an integer that sorts as positive values do.
+
+    A search for the largest then vectorises, which one over floating-point numbers does not.
+    """
     return (int(np.float64(value).view(np.int64)) & ~_INDEX_BITS) | index
 
 
@@ -187,8 +222,18 @@ def _clip(value: float, low: float, high: float) -> float:
 
 
 @kernel
+def _settle(
+    residual: float, inverse: float, margin: float, low: float, high: float, coef: float
+) -> float:
+    """Return the best value of one variable, along which the curvature is 1 / `inverse`."""
+    lowest, highest = coef + (residual - margin) * inverse, coef + (residual + margin) * inverse
+    return _clip(_clip(low + high, lowest, highest), low, high)
+
+
+@kernel
 def _descend(
     K: Floats,
+    margin: float,
     low: Floats,
     high: Floats,
     coef: Floats,
@@ -199,43 +244,58 @@ def _descend(
     """Optimise the worst violator with its best partner until `goal`; return the steps taken.
 
     Single steps would crawl when the kernel is wide, as all its columns are then much alike.
+
+    K : the kernel matrix of at most `MOST_DENSE` variables
+    margin, low, high : as in `Dual`
+    coef, residual : the solution and level - f, both updated in place
+    goal, most_steps : the violation, and the number of steps, at which to stop
     """
     size = len(coef)
     diagonal = np.empty(size)
     for k in range(size):
         diagonal[k] = max(K[k, k], 1e-100)
-    i = j = 0
+    i = j = steps = 0
     step_i = step_j = 0.0
-    for steps in range(most_steps):
+    while True:
         best, row_i, row_j = 0, K[i], K[j]
         for k in range(size):
             residual[k] -= step_i * row_i[k] + step_j * row_j[k]
-            best = max(best, _tagged(_pull(residual[k], coef[k], low[k], high[k]), k))
+            up, down = _pull(residual[k], margin, low[k], high[k], coef[k])
+            best = max(best, _tagged(up if up > down else down, k))
         i = best & _INDEX_BITS
-        if _pull(residual[i], coef[i], low[i], high[i]) <= goal:
+        up, down = _pull(residual[i], margin, low[i], high[i], coef[i])
+        if max(up, down) <= goal or steps == most_steps:
             return steps
+        steps += 1
 
-        best, row_i, inverse, residual_i = 0, K[i], 1 / diagonal[i], residual[i]
+        best, row_i, inverse, pull_i = 0, K[i], 1 / diagonal[i], up if up > down else -down
         for k in range(size):  # the gain from moving k, if i follows freely
             share = row_i[k] * inverse
-            slope = residual[k] - share * residual_i
+            slope = residual[k] - share * pull_i
             curvature = _clip(diagonal[k] - share * row_i[k], 1e-12 * diagonal[k], np.inf)
-            move = _clip(slope / curvature, low[k] - coef[k], high[k] - coef[k])
+            new = _settle(slope, 1 / curvature, margin, low[k], high[k], coef[k])
+            move, kink = new - coef[k], low[k] + high[k]
             gain = move * (slope - 0.5 * curvature * move)
+            gain -= margin * (abs(new - kink) - abs(coef[k] - kink))
             best = max(best, _tagged(gain if k != i else -1.0, k))
         j = best & _INDEX_BITS
 
-        # The exact optimum of the pair in its box: place j, then i given j, then j given i.
+        # The optimum of the pair: place j, then i given j, then j given i. Meanwhile i keeps to
+        # its side of the kink, where `pull_i` holds.
         new_j, cross = coef[j], row_i[j]
         if j != i:
             curvature = max(diagonal[j] - cross * inverse * cross, 1e-12 * diagonal[j])
-            move = (residual[j] - cross * inverse * residual_i) / curvature
-            new_j = _clip(coef[j] + move, low[j], high[j])
-        new_i = _clip(coef[i] + (residual_i - cross * (new_j - coef[j])) * inverse, low[i], high[i])
+            slope = residual[j] - cross * inverse * pull_i
+            new_j = _settle(slope, 1 / curvature, margin, low[j], high[j], coef[j])
+        floor, kink, ceiling = low[i], low[i] + high[i], high[i]
+        if margin > 0:
+            is_under = coef[i] < kink if up > down else coef[i] <= kink
+            floor, ceiling = (floor, kink) if is_under else (kink, ceiling)
+        new_i = _clip(coef[i] + (pull_i - cross * (new_j - coef[j])) * inverse, floor, ceiling)
         step_i, step_j = new_i - coef[i], 0.0
         coef[i] = new_i
         if j != i:
-            new_j = _clip(coef[j] + (residual[j] - cross * step_i) / diagonal[j], low[j], high[j])
+            slope = residual[j] - cross * step_i
+            new_j = _settle(slope, 1 / diagonal[j], margin, low[j], high[j], coef[j])
             step_j = new_j - coef[j]
             coef[j] = new_j
-    return most_steps

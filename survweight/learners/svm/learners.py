@@ -1,4 +1,18 @@
-"""The settings of each support vector machine."""
+"""The settings of each support vector machine.
+
+Each finds the sum of kernels f that minimises |f|^2 / 2 + cost * sum of w * loss, where the loss of
+a row with outcome y is y p1 L1 + (1 - y) p0 L0, and [u] is max(u, 0):
+
+    machine          L0, non-events   L1, events   score
+    two-class        [1 + f]          [1 - f]       f      Cortes and Vapnik (1995)
+    one-class        [1 - f]          [1 - f]      -f      Schoelkopf et al. (2001)
+    one-plus-class   [1 - f]          [f - 1]      -f      see below
+
+The prices p0 and p1 are 1 or, if cost-sensitive, the other class's share of the weight. The weights
+w are those of Vock et al. (2016, J Biomed Inform 61:119, section 3.5). The one-plus-class machine
+is from "Predicting complications of percutaneous coronary intervention using a novel support vector
+method" (2013).
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,11 +25,11 @@ from survweight.base.tags import saved
 from survweight.errors import FitError, SettingError
 from survweight.learners.base import Learner, Trained, TrainingSet
 from survweight.learners.coordinates import Coordinates
-from survweight.learners.svm.kernel import KERNELS, MOST_DEGREE, Kernel
-from survweight.learners.svm.problem import Formulation, Problem
-from survweight.learners.svm.procedure import Procedure, split
+from survweight.learners.svm.kernel import KERNELS, MOST_DEGREE, SVMKernel
+from survweight.learners.svm.problem import Formulation, MarginProblem, with_rounded_outcomes
+from survweight.learners.svm.procedure import SVMFitter, split
 from survweight.learners.svm.solver import LEAST_MEMORY_MB, Solver
-from survweight.learners.svm.tuning import Grid, default_costs, default_sigmas
+from survweight.learners.svm.tuning import SVMGrid, default_costs, default_sigmas
 
 _MOST_ROWS = 2_000_000
 _COPIES = 4  # of the standardised points, at the peak of a fit
@@ -44,7 +58,7 @@ class KernelMachine(Learner):
     degree : int
         Of the polynomial kernel.
     memory_mb : float
-        Megabytes for the fit. Kernel values that do not fit are computed again when needed.
+        Megabytes for the fit. SVMKernel values that do not fit are computed again when needed.
         Whatever the budget, a fit needs up to five times the size of its predictors.
     tolerance : float
         The largest KKT violation to accept. It is tightened, up to 100-fold, in step with the
@@ -86,25 +100,28 @@ class KernelMachine(Learner):
                 f"An SVM takes at most {_MOST_ROWS:,} rows of known status, as its time grows "
                 f"with their square; got {rows:,}. Sample the non-events and give them weights."
             )
+        training = with_rounded_outcomes(training)
         folds = split(training, self.seed)
         coordinates = Coordinates.learn(training.X, training.terms)
-        problem = Problem.build(self.formulation(training.mean_risk), training, coordinates)
+        problem = MarginProblem.build(self.formulation(training.mean_risk), training, coordinates)
         spare = self.memory_mb - (training.X.nbytes + _COPIES * problem.points.nbytes) / 2**20
         solver = Solver(self.tolerance, self.max_iterations, max(spare, LEAST_MEMORY_MB))
         grid = self.grid(problem)
-        return Procedure(training, coordinates, problem, grid, folds, solver).run(self.seed)
+        return SVMFitter(training, coordinates, problem, grid, folds, solver).run(self.seed)
 
     def formulation(self, event_share: float) -> Formulation:
         """Return what the machine asks of each class."""
         raise NotImplementedError
 
-    def grid(self, problem: Problem) -> Grid:
+    def grid(self, problem: MarginProblem) -> SVMGrid:
         """Return the settings to choose among."""
         sigmas = default_sigmas(problem, self.kernel) if self.sigma is None else self.sigma
         costs = default_costs(problem, self.kernel) if self.cost is None else self.cost
         constant = float(problem.formulation.intercept)
-        kernels = (Kernel(self.kernel, float(s), self.degree, constant) for s in np.unique(sigmas))
-        return Grid(tuple(kernels), tuple(float(cost) for cost in np.unique(costs)), self.one_se)
+        kernels = (
+            SVMKernel(self.kernel, float(s), self.degree, constant) for s in np.unique(sigmas)
+        )
+        return SVMGrid(tuple(kernels), tuple(float(cost) for cost in np.unique(costs)), self.one_se)
 
 
 @saved("svm")
@@ -142,7 +159,7 @@ class SVM(KernelMachine):
     def formulation(self, event_share: float) -> Formulation:
         """Ask for f <= -1 at non-events and f >= 1 at events."""
         label, others, events = _class_prices(self.cost_sensitive, event_share)
-        return Formulation(f"{label}two-class", (-others, events), (-1, 1), 1, self.intercept)
+        return Formulation(f"{label}two-class", (-others, events), 0, 1, 1, self.intercept)
 
 
 @saved("ocsvm")
@@ -179,8 +196,8 @@ class OCSVM(KernelMachine):
     def formulation(self, event_share: float) -> Formulation:
         """Ask for f >= 1 at the chosen rows."""
         if self.rows == "all":
-            return Formulation("one-class", (1, 1), (1, 1), -1)
-        return Formulation("one-class (non-events only)", (1, 0), (1, 1), -1)
+            return Formulation("one-class", (1, 1), 1, 0, -1)
+        return Formulation("one-class (non-events only)", (1, 0), 1, 0, -1)
 
 
 @saved("opsvm")
@@ -216,7 +233,7 @@ class OPSVM(KernelMachine):
     def formulation(self, event_share: float) -> Formulation:
         """Ask for f >= 1 at non-events and f <= 1 at events."""
         label, others, events = _class_prices(self.cost_sensitive, event_share)
-        return Formulation(f"{label}one-plus-class", (others, -events), (1, 1), -1)
+        return Formulation(f"{label}one-plus-class", (others, -events), 1, 0, -1)
 
 
 def _class_prices(cost_sensitive: bool, event_share: float) -> tuple[str, float, float]:

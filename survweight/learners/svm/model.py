@@ -1,4 +1,8 @@
-"""A fitted support vector machine."""
+"""A fitted support vector machine.
+
+score(x) = sum over support vectors i of dual_coef[i] K(support[i], x)
+risk(x) = 1 / (1 + exp(-intercept - slope score(x)))
+"""
 
 from dataclasses import dataclass
 
@@ -9,7 +13,7 @@ from survweight.base.tables import Block
 from survweight.base.tags import saved
 from survweight.learners.base import Model
 from survweight.learners.coordinates import Coordinates
-from survweight.learners.svm.kernel import Kernel
+from survweight.learners.svm.kernel import SVMKernel
 from survweight.learners.svm.platt import Platt
 from survweight.learners.tuning import TuningPath
 from survweight.numerics.arrays import Floats
@@ -19,7 +23,7 @@ _FURTHEST = 1e9  # standard deviations; further out, squares and powers could ov
 
 
 @saved("svm-model")
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class SVMModel(Model):
     """A weighted sum of kernels, and the curve that turns it into a risk.
 
@@ -36,11 +40,14 @@ class SVMModel(Model):
         "sigma", "cost" and "score" (the AUC) at each point of the grid; None if not tuned.
     tuned_by
         How the choice was made, in words.
+    single_precision
+        Whether kernel values are computed in it when predicting. They are for a large model whose
+        scores that would move by much less than the solver's tolerance.
     """
 
     machine: str
     coordinates: Coordinates
-    kernel: Kernel
+    kernel: SVMKernel
     cost: float
     support: Floats
     dual_coef: Floats
@@ -50,10 +57,16 @@ class SVMModel(Model):
     duality_gap: float
     tuning: TuningPath | None = None
     tuned_by: str = ""
+    single_precision: bool = False
 
     def __post_init__(self) -> None:
         if self.support.shape != (len(self.dual_coef), len(self.coordinates.source)):
             raise ValueError("The support vectors do not match their coefficients or coordinates.")
+
+    @property
+    def holds_patient_data(self) -> bool:
+        """Whether it keeps support vectors, as every kernel but the linear does."""
+        return self.kernel.name != "linear"
 
     @property
     def sigma(self) -> float:
@@ -67,7 +80,8 @@ class SVMModel(Model):
 
     def decision_function(self, X: Floats) -> Floats:
         """Return a score for each row, larger for a higher risk."""
-        return kernel_sum(self.coordinates, self.kernel, self.support, self.dual_coef, X)
+        dtype = np.float32 if self.single_precision else np.float64
+        return kernel_sum(self.coordinates, self.kernel, self.support, self.dual_coef, X, dtype)
 
     def risk(self, X: Floats) -> Floats:
         """Return a risk for each row."""
@@ -96,21 +110,30 @@ class SVMModel(Model):
         return f"{text}. Scores became risks by Platt scaling of out-of-fold scores."
 
     def _settings(self) -> str:
-        details = [f"degree {self.kernel.degree}"] * (self.kernel.name == "polynomial")
-        details += [f"sigma {self.sigma:.3g}"] * (self.kernel.name != "linear" or self.sigma != 1)
-        kernel = f"a {self.kernel.name.replace('gaussian', 'Gaussian')} kernel"
-        kernel += f" ({', '.join(details)})" if details else ""
-        return f"{kernel}{', an intercept' * bool(self.kernel.constant)} and cost {self.cost:.3g}"
+        sigma = f"sigma {self.sigma:.3g}"
+        kernel = {
+            "gaussian": f"a Gaussian kernel ({sigma})",
+            "polynomial": f"a polynomial kernel (degree {self.kernel.degree}, {sigma})",
+            "linear": "a linear kernel" + ("" if self.sigma == 1 else f" ({sigma})"),
+        }[self.kernel.name]
+        intercept = ", an intercept" if self.kernel.constant else ""
+        return f"{kernel}{intercept} and cost {self.cost:.3g}"
 
 
 def kernel_sum(
-    coordinates: Coordinates, kernel: Kernel, support: Floats, coef: Floats, X: Floats
+    coordinates: Coordinates,
+    kernel: SVMKernel,
+    support: Floats,
+    coef: Floats,
+    X: Floats,
+    dtype: type = np.float64,
 ) -> Floats:
     """Return the sum of coef[i] * kernel(support[i], x) for each row x of X."""
-    left = kernel.lift(support)
+    origin = kernel.origin(support)
+    left = kernel.lift(support, origin, dtype)
     total = np.empty(len(X))
     with serial_blas():
         for rows in row_blocks(len(X), max(_BLOCK_ENTRIES // left.shape[1], 1)):
             points = coordinates.points(X[rows]).clip(-_FURTHEST, _FURTHEST)
-            total[rows] = kernel.product(left, coef, kernel.lift(points))
+            total[rows] = kernel.product(left, coef, kernel.lift(points, origin, dtype))
     return total

@@ -1,4 +1,12 @@
-"""Platt scaling: a logistic curve from scores to risks."""
+"""Platt scaling: a logistic curve from scores to risks.
+
+    maximise  sum of w [t log p + (1 - t) log(1 - p)],  p = 1 / (1 + exp(-intercept - slope score))
+    t = y (E + 1) / (E + 2) + (1 - y) / (N + 2)
+
+E and N are the effective numbers of events and non-events (Platt 1999, "Probabilistic outputs for
+support vector machines"). Two rules are our own. The slope is kept positive, so that risks keep the
+scores' order. The intercept is then refitted to y itself, so that the mean risk is right.
+"""
 
 from dataclasses import dataclass
 

@@ -1,6 +1,10 @@
-"""How training rows become the variables of a dual problem."""
+"""How training rows become the variables of a dual problem.
 
-from dataclasses import dataclass
+A row with weight w and outcome y counts as an event of weight w y and a non-event of weight
+w (1 - y). The hinge loss is linear in these, so its mean is right whenever that of y is.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,75 +14,101 @@ from survweight.learners.coordinates import Coordinates
 from survweight.learners.svm.dual import Dual
 from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
 
+_BINARY_PLACES = 20
+
 
 @dataclass(frozen=True)
 class Formulation:
-    """What sets one member of the family apart. Each pair is (non-events, events).
+    """What sets one member of the family apart.
 
-    A row asks that f(x) be at least its class's `target` if the `price` is positive, and at most
-    that if it is negative. Each unit by which it misses costs cost x weight x |price|.
+    `price` is a pair, for non-events and events. A class with a positive price asks that
+    f(x) >= level + margin, and one with a negative price that f(x) <= level - margin. Each unit by
+    which a row misses costs cost x weight x |price|.
     """
 
     name: str
     price: tuple[float, float]
-    target: tuple[float, float]
+    level: float
+    margin: float
     risk_sign: float  # the score is this times f
     intercept: bool = False
 
 
 @dataclass(frozen=True)
-class Problem:
-    """One variable for each distinct point in each class, with its rows' weights summed.
+class MarginProblem:
+    """One variable for each distinct point, with its rows' weights summed in each class.
 
-    A row with a fractional outcome has an entry in both classes. A row of weight 0 has none.
+    Attributes
+    ----------
+    rows
+        The training rows of positive weight.
+    variable, class_weights
+        For each of those, its place in `points`, and its weights as a non-event (row 0) and as an
+        event (row 1).
     """
 
     formulation: Formulation
     points: Floats
-    is_event: Flags
-    entry_row: Integers
-    entry_variable: Integers
-    entry_weight: Floats
+    rows: Integers
+    variable: Integers
+    class_weights: Floats
 
     @classmethod
     def build(
         cls, formulation: Formulation, training: TrainingSet, coordinates: Coordinates
-    ) -> "Problem":
-        """Make the variables, in an order that does not depend on the order of the rows."""
-        weights = np.column_stack([training.w * (1 - training.y), training.w * training.y])
-        rows, classes = np.nonzero((training.w > 0)[:, None] & (weights > 0))
-        first, variable = _distinct(np.column_stack([training.X[rows], classes]))
+    ) -> "MarginProblem":
+        """Make the variables, in an order that depends on neither units nor the rows' order."""
+        rows = np.flatnonzero(training.w > 0)
+        points = rounded(coordinates.points(training.X[rows]))
+        first, variable = _distinct(points)
         # Sorted, similar points would share a subset and the solver would see one region at a time.
         order = np.random.default_rng(0).permutation(len(first))
-        first, variable = first[order], np.argsort(order)[variable]
-        points = coordinates.points(training.X[rows[first]])
-        return cls(formulation, points, classes[first] == 1, rows, variable, weights[rows, classes])
+        y, w = training.y[rows], training.w[rows]
+        weights = np.array([w * (1 - y), w * y])
+        return cls(formulation, points[first[order]], rows, np.argsort(order)[variable], weights)
 
     def weights(self, rows: Flags | None = None) -> Floats:
-        """Return each variable's weight among the marked training rows."""
-        weight = self.entry_weight if rows is None else self.entry_weight * rows[self.entry_row]
-        return sums_by(self.entry_variable, weight, len(self.points))
+        """Return each variable's weight in each class, among the marked training rows."""
+        weights = self.class_weights if rows is None else self.class_weights * rows[self.rows]
+        return np.array([sums_by(self.variable, each, len(self.points)) for each in weights])
 
-    def bounds(self, rows: Flags | None = None) -> Floats:
-        """Return each variable's signed bound at cost 1, when training on the marked rows.
+    def dual(self, cost: float, rows: Flags | None = None) -> Dual:
+        """Return the problem of training on the marked rows.
 
         Each class keeps the total weight that it has among all rows. A fold's problem is then an
         estimate of the whole one, so its best cost is the same and its scores are on that scale.
         """
-        classes, weights = self.is_event.astype(np.intp), self.weights(rows)
-        whole, part = (np.bincount(classes, each, 2) for each in (self.weights(), weights))
+        weights = self.weights(rows)
+        whole, part = self.class_weights.sum(axis=1), weights.sum(axis=1)
         inflation = np.divide(whole, part, out=np.zeros(2), where=part > 0)
-        return weights * (inflation * self.formulation.price)[classes]
+        bounds = weights * (cost * inflation * self.formulation.price)[:, None]
+        low, high = np.minimum(bounds, 0).sum(axis=0), np.maximum(bounds, 0).sum(axis=0)
+        return Dual.start(self.formulation.level, self.formulation.margin, low, high)
 
-    def dual(self, cost: float, rows: Flags | None = None) -> Dual:
-        """Return the problem of training on the marked rows."""
-        others, events = self.formulation.target
-        return Dual.start(np.where(self.is_event, events, others), cost * self.bounds(rows))
+
+def rounded(values: Floats) -> Floats:
+    """Round in place to about a millionth, so that a change of units changes no bit.
+
+    The solver stops short of the exact optimum, at a place that the last bit of any input can
+    move. That is enough to swap two settings whose AUCs are close but whose risks are not.
+    """
+    values *= 2.0**_BINARY_PLACES
+    np.rint(values, out=values)
+    values /= 2.0**_BINARY_PLACES
+    values += 0.0  # turns -0 into 0
+    return values
+
+
+def with_rounded_outcomes(training: TrainingSet) -> TrainingSet:
+    """Round `y` and `w` too: they can come from working models that saw the units."""
+    fraction, exponent = np.frexp(training.w)
+    y = rounded(np.where(training.w > 0, training.y, 0.0))
+    return replace(training, y=y, w=np.ldexp(rounded(fraction), exponent))
 
 
 def _distinct(matrix: Floats) -> tuple[Integers, Integers]:
     """Return the index and inverse that `np.unique` gives for rows, without its three copies."""
-    order = np.argsort(matrix.view(f"V{matrix.strides[0]}").ravel(), kind="stable")
+    order = np.argsort(matrix.view(f"V{matrix[0].nbytes}").ravel(), kind="stable")
     is_new = np.ones(len(order), bool)
     for block in row_blocks(len(order) - 1, 4096):
         is_new[1:][block] = (matrix[order[1:][block]] != matrix[order[block]]).any(axis=1)

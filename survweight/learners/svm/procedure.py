@@ -1,4 +1,9 @@
-"""From a formulation and a grid to a calibrated model: tune, solve, then scale the scores."""
+"""From a formulation and a grid to a calibrated model: tune, solve, then scale the scores.
+
+The curve from scores to risks is fitted to out-of-fold scores (Platt 1999). Centring each fold's
+scores, and shrinking the slope for the luck of tuning, are our own rules; see `_platt` and
+`GridChoice`.
+"""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,25 +15,26 @@ from survweight.learners.base import Trained, TrainingSet
 from survweight.learners.coordinates import Coordinates
 from survweight.learners.svm import tuning
 from survweight.learners.svm.dual import Dual
-from survweight.learners.svm.kernel import Kernel
+from survweight.learners.svm.kernel import MANY_POINTS, SVMKernel
 from survweight.learners.svm.model import SVMModel, kernel_sum
 from survweight.learners.svm.platt import Platt
-from survweight.learners.svm.problem import Problem
+from survweight.learners.svm.problem import MarginProblem, rounded
 from survweight.learners.svm.solver import Solver
-from survweight.learners.svm.tuning import FOLDS, MOST_TUNING_ROWS, Choice, Grid
+from survweight.learners.svm.tuning import FOLDS, MOST_TUNING_ROWS, GridChoice, SVMGrid
 from survweight.numerics.arrays import Flags, Floats, Integers
 
 _ROUNDING = 1e-10  # of a score, relative to the summed sizes of its coefficients
+_PREDICTION_ROUNDING = 0.2  # of the violation that the solver allows
 
 
 @dataclass(frozen=True)
-class Procedure:
+class SVMFitter:
     """Everything that one fit works from."""
 
     training: TrainingSet
     coordinates: Coordinates
-    problem: Problem
-    grid: Grid
+    problem: MarginProblem
+    grid: SVMGrid
     folds: Integers
     solver: Solver
 
@@ -51,6 +57,7 @@ class Procedure:
             whole.duality_gap(),
             None if choice.scores is None else self.grid.record(choice.scores, choice.best),
             tuned_by,
+            self._suits_single_precision(kernel, whole),
         )
         notes = []
         if not converged:
@@ -60,16 +67,16 @@ class Procedure:
             )
         elif self.solver.failed:
             notes.append(
-                f"{self.solver.failed} of the {self.solver.solved - 1} SVMs used for tuning and "
+                f"{self.solver.failed} of the {self.solver.solved} SVMs used for tuning and "
                 "calibration did not converge. Lower the cost, or raise max_iterations."
             )
         nested = choice.scores is not None and self.training.validation is None
-        basis = f"{'nested ' * nested}{FOLDS}-fold cross-validated predictions"
+        basis = f"{'nested ' if nested else ''}{FOLDS}-fold cross-validated predictions"
         rows = TrainingSet(self.training.X, self.training.y, self.training.w, self.training.terms)
         held_out = partial(replace(self, training=rows)._held_out, choice, parts)  # this pickles
-        return Trained(model, held_out, basis, tuple(notes), converged)
+        return Trained(model, held_out, basis, tuple(notes), converged, folds=self.folds)
 
-    def _held_out(self, choice: Choice, best_parts: list[Dual]) -> Floats:
+    def _held_out(self, choice: GridChoice, best_parts: list[Dual]) -> Floats:
         """Predict each fold from the others, with settings and a curve that they alone chose."""
         solved = {choice.best: best_parts}
         risk = np.empty(len(self.folds))
@@ -83,16 +90,16 @@ class Procedure:
             risk[rows] = platt.centred_at(self._mean(dual, rows)).risk(score)
         return risk
 
-    def _tune(self, seed: int) -> tuple[Choice, str]:
+    def _tune(self, seed: int) -> tuple[GridChoice, str]:
         """Return the choice, and words for what it was made on."""
         if len(self.grid) == 1:
-            return Choice(), ""
+            return GridChoice(), ""
         problem, sample = self.problem, ""
         if len(problem.points) > MOST_TUNING_ROWS < np.count_nonzero(self.training.w):
             rows = tuning.thinned(self.training, seed)
-            problem = Problem.build(problem.formulation, rows, self.coordinates)
+            problem = MarginProblem.build(problem.formulation, rows, self.coordinates)
             sample = f", from a weighted sample of {MOST_TUNING_ROWS:,} rows"
-        rule = "by AUC" + " (one-standard-error rule)" * self.grid.one_se
+        rule = "by AUC (one-standard-error rule)" if self.grid.one_se else "by AUC"
         validation = self.training.validation
         if validation is None:
             choice = tuning.tune_by_folds(problem, self.grid, self.folds, self.solver)
@@ -104,15 +111,15 @@ class Procedure:
                 "validation needs both events and non-events. Leave it out to tune by "
                 "cross-validation."
             )
-        points = self.coordinates.points(validation.X[known])
+        points = rounded(self.coordinates.points(validation.X[known]))
         choice = tuning.tune_by_validation(problem, self.grid, points, y, w, self.solver)
         return choice, f"{rule} on validation data{sample}"
 
-    def _solve_folds(self, point: int, *exact: Dual) -> list[Dual]:
-        """Return the solution without each fold. `exact` problems share their kernel values."""
+    def _solve_folds(self, point: int, whole: Dual | None = None) -> list[Dual]:
+        """Return the solution without each fold. `whole` is solved with their help."""
         kernel, cost = self.grid[point]
         parts = [self.problem.dual(cost, self.folds != fold) for fold in range(FOLDS)]
-        self.solver.solve(self.problem.points, kernel, list(exact), parts)
+        self.solver.solve(self.problem.points, kernel, parts, whole)
         return parts
 
     def _platt(self, parts: list[Dual], shrinkage: float, rows: Flags | None = None) -> Platt:
@@ -121,12 +128,15 @@ class Procedure:
         The level of the scores can differ between folds by more than they vary within one.
         """
         problem = self.problem
-        entries = slice(None) if rows is None else rows[problem.entry_row]
-        variable, fold = problem.entry_variable[entries], self.folds[problem.entry_row[entries]]
+        kept = slice(None) if rows is None else rows[problem.rows]
+        variable, used = problem.variable[kept], problem.rows[kept]
+        fold = self.folds[used]
         scores = problem.formulation.risk_sign * np.array([dual.fitted for dual in parts])
         centred = scores[fold, variable] - self._held_out_means(parts)[fold]
-        y, w = problem.is_event[variable].astype(float), problem.entry_weight[entries]
-        resolution = _ROUNDING * np.abs(parts[0].coef).sum()
+        y, w = self.training.y[used], self.training.w[used]
+        # Coefficients are all 0 if the classes cancel at every point.
+        least = min((parts[0].high - parts[0].low).sum(), 1.0)
+        resolution = _ROUNDING * max(np.abs(parts[0].coef).sum(), least)
         return Platt.learn(centred, y, w, shrinkage, resolution)
 
     def _held_out_means(self, parts: list[Dual]) -> Floats:
@@ -144,10 +154,17 @@ class Procedure:
         return float(np.clip(outside, limits.min(), limits.max()))
 
     def _mean(self, dual: Dual, rows: Flags | None = None) -> float:
-        mean = np.average(dual.fitted, weights=self.problem.weights(rows))
+        mean = np.average(dual.fitted, weights=self.problem.weights(rows).sum(axis=0))
         return float(self.problem.formulation.risk_sign * mean)
 
-    def _expansion(self, kernel: Kernel, dual: Dual) -> tuple[Floats, Floats]:
+    def _suits_single_precision(self, kernel: SVMKernel, dual: Dual) -> bool:
+        """Say whether predicting in it would save time, and add little to the solver's error."""
+        if np.count_nonzero(dual.coef) < MANY_POINTS:
+            return False
+        rounding = kernel.rounding(self.problem.points, dual.coef)
+        return rounding < _PREDICTION_ROUNDING * dual.allowance(self.solver.tolerance)
+
+    def _expansion(self, kernel: SVMKernel, dual: Dual) -> tuple[Floats, Floats]:
         """Return the support vectors and their coefficients in the score."""
         used = dual.coef != 0
         support = self.problem.points[used]
@@ -167,7 +184,7 @@ def split(training: TrainingSet, seed: int) -> Integers:
             found = f"the data have {np.count_nonzero(present):,}"
             if training.groups is not None:
                 count = len(np.unique(training.groups[present]))
-                found += f", in {count:,} cluster{'s' * (count != 1)}"
+                found += f", in {count:,} cluster{'' if count == 1 else 's'}"
             raise FitError(
                 f"An SVM is calibrated on {FOLDS} folds that each need {name}; {found}. "
                 "Use more data, or logistic regression."

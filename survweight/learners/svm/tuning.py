@@ -1,4 +1,11 @@
-"""Default grids, and the choice of sigma and cost by AUC."""
+"""Default grids, and the choice of sigma and cost by AUC.
+
+    AUC = sum over i, j of w_i y_i w_j (1 - y_j) [s_i > s_j] / (sum(w y) sum(w (1 - y)))
+
+for held-out scores s, with ties counting one half; y may be a fraction. Its standard error is that
+of Hanley and McNeil (1982, Radiology 143:29). The grids are our own: they follow the distances
+between rows and the total weight, so that one default suits any size and event rate.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -10,11 +17,11 @@ import scipy
 from survweight.base.parallel import progress_bar
 from survweight.learners.base import TrainingSet
 from survweight.learners.svm.dual import Dual
-from survweight.learners.svm.kernel import Kernel
-from survweight.learners.svm.problem import Problem
+from survweight.learners.svm.kernel import SVMKernel
+from survweight.learners.svm.problem import MarginProblem
 from survweight.learners.svm.solver import Solver
 from survweight.learners.tuning import TuningPath, cautious_choice
-from survweight.numerics.arrays import Floats, Integers, weight_worth
+from survweight.numerics.arrays import Floats, Integers
 from survweight.numerics.ranks import weighted_auc
 
 FOLDS = 3
@@ -28,17 +35,17 @@ _TWO_CLASS_TOTALS = (20.0, 200.0, 2000.0, 20000.0)
 
 
 @dataclass(frozen=True)
-class Grid:
+class SVMGrid:
     """Every pairing of a kernel with a cost, both rising, numbered kernel by kernel."""
 
-    kernels: tuple[Kernel, ...]
+    kernels: tuple[SVMKernel, ...]
     costs: tuple[float, ...]
     one_se: bool
 
     def __len__(self) -> int:
         return len(self.kernels) * len(self.costs)
 
-    def __getitem__(self, point: int) -> tuple[Kernel, float]:
+    def __getitem__(self, point: int) -> tuple[SVMKernel, float]:
         return self.kernels[point // len(self.costs)], self.costs[point % len(self.costs)]
 
     def pick(self, scores: Floats, events: float) -> int:
@@ -57,7 +64,7 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Choice:
+class GridChoice:
     """The outcome of tuning.
 
     Attributes
@@ -78,7 +85,7 @@ class Choice:
     shrinkage: float = 1.0
 
 
-def default_sigmas(problem: Problem, kernel: str) -> Floats:
+def default_sigmas(problem: MarginProblem, kernel: str) -> Floats:
     """Return widths on the scale of the distances between the points."""
     if kernel == "linear":
         return np.ones(1)
@@ -95,20 +102,20 @@ def default_sigmas(problem: Problem, kernel: str) -> Floats:
     return np.geomspace(max(typical / 15, nearest), 2 * typical, _SIGMA_COUNT)
 
 
-def default_costs(problem: Problem, kernel: str) -> Floats:
+def default_costs(problem: MarginProblem, kernel: str) -> Floats:
     """Return costs that span the same range of smoothness whatever the size and event rate."""
-    bounds = problem.bounds()
-    total = np.abs(bounds[~problem.is_event]).sum()
+    total = abs(problem.formulation.price[0]) * problem.class_weights[0].sum()
     if kernel == "linear":
         total *= problem.points.shape[1]
-    two_class = problem.formulation.target[0] != problem.formulation.target[1]
+    two_class = problem.formulation.margin > 0
     return np.array(_TWO_CLASS_TOTALS if two_class else _ONE_CLASS_TOTALS) / total
 
 
 def thinned(training: TrainingSet, seed: int) -> TrainingSet:
     """Return a sample to tune on, which keeps the rarer class and is weighted back to the whole."""
     known = np.flatnonzero(training.w > 0)
-    classes = sorted((known[training.y[known] == 1], known[training.y[known] < 1]), key=len)
+    is_event = training.y[known] > 0.5
+    classes = sorted((known[is_event], known[~is_event]), key=len)
     kept = min(len(classes[0]), MOST_TUNING_ROWS // 2)
     rng, w = np.random.default_rng(seed), np.zeros(len(training.w))
     for rows, count in zip(classes, (kept, MOST_TUNING_ROWS - kept), strict=True):
@@ -118,19 +125,20 @@ def thinned(training: TrainingSet, seed: int) -> TrainingSet:
     return replace(training, w=w)
 
 
-def tune_by_folds(problem: Problem, grid: Grid, folds: Integers, solver: Solver) -> Choice:
+def tune_by_folds(
+    problem: MarginProblem, grid: SVMGrid, folds: Integers, solver: Solver
+) -> GridChoice:
     """Choose by cross-validation, and repeat the choice within each fold's training rows.
 
     With three folds the inner models are those trained on a single fold, each serving twice.
     """
     members = [folds == fold for fold in range(FOLDS)]
     tested = [problem.weights(rows) for rows in members]
-    places = [np.flatnonzero(weights) for weights in tested]
-    outcome = problem.is_event.astype(float)
+    places = [np.flatnonzero(weights.any(axis=0)) for weights in tested]
+    outcomes = [_outcome(weights[:, at]) for weights, at in zip(tested, places, strict=True)]
 
     def auc(dual: Dual, fold: int) -> float:
-        at = places[fold]
-        return _auc(problem.formulation.risk_sign * dual.fitted[at], outcome[at], tested[fold][at])
+        return _auc(problem.formulation.risk_sign * dual.fitted[places[fold]], *outcomes[fold])
 
     without = [[problem.dual(cost, ~rows) for rows in members] for cost in grid.costs]
     alone = [[problem.dual(cost, rows) for rows in members] for cost in grid.costs]
@@ -143,7 +151,7 @@ def tune_by_folds(problem: Problem, grid: Grid, folds: Integers, solver: Solver)
                 inner[point, fold] += auc(small[trained], scored) / (FOLDS - 1)
 
     scores = outer.mean(axis=1)
-    events = _events(outcome[problem.entry_variable], problem.entry_weight)
+    events = _events(*_outcome(problem.class_weights))
     best = grid.pick(scores, events)
     # On half the rows a higher cost shows about half its lead, so it gets half the margin.
     for_fold = tuple(grid.pick(column, 4 * events) for column in inner.T)
@@ -151,33 +159,40 @@ def tune_by_folds(problem: Problem, grid: Grid, folds: Integers, solver: Solver)
     # The inner choices rest on few rows, so they can fall short by more than luck could add.
     luck = np.clip(lead - honest_lead, 0, 2 * _standard_error(scores[best], events))
     shrinkage = float(1 - luck / lead) if lead > luck else 0.0
-    return Choice(best, for_fold, scores, shrinkage)
+    return GridChoice(best, for_fold, scores, shrinkage)
 
 
 def tune_by_validation(
-    problem: Problem, grid: Grid, points: Floats, y: Floats, w: Floats, solver: Solver
-) -> Choice:
+    problem: MarginProblem, grid: SVMGrid, points: Floats, y: Floats, w: Floats, solver: Solver
+) -> GridChoice:
     """Choose by the AUC at other points."""
     duals = [problem.dual(cost) for cost in grid.costs]
     scores = np.empty(len(grid))
     for first, kernel in _sweep(problem, grid, duals, solver):
         coef = problem.formulation.risk_sign * np.array([dual.coef for dual in duals])
         used = coef.any(axis=0)
-        left, right = kernel.lift(problem.points[used]), kernel.lift(points)
-        for point, score in enumerate(kernel.product(left, coef[:, used], right), first):
+        for point, score in enumerate(
+            kernel.sums(problem.points[used], coef[:, used], points), first
+        ):
             scores[point] = _auc(score, y, w)
     best = grid.pick(scores, _events(y, w))
-    return Choice(best, (best,) * FOLDS, scores)
+    return GridChoice(best, (best,) * FOLDS, scores)
 
 
 def _sweep(
-    problem: Problem, grid: Grid, duals: list[Dual], solver: Solver
-) -> Iterator[tuple[int, Kernel]]:
+    problem: MarginProblem, grid: SVMGrid, duals: list[Dual], solver: Solver
+) -> Iterator[tuple[int, SVMKernel]]:
     """Solve for each kernel, and yield it with the number of its first point in the grid."""
     with progress_bar("Tuning the SVM", len(grid)) as bar:
         for index, kernel in enumerate(solver.along(problem.points, grid.kernels, duals)):
             yield index * len(grid.costs), kernel
             bar.update(len(grid.costs))
+
+
+def _outcome(class_weights: Floats) -> tuple[Floats, Floats]:
+    """Return y and w, from the weights as a non-event and as an event."""
+    w = class_weights.sum(axis=0)
+    return class_weights[1] / w, w
 
 
 def _auc(score: Floats, y: Floats, w: Floats) -> float:
@@ -191,5 +206,5 @@ def _standard_error(auc: float, events: float) -> float:
 
 
 def _events(y: Floats, w: Floats) -> float:
-    """Return the effective size of the smaller class."""
-    return float(min(part.sum() * weight_worth(part) for part in (w * y, w * (1 - y))))
+    """Return the effective size of the smaller class, a fraction counting as that much of a row."""
+    return float(min((w @ share) ** 2 / (w**2 @ share) for share in (y, 1 - y)))
