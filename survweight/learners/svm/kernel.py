@@ -159,7 +159,7 @@ class SVMKernel:
         """Say whether a point has fewer non-zero coordinates than half of all plus `head_start`."""
         sample = left[:32]
         limit = head_start * len(sample) + sample.size / 2
-        return self.name == "gaussian" and np.count_nonzero(sample) < limit
+        return self.name == "gaussian" and int(np.count_nonzero(sample)) < limit
 
 
 class Gram:
@@ -252,7 +252,7 @@ class Gram:
 
 
 @vector_kernel
-def _power_of_two(x: float, series: tuple[Any, ...]) -> float:
+def _power_of_two(x: Any, series: tuple[Any, ...]) -> float:
     """Return 2^min(x, 0), in a way that vectorises as a call to exp would not.
 
     `series` is the entry of `_SERIES` for the precision of `x`, here and below.
@@ -270,7 +270,7 @@ def _power_of_two(x: float, series: tuple[Any, ...]) -> float:
 
 
 @vector_kernel
-def _exponentiate(values: Floats, series: tuple[Any, ...], constant: float) -> None:
+def _exponentiate(values: Floats, series: tuple[Any, ...], constant: Any) -> None:
     """Replace each x in `values` by 2^x + constant."""
     for i in range(len(values)):
         values[i] = _power_of_two(values[i], series) + constant
@@ -337,7 +337,7 @@ def _exponents(
 
 @vector_kernel
 def _gaussian_tile(
-    left: Floats, right: Floats, series: tuple[Any, ...], constant: float, tile: Floats
+    left: Floats, right: Floats, series: tuple[Any, ...], constant: Any, tile: Floats
 ) -> None:
     """Set `tile[i, j]` to the Gaussian of lifted `left[i]` and `right[j]`, plus `constant`."""
     start, source, factor = _nonzero_terms(left)
