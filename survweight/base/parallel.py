@@ -44,17 +44,17 @@ class _ProcessWide:
                 self._opened.close()
 
 
-_state = _ThreadState()
-_blas = _ProcessWide(lambda: _blas_controller().limit(limits=1))
-_filters = _ProcessWide(warnings.catch_warnings)
-
-
 @cache
 def _blas_controller() -> Any:
     import scipy.linalg  # noqa: F401  (SciPy has its own BLAS, which must be loaded to be found)
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
+
+
+_state = _ThreadState()
+_blas = _ProcessWide(lambda: _blas_controller().limit(limits=1))
+_filters = _ProcessWide(warnings.catch_warnings)
 
 
 def serial_blas() -> AbstractContextManager[None]:
@@ -181,7 +181,7 @@ def _tqdm() -> Any:
     return tqdm
 
 
-def progress_bar(label: str, total: int, show: bool = True) -> Any:
+def progress_bar(label: str, total: int | None, show: bool = True) -> Any:
     """Return a tqdm bar that appears only once the job has proved long, and not in a worker."""
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     shown = show and watched and not _state.in_worker and "TQDM_DISABLE" not in os.environ

@@ -1,0 +1,48 @@
+"""Boosting against LightGBM's own cross-validation, which is not charged for a final fit."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import lightgbm
+import numpy as np
+import pandas as pd
+
+import survweight as sw
+from benchmarks.harness import FORMULA, PREDICTORS, TAU, Race, best_time, cohort, weighted_rows
+from survweight.base.parallel import thread_count
+
+
+def cross_validate(rows: pd.DataFrame, leaves: int, rate: float) -> lightgbm.CVBooster:
+    """Choose the rounds by five folds, with our size of tree, rate, bins and patience."""
+    parameters = {
+        "objective": "binary",
+        "num_leaves": leaves,
+        "learning_rate": rate,
+        "max_bin": 63,
+        "early_stopping_round": 20,
+        "force_col_wise": True,
+        "num_threads": thread_count(),
+        "verbosity": -1,
+    }
+    dataset = lightgbm.Dataset(rows[PREDICTORS], rows["y"], weight=rows["w"])
+    return lightgbm.cv(parameters, dataset, 10_000, return_cvbooster=True)["cvbooster"]
+
+
+def races() -> Iterator[Race]:
+    """Tune and fit, on a small cohort and on a large one."""
+    for rows in (4_000, 87_363):
+        train, test = cohort(rows)
+        job = partial(sw.ipcw_boost, FORMULA, train, tau=TAU)
+        fit = job()
+        peer = partial(cross_validate, weighted_rows(train), fit.model.leaves, fit.model.rate)
+        boosters = peer()
+        risks = fit.predict(test), np.mean(boosters.predict(test[PREDICTORS]), axis=0)
+        ours, theirs = (np.sqrt(np.mean((risk - test["true_risk"]) ** 2)) for risk in risks)
+        yield Race(
+            f"Boosting, tuned, {len(train):,} rows",
+            best_time(job, 3),
+            "lightgbm.cv",
+            best_time(peer, 3),
+            0.8,
+            f"RMSE against true risk {ours:.4f}; peer {theirs:.4f}",
+        )

@@ -1,0 +1,283 @@
+"""Gradient boosting of the log odds, from a ridge regression.
+
+The log odds z(x) start as a regression (see `start`). Each round adds a small tree, `rate` times
+Newton's step in each leaf for the loss w (log(1 + e^z) - y z):
+
+    step = sum w (y - p) / (sum w p (1 - p) + 10),    p = 1 / (1 + e^-z)
+
+(Friedman 2001; the trees are LightGBM's, Ke et al. 2017, with the random cut points of Geurts,
+Ernst and Wehenkel 2006). The loss is convex for any y, so an augmented outcome needs no change.
+
+One such sequence is grown for each fold, without that fold's rows, and all stop at the round with
+the least held-out Brier score, which may be round 0. The model is the mean of their log odds. That
+is our own rule: it costs no refit, and the mean is steadier than one sequence would be.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from numbers import Real
+from typing import ClassVar
+
+import numpy as np
+
+from survweight.base.checks import check_integer, check_number
+from survweight.base.parallel import progress_bar, thread_map
+from survweight.base.tags import saved
+from survweight.base.terms import Term
+from survweight.errors import FitError, SettingError, did_you_mean, listing
+from survweight.learners.base import Learner, Trained, TrainingSet
+from survweight.learners.boosting.growing import BinnedRows, FoldBooster, mean_of_trees
+from survweight.learners.boosting.model import BoostedSum, BoostModel
+from survweight.learners.boosting.start import StartFeatures, StartRegression
+from survweight.learners.outcomes import overall_risk, risk_bounds
+from survweight.learners.tuning import TuningPath
+from survweight.numerics.arrays import Floats, Integers, sums_by
+from survweight.numerics.logistic import expit, outcome_worth
+
+_MOST_ROUNDS = 10_000
+_ROUNDS_PER_LOOK = 5
+_PATIENCE = 4  # looks without a better score, or a fifth of those made if that is more
+_LEAF_RANGE = (4, 31)
+_ROWS_WORTH_THREADS = 2_000
+
+
+@saved("boost")
+@dataclass(frozen=True, kw_only=True)
+class Boost(Learner):
+    """Gradient-boosted trees that improve on a ridge logistic regression.
+
+    Parameters
+    ----------
+    rounds : int, optional
+        The number of trees in a sequence. By default it is chosen by cross-validation.
+    leaves : int, optional
+        The most leaves in a tree; 2 allows no interactions. By default it rises with the number
+        of events, from 4 to 31.
+    rate : float
+        The share of each tree's step that is taken, at most 1.
+    min_leaf : int
+        About the fewest rows in a leaf.
+    monotone : dict, optional
+        For some terms, 1 if risk may not fall as the term rises, or -1 if it may not rise:
+        ``{"age": 1}``. A factor of two levels rises from its first level to its second.
+    folds : int
+        The number of sequences that are averaged, each leaving out one fold.
+    seed : int
+        Fixes the folds and the cut points.
+
+    Examples
+    --------
+    >>> import survweight as sw
+    >>> cohort = sw.datasets.simulate_cohort(5_000, seed=1)
+    >>> from survweight.learners.boosting import Boost
+    >>> boost = Boost(monotone={"age": 1})
+    >>> fit = sw.ipcw_fit("Surv(time, event) ~ age + sbp + smoking", cohort, boost, tau=5)
+    >>> importance = fit.model.importance()
+    >>> max(importance, key=importance.get)
+    'age'
+    """
+
+    rounds: int | None = None
+    leaves: int | None = None
+    rate: float = 0.2
+    min_leaf: int = 20
+    monotone: Mapping[str, int] | None = None
+    folds: int = 5
+    seed: int = 0
+
+    title: ClassVar[str] = "Gradient boosting"
+    takes_validation: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if self.rounds is not None:
+            check_integer("rounds", self.rounds, 0, _MOST_ROUNDS)
+        if self.leaves is not None:
+            check_integer("leaves", self.leaves, 2, 1_024)
+        check_number("rate", self.rate)
+        check_number("rate", self.rate, 0, 1, closed=True)
+        check_integer("min_leaf", self.min_leaf, 1, 10**9)
+        check_integer("folds", self.folds, 2, 50)
+        check_integer("seed", self.seed, 0)
+        if self.monotone is not None:
+            if not isinstance(self.monotone, Mapping) or not all(
+                isinstance(sign, Real) and not isinstance(sign, bool) and sign in (-1, 0, 1)
+                for sign in self.monotone.values()
+            ):
+                raise SettingError(
+                    "monotone must give terms a direction of 1 (rising) or -1 (falling), as in "
+                    f'{{"age": 1}}; got {self.monotone!r}.'
+                )
+            object.__setattr__(self, "monotone", {k: int(v) for k, v in self.monotone.items()})
+
+    def fit(self, training: TrainingSet) -> Trained:
+        """Grow a sequence of trees for each fold, and average them."""
+        if self.rounds is not None and training.validation is not None:
+            raise SettingError(
+                f"validation= is for choosing the rounds, but rounds={self.rounds} is given. "
+                "Leave out one of them."
+            )
+        monotone = dict(self.monotone or {})
+        folds = training.folds(self.folds, self.seed)
+        sequences = _Sequences(self, training, folds, _signs(monotone, training.terms))
+        if self.rounds is None:
+            tuning = _tune(sequences)
+            rounds = int(tuning["rounds"][tuning.chosen])
+        else:
+            tuning, rounds = None, int(self.rounds)
+            for done in range(0, rounds, _ROUNDS_PER_LOOK):  # in steps, to heed Ctrl-C
+                sequences.grow(min(_ROUNDS_PER_LOOK, rounds - done))
+        parts, gains = sequences.parts(rounds)
+        coef = np.mean([part.coef for part in parts], axis=0)
+        trees = mean_of_trees([part.trees for part in parts])
+        model = BoostModel(
+            BoostedSum(sequences.features, coef, trees, sequences.bounds),
+            gains,
+            training.terms,
+            rounds,
+            sequences.leaves,
+            float(self.rate),
+            len(parts),
+            {name: sign for name, sign in monotone.items() if sign},
+            tuning,
+        )
+        notes = []
+        if tuning is not None and rounds == _MOST_ROUNDS:
+            notes.append(f"Boosting was still improving after {rounds:,} rounds. Raise rate.")
+        return Trained(
+            model,
+            partial(_held_out, parts, training.X, folds),
+            f"{len(parts)}-fold cross-validated predictions",
+            tuple(notes),
+            folds=folds,
+        )
+
+
+class _Sequences:
+    """Every fold's regression and trees, on the rows that have weight."""
+
+    def __init__(
+        self, settings: Boost, training: TrainingSet, folds: Integers, signs: Integers
+    ) -> None:
+        known = training.w > 0
+        X, y, w = training.X[known], training.y[known], training.w[known]
+        self._y, self._w, self._width = y, w * outcome_worth(y, w), X.shape[1]
+        self._rate = float(settings.rate)
+        mean_risk, subjects = overall_risk(y, w), float(self._w.sum())
+        self.bounds = risk_bounds(subjects, mean_risk)
+        events = subjects * min(mean_risk, 1 - mean_risk)
+        self.leaves = int(settings.leaves or np.clip(round(np.sqrt(events) / 8), *_LEAF_RANGE))
+        # Rows of known status are dealt out first, so their folds are the lowest numbers.
+        held = [folds[known] == fold for fold in np.unique(folds[known])]
+        if len(held) < 2:
+            raise FitError("Boosting holds out whole clusters, so it needs at least 2; found 1.")
+
+        level_counts = _level_counts(training.terms)
+        self.features = StartFeatures.learn(training.X, level_counts)
+        self._Z = self.features.matrix(X)
+        regression = StartRegression(self._Z, y, self._w, signs[self.features.column])
+        parameters = {
+            "learning_rate": self._rate,
+            "num_leaves": self.leaves,
+            "min_data_in_leaf": int(settings.min_leaf),
+            "monotone_constraints": signs.tolist() if signs.any() else None,
+        }
+        binned = BinnedRows(X, y, self._w, np.flatnonzero(level_counts), parameters)
+        self._light = len(y) < _ROWS_WORTH_THREADS
+        self._coefs = thread_map(regression.coefficients, [~rows for rows in held], self._light)
+
+        self._validation = validation = training.validation
+        self._held = held
+        if validation is None:
+            watched = [(binned.take(rows), self._Z[rows]) for rows in held]
+        else:
+            watched = [(binned.bin(validation.X), self.features.matrix(validation.X))] * len(held)
+        seeds = np.random.default_rng(settings.seed).integers(2**31, size=len(held)).tolist()
+        self._boosters = [
+            FoldBooster(binned, ~rows, self._Z @ coef, dataset, Z @ coef, seed)
+            for rows, coef, (dataset, Z), seed in zip(
+                held, self._coefs, watched, seeds, strict=True
+            )
+        ]
+        order = np.concatenate([np.flatnonzero(rows) for rows in held])
+        self._judged = (y[order], w[order]) if validation is None else (validation.y, validation.w)
+
+    def grow(self, rounds: int) -> None:
+        """Add some rounds to each sequence."""
+        thread_map(lambda booster: booster.grow(rounds), self._boosters, self._light)
+
+    def brier_score(self) -> float:
+        """Return that of each sequence on its own fold, or of their mean on validation rows."""
+        log_odds = [booster.log_odds for booster in self._boosters]
+        pooled = np.concatenate(log_odds) if self._validation is None else np.mean(log_odds, axis=0)
+        (y, w), risk = self._judged, expit(pooled).clip(*self.bounds)
+        return float(w @ (y * (1 - 2 * risk) + risk**2) / w.sum())
+
+    def parts(self, rounds: int) -> tuple[list[BoostedSum], Floats]:
+        """Return each fold's model after some rounds, and the mean deviance owed to each column."""
+        grown = [booster.trees(rounds, self._width) for booster in self._boosters]
+        parts = [
+            BoostedSum(self.features, coef, trees, self.bounds)
+            for coef, (trees, _) in zip(self._coefs, grown, strict=True)
+        ]
+        # The regression's fall in deviance is split by the trapezoid rule along its slopes. A
+        # split's gain is for a whole Newton step, of which a share r earns r (2 - r).
+        y, w, coef = self._y, self._w, np.mean(self._coefs, axis=0)
+        residuals = w * (2 * y - w @ y / w.sum() - expit(self._Z @ coef))
+        by_slopes = sums_by(self.features.column, (coef * (residuals @ self._Z))[1:], self._width)
+        by_splits = sum(gains for _, gains in grown) * self._rate * (2 - self._rate)
+        return parts, (by_slopes + by_splits / (len(parts) - 1)) / w.sum()
+
+
+def _tune(sequences: _Sequences) -> TuningPath:
+    """Grow the sequences until their held-out score has stopped improving."""
+    scores, best = [sequences.brier_score()], 0
+    with progress_bar("Boosting", None) as bar:
+        for look in range(1, _MOST_ROUNDS // _ROUNDS_PER_LOOK + 1):
+            sequences.grow(_ROUNDS_PER_LOOK)
+            bar.update(_ROUNDS_PER_LOOK)
+            scores.append(sequences.brier_score())
+            best = look if scores[look] < scores[best] else best
+            if look - best >= max(_PATIENCE, look // 5):
+                break
+    tried = {"rounds": _ROUNDS_PER_LOOK * np.arange(len(scores))}
+    return TuningPath(tried, np.array(scores), best, "Brier score")
+
+
+def _held_out(parts: list[BoostedSum], X: Floats, folds: Integers) -> Floats:
+    risk = np.empty(len(X))
+    for fold, part in enumerate(parts):
+        rows = folds % len(parts) == fold  # a fold without a model of its own taught none of them
+        risk[rows] = part.risk(X[rows])
+    return risk
+
+
+def _level_counts(terms: tuple[Term, ...]) -> Integers:
+    """Return the levels of each column: 0 for a number, and for two levels, which act as one."""
+    return np.array(
+        [len(term.levels) if len(term.levels) > 2 else 0 for term in terms for _ in term.labels]
+    )
+
+
+def _signs(monotone: Mapping[str, int], terms: tuple[Term, ...]) -> Integers:
+    """Return the direction in which each column may move the risk, or 0 for either."""
+    signs, by_name = np.zeros(terms[-1].columns.stop, int), {term.name: term for term in terms}
+    for name, sign in monotone.items():
+        if name not in by_name:
+            advice = did_you_mean(name, by_name) or f" Its terms are: {listing(by_name, 15)}."
+            raise SettingError(f"monotone names {name!r}, which is not in the formula.{advice}")
+        term = by_name[name]
+        if sign and (len(term.levels) > 2 or len(term.labels) > 1):
+            raise SettingError(
+                f"monotone needs a single number or a factor of two levels, and {name} has "
+                f"{len(term.levels) or len(term.labels)} levels or columns. Enter it as one number."
+            )
+        signs[term.columns] = sign
+        for other in terms:
+            shared = set(term.variables) & set(other.variables)
+            if sign and shared and not monotone.get(other.name):
+                raise SettingError(
+                    f"monotone cannot hold for {name} while {other.name} also reads "
+                    f"{listing(sorted(shared))}. Drop that term, or give it a direction too."
+                )
+    return signs

@@ -1,0 +1,125 @@
+"""The ridge regression from which boosting starts.
+
+Trees need many events to learn a straight line, and most clinical effects are nearly straight.
+Each number x enters as tanh((x - median) / 4 s), standardised, where s is its standard deviation as
+judged from its quartiles. That is nearly straight in the bulk of the data, and lets no outlier
+decide a slope or get an absurd risk. Each level of a factor has an indicator, left unscaled so that
+a rare level is shrunk the most. These rules are our own. All the slopes share one penalty, that of
+the greatest marginal likelihood.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from survweight.base.tags import saved
+from survweight.numerics.arrays import Flags, Floats, Integers
+from survweight.numerics.linalg import solve_symmetric
+from survweight.numerics.logistic import LogisticFit, fit_logistic, logit
+
+_REACH = 4.0  # standard deviations
+_QUARTILE_RANGE = 1.349  # of a standard normal
+_MOST_LEVELS = 30  # a factor with more is left to the trees
+_MOST_FEATURES = 1_000  # with more, the regression would take longer than the trees
+_INTERCEPT_RIDGE = 0.1  # towards the overall risk; it keeps a fold without events finite
+_RIDGE_RANGE = (1.0, 1e5)
+_ROUGHLY = 0.05  # the trees mend what is left
+_SAMPLED_ROWS = 10_000
+
+
+@saved("boost-features")
+@dataclass(frozen=True, eq=False)
+class StartFeatures:
+    """The columns of the regression, besides its intercept.
+
+    Feature j reads `column[j]` of X. It marks `level[j]`, or where that is -1, is
+    tanh((x - `median[j]`) / `reach[j]`). Then it loses `centre[j]` and is multiplied by `scale[j]`.
+    """
+
+    column: Integers
+    level: Integers
+    median: Floats
+    reach: Floats
+    centre: Floats
+    scale: Floats
+
+    @classmethod
+    def learn(cls, X: Floats, level_counts: Integers) -> "StartFeatures":
+        """Choose the features. `level_counts` is 0 for each column that is taken as a number."""
+        pairs = [
+            (j, level)
+            for j, count in enumerate(level_counts)
+            if count <= _MOST_LEVELS
+            for level in (range(count) if count else [-1])
+        ]
+        pairs = pairs if len(pairs) <= _MOST_FEATURES else []
+        column, level = np.array(pairs, int).reshape(-1, 2).T
+        sampled = X[np.random.default_rng(0).permutation(len(X))[:_SAMPLED_ROWS]]
+        lower, median, upper = np.quantile(sampled, [0.25, 0.5, 0.75], axis=0)[:, column]
+        deviation = np.where(
+            upper > lower, (upper - lower) / _QUARTILE_RANGE, X.std(axis=0)[column]
+        )
+        reach = _REACH * np.where(deviation > 0, deviation, 1)
+        unscaled = cls(column, level, median, reach, np.zeros(len(column)), np.ones(len(column)))
+        values = unscaled.matrix(sampled)[:, 1:]
+        low, high = values.min(axis=0), values.max(axis=0)
+        two_valued = ((values == low) | (values == high)).all(axis=0)
+        # A step of sqrt(2) bears the same penalty as the two indicators of a factor would.
+        spread = np.where(two_valued, (high - low) / np.sqrt(2), values.std(axis=0))
+        spread[level >= 0] = 1
+        scale = np.divide(1, spread, out=np.zeros(len(column)), where=spread > 0)
+        return replace(unscaled, centre=values.mean(axis=0), scale=scale)
+
+    def matrix(self, X: Floats) -> Floats:
+        """Return a column of ones, then the features."""
+        values = X.take(self.column, axis=1)
+        bent = np.tanh((values - self.median) / self.reach)
+        values = np.where(self.level < 0, bent, values == self.level)
+        return np.column_stack([np.ones(len(X)), (values - self.centre) * self.scale])
+
+
+class StartRegression:
+    """The regression of y on a matrix Z of `StartFeatures`, with weights that count as subjects.
+
+    `signs` holds 1 or -1 for each feature whose slope may have only that sign, and 0 for the rest.
+    """
+
+    def __init__(self, Z: Floats, y: Floats, w: Floats, signs: Integers) -> None:
+        self.Z, self._y, self._w, self._signs = Z, y, w, np.r_[0, signs]
+        self._mean = float(logit(w @ y / w.sum()))
+        self._ridge = 10.0
+        self._start: Floats = np.zeros(Z.shape[1])
+        for _ in range(30):  # ridge = effective df / squared size (MacKay 1992)
+            fit = self._fit(Z, y, w, np.ones(Z.shape[1], bool))
+            self._start, before = fit.coef, self._ridge
+            df = np.diag(solve_symmetric(fit.information + self._penalty(), fit.information))
+            size = max(fit.coef[1:] @ fit.coef[1:], 1e-300)
+            self._ridge = float(np.clip(df[1:].sum() / size, *_RIDGE_RANGE))
+            if abs(self._ridge / before - 1) < _ROUGHLY:
+                break
+
+    def coefficients(self, rows: Flags) -> Floats:
+        """Fit to some rows. A feature whose slope has the forbidden sign is left out."""
+        Z, y, w = self.Z[rows], self._y[rows], self._w[rows]
+        kept = np.ones(Z.shape[1], bool)
+        while True:
+            coef = np.zeros(len(kept))
+            coef[kept] = self._fit(Z.compress(kept, axis=1), y, w, kept).coef
+            if (coef * self._signs >= 0).all():
+                coef[0] += self._mean
+                return coef
+            kept[np.argmin(coef * self._signs)] = False
+
+    def _penalty(self) -> Floats:
+        return np.diag(np.r_[_INTERCEPT_RIDGE, np.full(len(self._start) - 1, self._ridge)])
+
+    def _fit(self, Z: Floats, y: Floats, w: Floats, kept: Flags) -> LogisticFit:
+        return fit_logistic(
+            Z,
+            y,
+            w,
+            offset=np.full(len(y), self._mean),
+            penalty=self._penalty()[np.ix_(kept, kept)],
+            start=self._start[kept],
+            tolerance=_ROUGHLY,
+        )
