@@ -185,3 +185,14 @@ def test_a_saved_model_predicts_without_lightgbm(tmp_path, monkeypatch, capfd):
 def test_refusals(side, options, message):
     with pytest.raises(SettingError, match=message):
         sw.ipcw_fit(f"Surv(time, event) ~ {side}", COHORT, Boost(), tau=5, **options)
+
+
+def test_a_useless_factor_of_many_levels_does_not_crowd_out_the_rest():
+    (training, _), (new, truth) = simulate(4_000, 0), simulate(2_000, 1)
+    site = Term("site", "factor", 4, ("site",), tuple(map(str, range(150))))
+    wider, new_wider = (
+        replace(rows, X=np.c_[rows.X, np.arange(len(rows.X)) % 150], terms=(*TERMS, site))
+        for rows in (training, new)
+    )
+    plain = error(Boost(rounds=60).fit(training).model, new, truth)
+    assert error(Boost(rounds=60).fit(wider).model, new_wider, truth) < 1.15 * plain

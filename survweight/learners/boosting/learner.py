@@ -39,6 +39,7 @@ _MOST_ROUNDS = 10_000
 _ROUNDS_PER_LOOK = 5
 _PATIENCE = 4  # looks without a better score, or a fifth of those made if that is more
 _LEAF_RANGE = (4, 31)
+_FREE_LEVELS = 3
 _ROWS_WORTH_THREADS = 2_000
 
 
@@ -181,6 +182,8 @@ class _Sequences:
             "num_leaves": self.leaves,
             "min_data_in_leaf": int(settings.min_leaf),
             "monotone_constraints": signs.tolist() if signs.any() else None,
+            # By chance alone, the best split of a factor gains in proportion to its levels.
+            "feature_contri": (_FREE_LEVELS / level_counts.clip(min=_FREE_LEVELS)).tolist(),
         }
         binned = BinnedRows(X, y, self._w, np.flatnonzero(level_counts), parameters)
         self._light = len(y) < _ROWS_WORTH_THREADS
