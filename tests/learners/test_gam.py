@@ -18,6 +18,7 @@ from scipy.stats import norm
 import survweight as sw
 from survweight.errors import FitError, SettingError
 from survweight.learners.gam.criteria import Expansion
+from survweight.learners.gam.shrinkage import _added_variance
 from survweight.learners.gam.splines import Splines, penalised_basis
 
 MGCV = json.loads((Path(__file__).parents[1] / "reference" / "gam.json").read_text())
@@ -55,7 +56,7 @@ def test_fixed_penalties_match_mgcv_in_and_beyond_the_range(rotterdam):
 
 @pytest.mark.parametrize("criterion", ["reml", "aic"])
 def test_chosen_penalties_match_mgcv(rotterdam, criterion):
-    fit = sw.ipcw_gam(MAIN, rotterdam, criterion=criterion, **HORIZON)
+    fit = sw.ipcw_gam(MAIN, rotterdam, criterion=criterion, **HORIZON, shrink=False)
     assert_allclose([curve.sp for curve in fit.model.curves], MGCV[criterion]["sp"], rtol=5e-4)
     assert_matches_mgcv(fit, MGCV[criterion], 5e-4)
 
@@ -71,7 +72,7 @@ def test_intervals_and_tests_match_mgcv_without_censoring(rotterdam):
 
 
 def test_fixing_the_chosen_penalties_gives_the_same_fit(rotterdam):
-    chosen = sw.ipcw_gam(BY_SIZE, rotterdam, **HORIZON)
+    chosen = sw.ipcw_gam(BY_SIZE, rotterdam, **HORIZON, shrink=False)
     fixed = chosen.update(sp=[curve.sp for curve in chosen.model.curves])
     assert_allclose(chosen.predict(), fixed.predict(), atol=1e-7)
     assert_allclose(chosen.se, fixed.se, rtol=1e-3)
@@ -92,7 +93,9 @@ def test_no_penalty_gives_the_natural_spline_glm():
 
 def test_without_smooths_it_is_the_glm():
     data = binary_data()
-    assert_allclose(sw.ipcw_gam("y ~ x + g", data).vcov, sw.ipcw_glm("y ~ x + g", data).vcov)
+    assert_allclose(
+        sw.ipcw_gam("y ~ x + g", data, shrink=False).vcov, sw.ipcw_glm("y ~ x + g", data).vcov
+    )
 
 
 @pytest.mark.parametrize("sp", [None, 20])
@@ -105,7 +108,8 @@ def test_statsmodels_results_are_a_working_glmgam(rotterdam, sp):
     assert isinstance(results.model, GLMGam)
     assert_allclose(results.params, fit.coef)
     assert_allclose(results.bse, fit.se)
-    assert_allclose(results.edf.sum(), 4 + sum(curve.edf for curve in fit.model.curves))
+    assert_allclose(results.edf[4:].sum(), sum(curve.edf for curve in fit.model.curves))
+    assert_allclose(results.edf[:4], 1, atol=1e-9 if sp else 0.5)
     risk = results.predict(results.model.exog_linear, known[["age", "nodes"]])
     assert_allclose(risk, fit.predict(known))
     assert np.isfinite(results.partial_values(0)).all()
@@ -118,13 +122,72 @@ def test_each_level_gets_its_own_curve():
     data = binary_data(9000)
     truth = np.where(data["g"] == "b", np.sin(2 * data["x"]), 0)
     data["y"] = (rng.random(len(data)) < expit(truth)).astype(int)
-    fit = sw.ipcw_gam("y ~ s(x, by=g) + g", data)
+    fit = sw.ipcw_gam("y ~ s(x, by=g) + g", data, shrink=False)
     pvalue = fit.anova()["pvalue"]
     assert pvalue["s(x, by=g)[b]"] < 1e-20
     assert pvalue[["s(x, by=g)[a]", "s(x, by=g)[c]"]].min() > 0.01
     x, curve, se = fit.model.effect("s(x, by=g)[b]", np.linspace(-2, 2, 9))
     assert (np.abs(curve - np.sin(2 * x)) < 3 * se).all()
     assert se.max() < 0.2
+
+
+def test_the_shrinkage_penalties_minimise_the_exact_laplace_criterion():
+    data = binary_data(600).assign(t=lambda d: 1 * (d["z"] > 0), u=lambda d: d["z"] ** 2)
+    data["y"] = 1 * (np.random.default_rng(1).random(600) < expit(logit(data["risk"]) + data["u"]))
+    fit = sw.ipcw_gam("y ~ u + t + s(x, k=6)", data)
+    X, y, chosen = fit.statsmodels.model.exog, data["y"], 2 * fit.statsmodels.model.penal.weights
+    assert chosen[1] / chosen[2] == pytest.approx(data["u"].var(ddof=0) / 0.25)
+
+    def reml(penalty):
+        coef = np.zeros(8)
+        for _ in range(12):
+            risk = expit(X @ coef)
+            hessian = (X.T * risk * (1 - risk)) @ X + np.diag(penalty)
+            coef += np.linalg.solve(hessian, (y - risk) @ X - penalty * coef)
+        deviance = -2 * np.log(np.where(y, risk, 1 - risk)).sum() + penalty @ coef**2
+        return deviance + np.linalg.slogdet(hessian)[1] - np.log(penalty[1:]).sum()
+
+    for columns in ([1, 2], [3], [4, 5, 6, 7]):
+        for factor in (0.95, 1.05):
+            moved = chosen * np.where(np.isin(range(8), columns), factor, 1)
+            assert reml(moved) > reml(chosen) - 1e-6
+
+
+def test_useless_curves_can_vanish_and_a_level_without_events_keeps_a_risk():
+    data = binary_data(700).assign(**{f"n{j}": binary_data(700, j + 1)["x"] for j in range(6)})
+    data.loc[data["g"] == "c", "y"] = 0
+    fit = sw.ipcw_gam("y ~ s(x) + g + " + " + ".join(f"s(n{j})" for j in range(6)), data)
+    edf = np.array([curve.edf for curve in fit.model.curves])
+    assert edf[0] > 2
+    assert (edf < 0.01).sum() >= 2
+    limits = fit.predict(interval=True)[data["g"] == "c"]
+    assert 1e-4 < limits["risk"].mean() < 0.02
+    assert limits.notna().all(axis=None)
+    _, curve, se = fit.model.effect(fit.model.curves[edf.argmin()].name)
+    assert np.abs(curve).max() < 0.01 < 0.1 < se.max()  # removed, but not known to be zero
+
+
+def test_the_widening_is_the_posterior_mean_squared_error():
+    """One coefficient, seen as 3 with variance 1, under a prior of variance 1."""
+
+    def expectation(value):
+        def density(sd):
+            return norm.pdf(3, scale=np.hypot(1, sd)) / (1 + (sd / 0.5) ** 2)
+
+        return quad(lambda sd: value(sd) * density(sd), 0, 20)[0] / quad(density, 0, 20)[0]
+
+    error = expectation(lambda sd: (share := sd**2 / (1 + sd**2)) + (3 * share - 1.5) ** 2)
+    added = _added_variance(np.array([0.5]), np.array([1.5]), 1.0, np.inf)
+    assert 0.5 + 0.25 * added[0, 0] == pytest.approx(error, rel=0.01)
+
+
+def test_intervals_cover_in_small_samples():
+    covered = []
+    for seed in range(40):
+        data = binary_data(250, seed)
+        limits = sw.ipcw_gam("y ~ s(x) + s(z)", data).predict(interval=True)
+        covered.append(data["risk"].between(limits["lower"], limits["upper"]).mean())
+    assert 0.93 < np.mean(covered) < 0.99
 
 
 def test_units_and_the_scale_of_case_weights_do_not_matter():
@@ -138,11 +201,11 @@ def test_a_level_without_events_is_named_and_leaves_the_curve_alone():
     data = binary_data()
     data.loc[data["g"] == "a", "y"] = 0
     with pytest.warns(sw.SurvweightWarning, match="no events with g = a"):
-        fit = sw.ipcw_gam("y ~ s(x) + g", data)
+        fit = sw.ipcw_gam("y ~ s(x) + g", data, shrink=False)
     assert np.isnan(fit.anova().loc["g", "pvalue"])
     assert fit.anova().loc["s(x)", "pvalue"] < 1e-6
     others = data[data["g"] != "a"]
-    alone = sw.ipcw_gam("y ~ s(x) + g", others)
+    alone = sw.ipcw_gam("y ~ s(x) + g", others, shrink=False)
     assert np.abs(fit.predict(others) - alone.predict()).mean() < 0.005  # the knots differ
 
 
@@ -150,15 +213,15 @@ def test_a_separated_curve_gets_no_p_value():
     data = binary_data()
     data.loc[data["g"] == "c", "y"] = 0
     with pytest.warns(sw.SurvweightWarning, match="no events with g = c"):
-        fit = sw.ipcw_gam("y ~ s(x, by=g) + g", data)
+        fit = sw.ipcw_gam("y ~ s(x, by=g) + g", data, shrink=False)
     assert fit.anova()["pvalue"].isna().tolist() == [True, False, False, True]
 
 
 def test_a_line_repeated_by_a_smooth_is_named():
     data = binary_data()
     with pytest.warns(sw.SurvweightWarning, match=r"Aliased, so left out: s\(x\)\.1\."):
-        fit = sw.ipcw_gam("y ~ x + s(x)", data)
-    assert_allclose(fit.predict(), sw.ipcw_gam("y ~ s(x)", data).predict(), atol=1e-4)
+        fit = sw.ipcw_gam("y ~ x + s(x)", data, shrink=False)
+    assert_allclose(fit.predict(), sw.ipcw_gam("y ~ s(x)", data, shrink=False).predict(), atol=1e-4)
     assert np.isfinite(fit.model.effect("s(x)")).all()
 
 
@@ -167,7 +230,7 @@ def test_few_distinct_values_shrink_the_basis(values):
     data = binary_data().assign(x=lambda d: np.arange(len(d)) % values)
     fit = sw.ipcw_gam("y ~ s(x)", data, sp=0)
     assert_allclose(fit.predict(), data.groupby("x")["y"].transform("mean"), atol=1e-8)
-    assert 1 - 1e-6 < fit.update(sp=None).model.curves[0].edf < values - 1 + 1e-6
+    assert 1 - 1e-6 < fit.update(sp=None, shrink=False).model.curves[0].edf < values - 1 + 1e-6
 
 
 def test_a_wild_value_does_not_spoil_the_rest_of_the_curve():
@@ -189,11 +252,20 @@ def test_mistakes_are_named():
         sw.ipcw_gam("y ~ s(x) + s(z)", data, sp=[1, 2, 3])
     with pytest.raises(SettingError, match="Did you mean 'reml'"):
         sw.GAM(criterion="REML")
+    with pytest.raises(SettingError, match="sp= fixes them"):
+        sw.GAM(sp=1, shrink=True)
     sites = data.assign(g=pd.Categorical(np.arange(len(data)) % 300))
     with pytest.raises(FitError, match=r"limit is 2,000. The largest is s\(x, by=g\)"):
         sw.ipcw_gam("y ~ s(x, by=g)", sites)
     with pytest.raises(ValueError, match="a value at each"):
         Splines(np.arange(4.0), np.zeros((3, 2)))
+
+
+@pytest.mark.parametrize("right", ["0 + s(x)", "0 + g + s(x)", "1", "s(x) + offset(z / 9)"])
+def test_shrinkage_leaves_a_well_determined_model_nearly_alone(right):
+    fit = sw.ipcw_gam(f"y ~ {right}", binary_data(4000))
+    assert np.abs(fit.predict() - fit.update(shrink=False).predict()).mean() < 0.01
+    assert fit.se.notna().all()
 
 
 @quick

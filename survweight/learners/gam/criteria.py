@@ -1,4 +1,13 @@
-"""REML and AIC of a penalised least-squares problem, and their minimum."""
+"""REML and AIC of a penalised least-squares problem, and their minimum.
+
+With deviance D, information I and penalty S at the fitted b, and up to a constant,
+
+    REML = D + b' S b + log det(I + S) - log det+(S)      (Wood 2011, with Laplace's approximation)
+    AIC  = D + 2 trace((I + S)^-1 I)
+
+Neither needs a saturated likelihood, so both hold for an augmented outcome once the weights have
+been divided by its dispersion.
+"""
 
 from dataclasses import dataclass
 
@@ -26,7 +35,7 @@ class Expansion:
     target: Floats
     drift: Floats
     roughness: Floats
-    membership: Floats  # 1 where a column (row here) belongs to a curve
+    membership: Floats  # 1 where a column (row here) takes a smoothing parameter
 
     def minimum(self, start: Floats, low: Floats, high: Floats) -> Floats:
         """Return the log smoothing parameters at a minimum within bounds, by Newton's method."""

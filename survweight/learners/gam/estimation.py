@@ -15,7 +15,7 @@ from survweight.learners.gam.design import AdditiveDesign
 from survweight.learners.gam.selection import Selection, SmoothingProblem
 from survweight.learners.linear.estimation import LinearFit, fit_linear, sandwich
 from survweight.learners.linear.optimum import binomial_information
-from survweight.learners.linear.predictor import LinearPredictor
+from survweight.learners.linear.predictor import LinearPredictor, uncentring
 from survweight.learners.linear.regression import Regression
 from survweight.numerics.arrays import Flags, Floats
 from survweight.numerics.linalg import solve_symmetric
@@ -30,7 +30,7 @@ def estimate(
     problem: SmoothingProblem,
     selection: Selection,
 ) -> tuple[LinearFit, Floats]:
-    """Return the fit, and the information at it. `rows` are the problem's, before expansion."""
+    """Return the fit, and the information in its centred columns. `rows` are not expanded."""
     penalty, size = problem.penalty(selection.sp), design.width
     worth = problem.w.sum() / rows.w.sum()
     build = partial(_statsmodels_model, rows, design, problem.X, penalty / worth)
@@ -50,9 +50,10 @@ def estimate(
     else:  # the general route, which names aliasing and separation
         expanded = _expanded(training, design)
         fit = fit_linear(expanded, np.diag(penalty / worth), selection.start, build)
-        likelihood = LogisticLikelihood(problem.X, problem.y, problem.w, problem.offset)
-        kept = ~np.isnan(fit.predictor.estimate)
-        information = binomial_information(likelihood, np.nan_to_num(fit.predictor.estimate))
+        centre, kept = fit.predictor.centre, ~np.isnan(fit.predictor.estimate)
+        likelihood = LogisticLikelihood(problem.X - centre, problem.y, problem.w, problem.offset)
+        coef = uncentring(-centre) @ np.nan_to_num(fit.predictor.estimate)
+        information = binomial_information(likelihood, coef)
         information = information * np.outer(kept, kept)
     return _without_broken_covariance(fit), information
 

@@ -1,4 +1,10 @@
-"""Fitting a generalised additive model."""
+"""Fitting a generalised additive model (Wood 2017, chapter 6).
+
+    logit F(tau | x) = z'a + f_1(x_1) + f_2(x_2) + ... + offset
+
+The fit minimises the weighted deviance plus, for each curve, sp times the integral of f''^2. See
+`selection` for the choice of sp, and `shrinkage` for the penalties on the straight parts.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,7 +12,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from survweight.base.checks import check_choice, check_number
+from survweight.base.checks import check_choice, check_flag, check_number
 from survweight.base.tags import saved
 from survweight.base.terms import Coding, Term
 from survweight.errors import FitError, SettingError, listing
@@ -15,6 +21,7 @@ from survweight.learners.gam.design import AdditiveDesign
 from survweight.learners.gam.estimation import estimate
 from survweight.learners.gam.model import Curve, GAMModel
 from survweight.learners.gam.selection import Selection, SmoothingProblem, select_penalties
+from survweight.learners.gam.shrinkage import allowing_for_choice, with_shrinkage
 from survweight.learners.gam.significance import smooth_test
 from survweight.learners.gam.splines import penalised_basis
 from survweight.learners.linear.coefficients import Coefficients
@@ -47,6 +54,10 @@ class GAM(Learner):
     sp : float or sequence of float, optional
         Fixes the smoothing parameters instead: one for all curves, or one for each in the order
         printed. They mean what they do in mgcv with ``bs = "cr"``; 0 is no penalty.
+    shrink : bool, optional
+        Whether a curve may be removed altogether, the other terms are shrunk as far as the
+        events call for, and intervals allow for the choice of the penalties. By default it is on,
+        unless `sp` is given or `criterion` is "aic". False gives mgcv's model.
 
     Examples
     --------
@@ -59,6 +70,7 @@ class GAM(Learner):
 
     criterion: Literal["reml", "aic"] = "reml"
     sp: float | Sequence[float] | None = None
+    shrink: bool | None = None
 
     title: ClassVar[str] = "Generalised additive model"
     coding: ClassVar[Coding] = "contrasts"
@@ -67,6 +79,10 @@ class GAM(Learner):
 
     def __post_init__(self) -> None:
         check_choice("criterion", self.criterion, ("reml", "aic"))
+        if self.shrink is not None:
+            check_flag("shrink", self.shrink)
+        if self.shrink and self.sp is not None:
+            raise SettingError("shrink=True chooses the penalties, and sp= fixes them. Use one.")
         if isinstance(self.sp, list | tuple) or np.ndim(self.sp) == 1:  # type: ignore[arg-type]
             values = list(self.sp)  # type: ignore[arg-type]
             for value in values:
@@ -78,48 +94,57 @@ class GAM(Learner):
     def fit(self, training: TrainingSet) -> Trained:
         """Choose the penalties, and fit the model under them."""
         rows = Regression.of(training)
-        X, y, w = rows.X, rows.y, rows.w
-        design, roughness = _learn_design(X, training.terms)
+        design, roughness = _learn_design(rows.X, training.terms)
         curves = [term for term, _ in design.curves()]
-        owner = np.repeat(np.arange(len(curves)), [len(term.labels) for term in curves])
-        owner = owner[roughness[design.ordinary_width :] > 0]
         # Scaled to their worth, weights give the criteria and the bias allowance the right size.
-        worth = outcome_worth(y, w)
-        offset = np.zeros(len(y)) if rows.offset is None else rows.offset
-        problem = SmoothingProblem(design.expand(X), y, worth * w, offset, roughness, owner)
+        worth = outcome_worth(rows.y, rows.w)
+        problem = _problem(rows, design, roughness, worth)
+        by_default = self.sp is None and self.criterion == "reml"
+        shrink = by_default if self.shrink is None else bool(self.shrink)
+        problem = with_shrinkage(problem, design) if shrink else problem
         selection = self._selection(problem, curves, worth)
         fit, information = estimate(training, rows, design, problem, selection)
+        if not selection.converged:
+            fit = replace(fit, notes=(*fit.notes, _UNSETTLED), converged=False)
 
         penalised = information + np.diag(problem.penalty(selection.sp))
         influence = solve_symmetric(penalised, information)
         coefficients = fit.predictor.coefficients
         summaries = tuple(
             _summarise(term, float(sp / worth), coefficients, information, influence)
-            for term, sp in zip(curves, selection.sp, strict=True)
+            for term, sp in zip(curves, selection.sp[: len(curves)], strict=True)
         )
-        criterion = self.criterion if self.sp is None else "fixed"
-        if not selection.converged:
-            fit = replace(fit, notes=(*fit.notes, _UNSETTLED), converged=False)
         if fit.statsmodels_model is not None:
             fit.statsmodels_model.edf = np.diag(influence)[~np.isnan(coefficients.estimate)]
-        return fit.trained(GAMModel(design, fit.predictor, summaries, criterion))
+        if shrink and fit.predictor.valid.any():
+            widened = allowing_for_choice(fit.predictor, problem, selection.sp, information)
+            fit = replace(fit, predictor=widened)
+        criterion = self.criterion if self.sp is None else "fixed"
+        return fit.trained(GAMModel(design, fit.predictor, summaries, criterion, shrink))
 
     def _selection(self, problem: SmoothingProblem, curves: list[Term], worth: float) -> Selection:
-        """Return a smoothing parameter for each curve, to go with the scaled weights."""
+        """Return the smoothing parameters, each curve's first, to go with the scaled weights."""
+        if self.sp is None:
+            return select_penalties(problem, self.criterion)
         if isinstance(self.sp, tuple) and len(self.sp) != len(curves):
             raise SettingError(
                 f"sp must be one number, or one for each of the model's {len(curves)} curves "
                 f"({listing(term.name for term in curves)}); got {len(self.sp)}."
             )
-        if self.sp is not None:
-            return Selection(worth * np.full(len(curves), self.sp, float))
-        sp = np.zeros(len(curves))  # a variable with two values has nothing to penalise
-        tuned, owner = np.unique(problem.curve, return_inverse=True)
-        if not len(tuned):
-            return Selection(sp)
-        selection = select_penalties(replace(problem, curve=owner), self.criterion)
-        sp[tuned] = selection.sp
-        return replace(selection, sp=sp)
+        return Selection(worth * np.full(len(curves), self.sp, float))
+
+
+def _problem(
+    rows: Regression, design: AdditiveDesign, roughness: Floats, worth: float
+) -> SmoothingProblem:
+    """Return the problem with one smoothing parameter for each curve."""
+    sizes = [len(term.labels) for term, _ in design.curves()]
+    owner = np.repeat(np.arange(len(sizes)), sizes)[roughness[design.ordinary_width :] > 0]
+    offset = np.zeros(len(rows.y)) if rows.offset is None else rows.offset
+    X, unlimited = design.expand(rows.X), np.full(len(sizes), np.inf)
+    return SmoothingProblem(
+        X, rows.y, worth * rows.w, offset, roughness, owner, unlimited, roughness == 0
+    )
 
 
 def _learn_design(X: Floats, terms: tuple[Term, ...]) -> tuple[AdditiveDesign, Floats]:
@@ -146,7 +171,8 @@ def _summarise(
     """Count a curve's degrees of freedom and test it. `influence` maps unpenalised to fitted."""
     used = term.start + np.flatnonzero(~np.isnan(coefficients.estimate[term.columns]))
     edf = float(influence[used, used].sum())
-    df = min(2 * edf - float(np.sum(influence[used] * influence[:, used].T)), len(used))
+    df = 2 * edf - float(np.sum(influence[used] * influence[:, used].T))
+    df = min(max(df, 1.0), len(used))
     vcov = coefficients.vcov[np.ix_(used, used)]
     if not len(used) or np.isnan(vcov).any():
         return Curve(term.name, sp, edf, df, np.nan, np.nan)

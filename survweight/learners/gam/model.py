@@ -20,6 +20,10 @@ _HOW_CHOSEN = {
     "aic": "chosen by weighted AIC",
     "fixed": "fixed in advance",
 }
+_SHRUNK = (
+    "Further penalties could remove a curve and shrank the other coefficients toward zero; "
+    "intervals allow for the choice of all the penalties."
+)
 
 
 @saved("curve")
@@ -42,12 +46,16 @@ class Curve:
 @saved("gam-model")
 @dataclass(frozen=True, repr=False)
 class GAMModel(LinearModel):
-    """A fitted additive model. `criterion` is "reml", "aic" or "fixed"."""
+    """A fitted additive model. `criterion` is "reml", "aic" or "fixed".
+
+    If it is `shrunk`, the curves' straight lines and the ordinary terms were penalised too.
+    """
 
     design: AdditiveDesign
     predictor: LinearPredictor
     curves: tuple[Curve, ...]
     criterion: str
+    shrunk: bool = False
 
     @property
     def coefficients(self) -> Coefficients:
@@ -112,7 +120,7 @@ class GAMModel(LinearModel):
         blocks: list[Block] = [self._ordinary().table()] if self.design.ordinary_terms else []
         if self.curves:
             blocks += [self.smooth_table(), f"Penalties were {_HOW_CHOSEN[self.criterion]}."]
-        return blocks
+        return [*blocks, _SHRUNK] if self.shrunk else blocks
 
     def method(self) -> str:
         """Describe the fit for a paper."""
@@ -122,7 +130,8 @@ class GAMModel(LinearModel):
         )
         return (
             "The model was a weighted generalised additive model with a logit link."
-            f"{smooths if self.curves else ''} Standard errors are of the sandwich type."
+            f"{smooths if self.curves else ''}{f' {_SHRUNK}' if self.shrunk else ''} "
+            "Standard errors are of the sandwich type."
         )
 
     def _ordinary(self) -> Coefficients:

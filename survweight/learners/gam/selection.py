@@ -3,7 +3,8 @@
 Each round makes one pass over the rows to expand the criterion about the current coefficients,
 then minimises that expansion, which involves only small matrices. The expansion allows for how
 the information moves with the coefficients, so the rounds settle where the exact criterion is
-stationary: the answer of mgcv's nested iteration, without its refit at every trial value.
+stationary: the answer of mgcv's nested iteration, without its refit at every trial value. The
+criteria are in `criteria`.
 """
 
 from dataclasses import dataclass, replace
@@ -27,6 +28,7 @@ _MOST_ROUNDS = 200
 _MOST_HALVINGS = 40
 _FREE_MOVES = 25  # beyond these the criterion is flat or has rival minima, and moves are reined in
 _LONGEST_STEP = 1e50  # keeps squares finite
+_LIGHT = 4.0  # the smoothing parameter that a penalised straight column starts from
 _TOLERANCE = 1e-3  # on the last step, in standard errors
 _STALE = 3e-3  # root mean square change in the log odds at which the drift is worked out again
 # A penalty lies between these multiples of the information: no effect, and a straight line.
@@ -42,12 +44,14 @@ class SmoothingProblem:
     w: Floats
     offset: Floats
     roughness: Floats  # of each column; 0 where it is not penalised
-    curve: Integers  # for each penalised column, the smoothing parameter that it takes
+    owner: Integers  # for each penalised column, the smoothing parameter that it takes
+    strongest: Floats  # the upper limit of each smoothing parameter
+    straight: Flags  # the ordinary columns, and each curve's line
 
     def penalty(self, sp: Floats) -> Floats:
         """Return the penalty on the square of each coefficient."""
         penalty = self.roughness.copy()
-        penalty[self.roughness > 0] *= sp[self.curve]
+        penalty[self.roughness > 0] *= sp[self.owner]
         return penalty
 
     def part(self, rows: Flags, columns: Flags) -> "SmoothingProblem":
@@ -56,7 +60,15 @@ class SmoothingProblem:
             return self
         X = self.X[np.ix_(rows, columns)]
         y, w, offset = self.y[rows], self.w[rows], self.offset[rows]
-        return SmoothingProblem(X, y, w, offset, self.roughness[columns], self.curve)
+        return replace(
+            self,
+            X=X,
+            y=y,
+            w=w,
+            offset=offset,
+            roughness=self.roughness[columns],
+            straight=self.straight[columns],
+        )
 
 
 @dataclass(frozen=True)
@@ -76,27 +88,40 @@ class Selection:
 
 
 def select_penalties(problem: SmoothingProblem, criterion: str) -> Selection:
-    """Choose the smoothing parameters."""
-    centre = np.where(problem.roughness == 0, far_centre(problem.X), 0)
-    if not (centre.any() and (problem.X[:, 0] == 1).all()):
-        return _select(problem, criterion)
-    selection = _select(replace(problem, X=problem.X - centre), criterion)
-    return Selection(selection.sp, selection.converged)  # the point is in other coordinates
+    """Choose the smoothing parameters. One that no column takes is 0."""
+    sp = np.zeros(len(problem.strongest))
+    used, owner = np.unique(problem.owner, return_inverse=True)
+    if not len(used):
+        return Selection(sp)
+    problem, centre = (
+        replace(problem, owner=owner, strongest=problem.strongest[used]),
+        far_centre(problem.X),
+    )
+    if centre.any() and (problem.X[:, 0] == 1).all():
+        found = _select(replace(problem, X=problem.X - centre), criterion)
+        found = Selection(found.sp, found.converged)  # the point is in other coordinates
+    else:
+        found = _select(problem, criterion)
+    sp[used] = found.sp
+    return replace(found, sp=sp)
 
 
 def _select(problem: SmoothingProblem, criterion: str) -> Selection:
     """Set aside aliased columns and separated rows, and search from the straight fit."""
-    straight = problem.roughness == 0
+    straight = problem.straight
+    light = _LIGHT * problem.roughness[straight]
     X = problem.X.take(np.flatnonzero(straight), axis=1)
-    runaway = runaway_dummies(X, problem.y, problem.w)
+    runaway = runaway_dummies(X, problem.y, problem.w) * (light == 0)
     rows = foreseen = np.count_nonzero(X[:, runaway != 0], axis=1) == 0
     while True:
         w = problem.w * rows
-        kept, _ = undetermined_directions(X, w, np.zeros((X.shape[1],) * 2))
+        kept, _ = undetermined_directions(X, w, np.diag(light))
         if not (kept.any() and w @ problem.y > 0 and w @ (1 - problem.y) > 0):
-            return Selection(np.ones(problem.curve.max() + 1))  # no row is left to judge by
+            return Selection(np.ones(problem.owner.max() + 1))  # no row is left to judge by
         Z = X if kept.all() else X.compress(kept, axis=1)
-        line = LogisticLikelihood(Z, problem.y, w, problem.offset).maximise(tolerance=0.1)
+        line = LogisticLikelihood(Z, problem.y, w, problem.offset).maximise(
+            np.diag(light[kept]), tolerance=0.1
+        )
         separated = rows & (np.abs(Z @ line.step) > 1e-3)
         if not (line.unbounded and separated.any()):
             break
@@ -120,9 +145,9 @@ def _iterate(problem: SmoothingProblem, start: Floats, criterion: str) -> Select
     likelihood = LogisticLikelihood(problem.X, problem.y, problem.w, problem.offset)
     rough = problem.roughness > 0
     roughness = problem.roughness[rough]
-    membership = np.eye(problem.curve.max() + 1)[problem.curve]
+    membership = np.eye(problem.owner.max() + 1)[problem.owner]
     point = straight = likelihood.at(start)
-    search = _Search(np.diag(point.information)[rough], roughness, problem.curve)
+    search = _Search(np.diag(point.information)[rough], problem)
     drift: Floats = np.zeros(len(start))
     mass = max(np.abs(likelihood.residual).sum() / 2, 1e-300)  # about the sum of w p (1 - p)
     moved = np.inf
@@ -151,14 +176,16 @@ def _iterate(problem: SmoothingProblem, start: Floats, criterion: str) -> Select
 class _Search:
     """The log smoothing parameters, with a limit on each one's move that stops it cycling."""
 
-    def __init__(self, information: Floats, roughness: Floats, curve: Integers) -> None:
-        balance = np.log(np.maximum(information, 1e-8) / roughness)
-        by_curve = [balance[curve == j] for j in range(curve.max() + 1)]
-        self.low = np.array([part.min() + np.log(_WEAKEST) for part in by_curve])
-        self.high = np.array([part.max() + np.log(_STRONGEST) for part in by_curve])
-        self.rho = np.array([np.median(part) + 1 for part in by_curve])
+    def __init__(self, information: Floats, problem: SmoothingProblem) -> None:
+        balance = np.log(np.maximum(information, 1e-8) / problem.roughness[problem.roughness > 0])
+        by_owner = [balance[problem.owner == j] for j in range(len(problem.strongest))]
+        self.low = np.array([part.min() + np.log(_WEAKEST) for part in by_owner])
+        self.high = np.array([part.max() + np.log(_STRONGEST) for part in by_owner])
+        self.high = np.minimum(self.high, np.log(problem.strongest))
+        self.low = np.minimum(self.low, self.high + np.log(_WEAKEST))
+        self.rho = np.minimum([np.median(part) + 1 for part in by_owner], self.high)
         self.reach = self.high - self.low
-        self.last_move, self.moves = np.zeros(len(by_curve)), 0
+        self.last_move, self.moves = np.zeros(len(by_owner)), 0
 
     def move(self, expansion: Expansion) -> None:
         """Go towards the minimum of `expansion`."""
@@ -188,10 +215,10 @@ def _advance(
     """Halve a Newton step until it lowers the penalised deviance, and say if it stayed whole.
 
     After a rise in the penalty almost anything beats the last point, so a step must also beat the
-    `straight` fit, which no penalty touches.
+    `straight` fit, which the penalties barely touch.
     """
     before = point.deviance + float(penalty @ point.coef**2)
-    ceiling = min(before, straight.deviance)
+    ceiling = min(before, straight.deviance + float(penalty @ straight.coef**2))
     ceiling += 1e-10 * abs(ceiling)  # an augmented outcome can make it negative
     step = step * min(1, _LONGEST_STEP / max(np.abs(step).max(), 1))
     step = likelihood.restrained(point, step, np.diag(penalty))

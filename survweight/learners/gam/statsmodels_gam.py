@@ -86,10 +86,12 @@ class WeightedGAM(FinishedByStatsmodels, gam.GLMGam):
         expanded = expanded if kept.all() else expanded.compress(kept, axis=1)
         first = np.count_nonzero(kept[: design.ordinary_width])
         smoother = GenericSmoothers(np.array([curve.x for curve in curves]).T, curves)
-        smoother.basis = expanded[:, first:]
+        smoother.basis = (
+            expanded  # GLMGam would copy the two parts into one matrix, so it gets all as one
+        )
         model = cls(
             pd.Series(rows.y, rows.index, name="y", copy=False),
-            expanded[:, :first] if first else None,
+            None,
             smoother,
             alpha=0.5,
             family=family_of(rows.y, rows.w, penalised=False),
@@ -98,6 +100,7 @@ class WeightedGAM(FinishedByStatsmodels, gam.GLMGam):
             hasconst=False,
         )
         model.name_columns(np.array(column_labels(design.expanded_terms))[kept].tolist())
+        model.k_exog_linear, model.exog_linear = first, model.exog[:, :first]
         model.penal = DiagonalPenalty(penalty[kept])
         smoother.variable_names = [curve.variable_name for curve in curves]
         smoother.basis, smoother.col_names = model.exog[:, first:], model.exog_names[first:]
