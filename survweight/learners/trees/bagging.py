@@ -7,8 +7,9 @@ import numpy as np
 from survweight.base.parallel import progress_bar, row_blocks, thread_count, thread_map
 from survweight.errors import FitError
 from survweight.learners.base import TrainingSet
-from survweight.learners.trees.growing import grow, rank_predictors
-from survweight.learners.trees.nodes import Nodes, by_column
+from survweight.learners.trees.growing import grow
+from survweight.learners.trees.nodes import Nodes
+from survweight.learners.trees.ranking import rank_predictors
 from survweight.learners.trees.splitting import Limits
 from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.compiled import kernel
@@ -21,7 +22,7 @@ _BATCHES_PER_THREAD = 8  # at a time, which bounds the out-of-bag sums in memory
 
 @dataclass(frozen=True)
 class Stand:
-    """Trees, each row's out-of-bag risk, and each column's out-of-bag gain."""
+    """Trees, each dealt row's out-of-bag risk, and each column's out-of-bag gain."""
 
     nodes: Nodes
     out_of_bag: Floats
@@ -32,19 +33,22 @@ class Bagging:
     """A training set made ready for many trees.
 
     The subjects, or their groups, are dealt at random into `parts`, and a tree is grown on each.
-    So any two trees in a row leave every subject out of bag at least once.
+    So any two trees in a row leave every subject out of bag at least once. `rows` are those
+    dealt; a subject or group without weight is in no tree's bag, so it is left out.
     """
 
     def __init__(self, training: TrainingSet, parts: int) -> None:
         self.training = training
-        self.columns = by_column(training.X)
-        self.data = rank_predictors(training, self.columns)
-        self.known = self.weighted_units = np.flatnonzero(training.w > 0)
-        self.groups, self.unit_count = None, len(training.w)
+        self.rows, self.groups = np.flatnonzero(training.w > 0), None
+        self.unit_count = len(self.rows)
         if training.groups is not None:
-            codes, self.groups = np.unique(training.groups, return_inverse=True)
-            self.weighted_units, self.unit_count = np.unique(self.groups[self.known]), len(codes)
-        self.parts = min(int(parts), len(self.weighted_units))
+            weighted = np.unique(training.groups[self.rows])
+            self.rows = np.flatnonzero(np.isin(training.groups, weighted))
+            self.groups = np.searchsorted(weighted, training.groups[self.rows])
+            self.unit_count = len(weighted)
+        self.data = rank_predictors(training, self.rows, exact=False)
+        self.known = self.data.w > 0
+        self.parts = min(int(parts), self.unit_count)
         if self.parts < 2:
             raise FitError(
                 "A forest resamples whole clusters, and the subjects of known status are all in "
@@ -53,7 +57,7 @@ class Bagging:
 
     def grow(self, rules: Limits, trees: int, seed: tuple[int, int]) -> Stand:
         """Grow at least two trees."""
-        width, size = self.columns.shape
+        width, size = self.data.ranks.shape
         deals = min(_ROWS_PER_BATCH // size + 1, _MOST_TREES_PER_BATCH // self.parts)
         batches = row_blocks(trees, deals * self.parts)
         grown, sums, gains = [], np.zeros((3, size)), np.zeros(width)
@@ -66,7 +70,7 @@ class Bagging:
                     gains += batch_gains
                     bar.update(len(nodes.roots))
         risks, votes, times_out = sums
-        weight_out = (times_out * self.training.w).sum()
+        weight_out = (times_out * self.data.w).sum()
         return Stand(Nodes.join(grown), risks / votes, gains / weight_out)
 
     def _batch(
@@ -76,20 +80,20 @@ class Bagging:
         rng, data = np.random.default_rng([*seed, batch.start]), self.data
         count = batch.stop - batch.start
         in_bag = self._deal(-(-count // self.parts), rng)[:count]
-        nodes, _, _ = grow(data, rules, in_bag.take(self.known, axis=1), int(rng.integers(2**63)))
-        leaves = nodes.leaves(self.columns, ~in_bag)
+        nodes, _, _, cut = grow(data, rules, in_bag & self.known, int(rng.integers(2**63)))
+        leaves = nodes.leaves(data.ranks, ~in_bag, cut)
         risk, vote = np.append(nodes.risk, 0), np.append(nodes.vote, 0)
-        sums, weight, events = _tally(leaves, risk, vote, self.known, data.w, data.wy)
+        sums, weight, events = _tally(leaves, risk, vote, data.w, data.wy)
         gains = _confirmed_gains(nodes, nodes.totals(weight), nodes.totals(events))
-        return nodes, sums, nodes.sum_by_column(gains, len(self.columns))
+        return nodes, sums, nodes.sum_by_column(gains, len(data.ranks))
 
     def _deal(self, deals: int, rng: np.random.Generator) -> Flags:
         """Return the rows in each part of each deal, leaving no part without weight."""
         parts = np.arange(self.parts, dtype=np.uint8)
         part_of = rng.integers(self.parts, size=(deals, self.unit_count), dtype=np.uint8)
-        weighted = part_of.take(self.weighted_units, axis=1)[:, None] == parts[:, None]
-        for deal in np.flatnonzero(~weighted.any(axis=2).all(axis=1)):
-            part_of[deal, rng.choice(self.weighted_units, self.parts, replace=False)] = parts
+        filled = part_of[:, None] == parts[:, None]
+        for deal in np.flatnonzero(~filled.any(axis=2).all(axis=1)):
+            part_of[deal, rng.choice(self.unit_count, self.parts, replace=False)] = parts
         if self.groups is not None:
             part_of = part_of.take(self.groups, axis=1)
         return (part_of[:, None] == parts[:, None]).reshape(deals * self.parts, -1)
@@ -110,11 +114,12 @@ def _confirmed_gains(nodes: Nodes, weight: Floats, events: Floats) -> Floats:
 
 @kernel
 def _tally(
-    leaves: Integers, risk: Floats, vote: Floats, known: Integers, w: Floats, wy: Floats
+    leaves: Integers, risk: Floats, vote: Floats, w: Floats, wy: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """Out of bag, sum voted risks, votes and trees by row, and w and wy by leaf.
 
-    A row in the bag has leaf -1, which lands without a branch on a last, spare `vote` of 0.
+    `leaves` is trees by rows, `risk` and `vote` are by node, and `w` and `wy` by row. A row in the
+    bag has leaf -1, which lands without a branch on a last, spare `vote` of 0.
     """
     sums = np.zeros((3, leaves.shape[1]))
     weight, events = np.zeros(len(risk)), np.zeros(len(risk))
@@ -124,8 +129,6 @@ def _tally(
             sums[0, row] += vote[leaf] * risk[leaf]
             sums[1, row] += vote[leaf]
             sums[2, row] += leaf >= 0
-        for i in range(len(known)):
-            leaf = leaves[tree, known[i]]
-            weight[leaf] += w[i]
-            events[leaf] += wy[i]
+            weight[leaf] += w[row]
+            events[leaf] += wy[row]
     return sums, weight[:-1], events[:-1]

@@ -20,7 +20,7 @@ from survweight.learners.trees.nodes import Nodes, sum_by_term
 from survweight.learners.trees.selection import first_not_worse
 from survweight.learners.trees.splitting import Limits
 from survweight.learners.tuning import TuningPath
-from survweight.numerics.arrays import Floats
+from survweight.numerics.arrays import Floats, Integers
 
 _MOST_TREES = 100_000
 _MOST_NODES = 300_000_000
@@ -164,7 +164,7 @@ class Forest(Learner):
             )
         bagging = Bagging(training, self.parts)
         min_leaf, tuning = (self.min_leaf, None) if self.min_leaf else self._tune(bagging, mtry)
-        most_nodes = self.trees * min(len(bagging.known), 2 * bagging.data.w.sum() / min_leaf)
+        most_nodes = self.trees * min(len(bagging.rows), 2 * bagging.data.w.sum() / min_leaf)
         if most_nodes > _MOST_NODES:
             raise SettingError(
                 f"trees={self.trees} with min_leaf={min_leaf:g} could make {most_nodes:,.0f} "
@@ -185,7 +185,8 @@ class Forest(Learner):
             tuning,
             bounds,
         )
-        return Trained(model, partial(np.clip, stand.out_of_bag, *bounds), "out-of-bag predictions")
+        held_out = partial(_out_of_bag, model, training.X, bagging.rows, stand.out_of_bag)
+        return Trained(model, held_out, "out-of-bag predictions")
 
     def _limits(self, bagging: Bagging, min_leaf: float, mtry: int) -> Limits:
         in_part = min_leaf / bagging.parts
@@ -222,13 +223,24 @@ class Forest(Learner):
         validation = bagging.training.validation
         judged = validation or bagging.training
         known, rules = judged.w > 0, self._limits(bagging, min_leaf, mtry)
-        trees = _PILOT_TREES if len(bagging.known) < _MANY_ROWS else _PILOT_TREES // 2
+        trees = _PILOT_TREES if bagging.known.sum() < _MANY_ROWS else _PILOT_TREES // 2
         pilots = (bagging.grow(rules, trees, (self.seed, stream)) for stream in (1, 2))
         first, second = (
-            pilot.nodes.mean_risk(judged.X[known]) if validation else pilot.out_of_bag[known]
+            pilot.nodes.mean_risk(judged.X[known])
+            if validation
+            else pilot.out_of_bag[bagging.known]
             for pilot in pilots
         )
         return judged.y[known] * (1 - first - second) + first * second
+
+
+def _out_of_bag(model: ForestModel, X: Floats, dealt: Integers, of_dealt: Floats) -> Floats:
+    """Return every row's risk from the trees that never saw it: all of them, if it is not dealt."""
+    risk = np.empty(len(X))
+    risk[dealt] = np.clip(of_dealt, *model.bounds)
+    others = np.delete(np.arange(len(X)), dealt)
+    risk[others] = model.risk(X[others])
+    return risk
 
 
 def _neighbours(size: float, total: float) -> set[float]:

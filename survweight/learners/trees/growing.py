@@ -1,9 +1,9 @@
-"""From a training set to grown trees."""
+"""From ranked predictors to grown trees."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from survweight.base.parallel import row_blocks, thread_map
-from survweight.learners.base import TrainingSet
 from survweight.learners.trees.nodes import Nodes
 from survweight.learners.trees.splitting import (
     ROUNDING,
@@ -14,50 +14,10 @@ from survweight.learners.trees.splitting import (
     grow_some,
 )
 from survweight.numerics.arrays import Flags, Floats, Integers
-from survweight.numerics.logistic import outcome_worth
-from survweight.numerics.ranks import dense_ranks
 
 CRITERIA = {"gini": "Gini impurity", "information": "information gain"}
 
-_CELLS_PER_TASK = 100_000
 _VISITS_PER_CALL = 20_000_000  # then back to Python, which can hear Ctrl-C
-
-
-def rank_predictors(training: TrainingSet, columns: Floats) -> Ranked:
-    """Rank the predictors of the rows that have weight. `columns` is X transposed."""
-    known = np.flatnonzero(training.w > 0)
-    levels = {term.start: len(term.levels) for term in training.terms if term.kind == "factor"}
-    ranks = np.empty((len(columns), len(known)), np.uint32)
-
-    def rank(j: int) -> Floats:
-        x = columns[j].take(known)
-        if j in levels:
-            ranks[j] = x
-            return np.arange(levels[j], dtype=np.float64)
-        low, high = x.min(), x.max()
-        if high - low < len(x) and abs(low) < 1e15 and (np.rint(x) == x).all():
-            steps = (x - low).astype(np.intp)  # whole numbers in a short range need no sort
-            present = np.zeros(int(high - low) + 1, bool)
-            present[steps] = True
-            ranks[j] = (np.cumsum(present, dtype=np.uint32) - np.uint32(1)).take(steps)
-            return low + np.flatnonzero(present)
-        ranks[j] = order = dense_ranks(x)
-        distinct = np.empty(order.max() + 1)
-        distinct[order] = x
-        return distinct
-
-    tasks = row_blocks(len(columns), _CELLS_PER_TASK // len(known) + 1)
-    ranked = thread_map(lambda task: [rank(j) for j in range(task.start, task.stop)], tasks)
-    values = [column for task in ranked for column in task]
-    w = training.w[known].astype(np.float64)
-    return Ranked(
-        ranks,
-        np.concatenate(values),
-        np.cumsum([0, *map(len, values)], dtype=np.int64),
-        np.array([j in levels for j in range(len(columns))]),
-        w,
-        w * training.y[known],
-    )
 
 
 def limits(
@@ -81,7 +41,7 @@ def limits(
         max_depth=int(max_depth),
         information=criterion == "information",
         tries=int(mtry or len(data.ranks)),
-        level_cost=1 / outcome_worth(data.wy / data.w, data.w) if charge_levels else 0.0,
+        level_cost=1 / data.worth if charge_levels else 0.0,
     )
 
 
@@ -95,13 +55,17 @@ def most_levels(data: Ranked) -> int:
     return int(np.diff(data.starts)[data.is_factor].max(initial=0))
 
 
-def grow(
-    data: Ranked, rules: Limits, members: Flags, seed: int = 0
-) -> tuple[Nodes, Floats, Floats]:
-    """Grow a tree on each row of `members`, which marks at least one of the rows of `data`.
+class Grown(NamedTuple):
+    """Trees, and three more values for each of their nodes."""
 
-    Return the trees, each node's gain (the fall in impurity from its split) and its weight.
-    """
+    nodes: Nodes
+    gain: Floats  # the fall in weighted impurity from its split
+    weight: Floats
+    cut: Floats  # its threshold as a rank, which routes the rows of `Ranked`
+
+
+def grow(data: Ranked, rules: Limits, members: Flags, seed: int = 0) -> Grown:
+    """Grow a tree on each row of `members`, which marks one or more rows that have weight."""
     samples = [np.flatnonzero(flags) for flags in members]
     bounds = np.cumsum([0, *map(len, samples)])
     count = len(samples)
@@ -123,7 +87,7 @@ def grow(
         risk=trees.risk[:size].copy(),
         vote=trees.vote[:size].copy(),
     )
-    return nodes, trees.gain[:size].copy(), trees.weight[:size].copy()
+    return Grown(nodes, *(part[:size].copy() for part in (trees.gain, trees.weight, trees.cut)))
 
 
 def _seedlings(
@@ -145,6 +109,7 @@ def _seedlings(
         vote=np.empty(room),
         gain=np.empty(room),
         weight=np.empty(room),
+        cut=np.empty(room),
         rows=rows.astype(np.uint32),
         pending=pending,
         seeds=np.random.SeedSequence(seed).generate_state(count, np.uint64),

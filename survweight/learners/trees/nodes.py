@@ -114,12 +114,15 @@ class Nodes:
         """The number of leaves in all the trees."""
         return (len(self.left) + len(self.roots)) // 2
 
-    def leaves(self, columns: Floats, members: Flags) -> Integers:
+    def leaves(
+        self, columns: Floats | Integers, members: Flags, cut: Floats | None = None
+    ) -> Integers:
         """Return the leaf that each tree gives each of its `members`, and -1 for other rows.
 
-        `columns` is X transposed. `members` and the result have one row for each tree.
+        `columns` is X transposed, or its ranks, if `cut` gives each threshold as a rank.
+        `members` and the result have one row for each tree.
         """
-        return _find_leaves(self._arrays(len(columns)), self.roots, columns, members)
+        return _find_leaves(self._arrays(len(columns), cut), self.roots, columns, members)
 
     def mean_risk(self, X: Floats) -> Floats:
         """Return the risk in each row's leaf, averaged over the trees by `vote`."""
@@ -143,10 +146,11 @@ class Nodes:
         """Add up a value for each of `splits` by the column that is split."""
         return sums_by(self.column[self.splits], at_splits, width)
 
-    def _arrays(self, width: int) -> tuple[Any, ...]:
+    def _arrays(self, width: int, cut: Floats | None = None) -> tuple[Any, ...]:
         if self.column.max() >= width:
             raise ValueError(f"A tree splits column {self.column.max()}, but X has only {width}.")
-        return self.left, self.column, self.threshold, self.subset, self.subsets
+        threshold = self.threshold if cut is None else cut
+        return self.left, self.column, threshold, self.subset, self.subsets
 
 
 def by_column(X: Floats) -> Floats:

@@ -17,14 +17,16 @@ ROUNDING = 1e-10
 
 
 class Ranked(NamedTuple):
-    """The rows that have weight, with each predictor as ranks, or as level numbers."""
+    """Training rows, with each predictor as ranks, or as level numbers."""
 
     ranks: Integers  # one row for each column of X
-    values: Floats  # the value of each rank, column after column
+    values: Floats  # the value of each rank, or the lower edge of its bin, column after column
     starts: Integers  # where each column begins in `values`
     is_factor: Flags
+    is_binned: Flags
     w: Floats
     wy: Floats
+    worth: float  # turns weights into counts of subjects with a 0/1 outcome
 
 
 class Limits(NamedTuple):
@@ -50,6 +52,7 @@ class Growth(NamedTuple):
     vote: Floats
     gain: Floats
     weight: Floats
+    cut: Floats
     rows: Integers  # each node owns a stretch of these
     pending: Integers  # a stack of (node, start, stop, depth)
     seeds: Integers  # one for each tree, so that no tree depends on another's outcomes
@@ -94,7 +97,7 @@ def grow_some(
         trees.risk[node], trees.vote[node] = events / weight, weight / len(rows)
         trees.weight[node] = weight
         trees.left[node] = trees.column[node] = trees.subset[node] = -1
-        trees.threshold[node] = trees.gain[node] = 0.0
+        trees.threshold[node] = trees.cut[node] = trees.gain[node] = 0.0
         if depth == 0:
             trees.random_state[0] = trees.seeds[node]
             for k in range(len(space.order)):
@@ -111,9 +114,10 @@ def grow_some(
             middle = start + _part(rows, data.ranks[j], -1, trees.subsets[sets], space.spare)
             sets += 1
         else:
-            low, high = data.values[data.starts[j] + below], data.values[data.starts[j] + above]
-            halfway = low / 2 + high / 2
-            trees.threshold[node] = halfway if halfway > low else high
+            values = data.values[data.starts[j] : data.starts[j + 1]]
+            trees.cut[node], trees.threshold[node] = _halfway(
+                values, below, above, data.is_binned[j]
+            )
             middle = start + _part(rows, data.ranks[j], above, trees.subsets[sets], space.spare)
         for child, first, last in ((size + 1, middle, stop), (size, start, middle)):
             pending[waiting, 0], pending[waiting, 1] = child, first
@@ -169,6 +173,21 @@ def _best_split(
         for k in range(count):
             sums[k, 0] = sums[k, 1] = 0.0
     return best, best_gain, below, above
+
+
+@kernel
+def _halfway(values: Floats, below: int, above: int, is_binned: bool) -> tuple[int, float]:
+    """Return the first rank past the middle of ranks `below` and `above`, and the threshold.
+
+    `values` is one column's part of `Ranked.values`. A bin is never cut through.
+    """
+    low, high = values[below], values[above]
+    middle = low / 2 + high / 2
+    threshold = middle if middle > low else high
+    while above - below > 1:
+        probe = (below + above) // 2
+        below, above = (probe, above) if values[probe] < threshold else (below, probe)
+    return above, values[above] if is_binned else threshold
 
 
 @kernel

@@ -30,11 +30,11 @@ from survweight.learners.trees.growing import (
     grow,
     limits,
     most_levels,
-    rank_predictors,
     total_weight,
 )
 from survweight.learners.trees.nodes import Nodes, by_column, sum_by_term
 from survweight.learners.trees.pruning import GrownTree
+from survweight.learners.trees.ranking import rank_predictors
 from survweight.learners.trees.rules import node_depths, node_rules, outline
 from survweight.learners.trees.selection import SCORES, PruningJudge, best_path
 from survweight.learners.tuning import TuningPath
@@ -43,6 +43,7 @@ from survweight.numerics.arrays import Flags, Floats, Integers
 _FEW_LEVELS = 10  # a factor with more can crowd out real predictors by chance
 _SMALLEST_LEAF = 5  # by default, so that no rule describes one or two patients
 _SHRINKAGES = (0.0, 30.0, 100.0, 300.0)  # more would add leaves, and predict no better
+_MOST_EXACT_ROWS = 100_000  # with more, a pruned tree cuts numbers at quantiles
 _MOST_LINES = 80  # of rules in a summary
 
 
@@ -239,7 +240,9 @@ class Tree(Learner):
     def fit(self, training: TrainingSet) -> Trained:
         """Grow the tree, and prune it if asked."""
         columns = by_column(training.X)
-        data, known = rank_predictors(training, columns), training.w > 0
+        known = training.w > 0
+        exact = not self.prune or known.sum() <= _MOST_EXACT_ROWS
+        data = rank_predictors(training, np.flatnonzero(known), bool(exact))
         total, mean_risk = total_weight(data), overall_risk(training.y, training.w)
 
         def grow_on(min_leaf: float, charge_levels: bool, rows: Flags) -> GrownTree:
@@ -251,7 +254,8 @@ class Tree(Learner):
                 min_gain=self.min_gain,
                 charge_levels=charge_levels,
             )
-            return GrownTree.of(*grow(data, rules, rows[known][None]))
+            grown = grow(data, rules, rows[known][None])
+            return GrownTree.of(grown.nodes, grown.gain, grown.weight)
 
         sizes = [float(self.min_leaf)] if self.min_leaf else _leaf_sizes(total)
         charges = (False, True) if most_levels(data) > _FEW_LEVELS else (False,)
