@@ -18,7 +18,9 @@ from survweight.datasets import load
 from survweight.errors import FitError, SettingError
 from survweight.learners.base import TrainingSet
 from survweight.learners.trees import Forest, Tree
+from survweight.learners.trees.growing import grow, limits
 from survweight.learners.trees.pruning import GrownTree
+from survweight.learners.trees.ranking import rank_predictors
 from survweight.numerics.ranks import weighted_auc
 
 RPART = json.loads((Path(__file__).parents[1] / "reference" / "trees.json").read_text())
@@ -235,6 +237,13 @@ class TestPruning:
         assert Tree(min_leaf=6).fit(data).model.nodes.leaf_count > 50
         assert Tree(min_leaf=6).fit(replace(data, groups=groups)).model.nodes.leaf_count < 10
 
+    def test_a_large_sample_is_cut_at_quantiles_and_loses_little(self, monkeypatch):
+        data, truth = simulated(6_000, risk=step)
+        monkeypatch.setattr("survweight.learners.trees.tree._MOST_EXACT_ROWS", 1_000)
+        model = Tree(one_se=True).fit(data).model
+        assert model.leaves == 3
+        assert rms(model.risk(data.X) - truth) < 0.04
+
     def test_small_leaves_are_taken_for_a_small_group_at_high_risk(self):
         data, _ = simulated(8_000, risk=lambda x, flag: np.where(x > 2.5, 0.9, 0.03))
         assert Tree().fit(data).model.risk(np.array([[2.8, 0, 0, 0]])) > 0.75
@@ -353,6 +362,36 @@ class TestForest:
         importance = Forest(trees=100, min_leaf=5).fit(data).model.importance()
         assert importance["x"] > importance["flag"] > 0.002
         assert max(abs(importance["noise"]), abs(importance["factor"])) < importance["flag"] / 3
+
+    @quick
+    @given(st.integers(0, 10**6), st.sampled_from([0, 0.3, 0.9]))
+    def test_binned_ranks_route_rows_as_their_values_do(self, seed, share_zero):
+        data, _ = simulated(6_000, seed)
+        data.X[np.random.default_rng(seed).random(6_000) < share_zero, 0] = 0
+        data.X[:, 2] = data.X[:, 2].round(1)
+        rows = np.flatnonzero(data.w)
+        ranked = rank_predictors(data, rows, exact=False)
+        in_bag = np.arange(len(rows))[None] % 3 == 0
+        nodes, _, weight, cut = grow(ranked, limits(ranked, 4, 30, "gini"), in_bag)
+        everyone = np.ones_like(in_bag)
+        leaves = nodes.leaves(data.X[rows].T.copy(), everyone)
+        assert ranked.is_binned.tolist() == [True, False, False, False]
+        assert ranked.ranks[0].max() < 256
+        np.testing.assert_array_equal(nodes.leaves(ranked.ranks, everyone, cut), leaves)
+        in_leaves = np.bincount(leaves[in_bag], ranked.w[in_bag[0]], len(weight))
+        np.testing.assert_allclose(nodes.totals(in_leaves), weight)
+
+    def test_a_subject_without_weight_is_out_of_every_bag_unless_its_group_is_in(self):
+        data, forest = simulated(600)[0], Forest(trees=9, min_leaf=20)
+        groups = np.arange(600) // 2
+        for these, alone in [
+            (None, data.w == 0),
+            (groups, np.bincount(groups, data.w)[groups] == 0),
+        ]:
+            trained = forest.fit(replace(data, groups=these))
+            same = trained.held_out() == trained.model.risk(data.X)
+            assert same[alone].all()
+            assert same[~alone].mean() < 0.05
 
     def test_parts_without_events_or_weight(self):
         data = training_set({"x": range(6)}, [1, 0, 0, 0, 0, 0], [3, 3, 0, 0, 0, 0])

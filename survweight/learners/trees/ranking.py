@@ -47,8 +47,10 @@ def rank_predictors(training: TrainingSet, rows: Integers, exact: bool) -> Ranke
     values = [column for task in thread_map(rank_some, tasks) for column in task]
     w = training.w[rows].astype(np.float64)
     y = np.where(w > 0, training.y[rows], 0.0)
+    narrow = ranks.astype(np.uint16) if max(map(len, values)) <= 2**16 else ranks
     return Ranked(
-        ranks.astype(np.uint16) if max(map(len, values)) <= 2**16 else ranks,
+        narrow,
+        narrow.T.copy(),
         np.concatenate(values),
         np.cumsum([0, *map(len, values)], dtype=np.int64),
         np.array([j in levels for j in range(width)]),

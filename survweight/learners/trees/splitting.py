@@ -15,11 +15,15 @@ from survweight.numerics.compiled import kernel
 ROUNDING = 1e-10
 """Gains or weights that differ by less than this share are equal, whatever the row order."""
 
+FEW_RANKS, LANES = 8, 4
+_SCATTERED = 16  # a node with less than one row in this many
+
 
 class Ranked(NamedTuple):
     """Training rows, with each predictor as ranks, or as level numbers."""
 
     ranks: Integers  # one row for each column of X
+    by_row: Integers  # the same, transposed
     values: Floats  # the value of each rank, or the lower edge of its bin, column after column
     starts: Integers  # where each column begins in `values`
     is_factor: Flags
@@ -109,16 +113,17 @@ def grow_some(
         if j < 0:
             continue
         trees.left[node], trees.column[node], trees.gain[node] = size, j, gain
+        ranks = _column(data.ranks, data.by_row, j, len(rows))
         if data.is_factor[j]:
             trees.subset[node] = sets
-            middle = start + _part(rows, data.ranks[j], -1, trees.subsets[sets], space.spare)
+            middle = start + _part(rows, ranks, -1, trees.subsets[sets], space.spare)
             sets += 1
         else:
             values = data.values[data.starts[j] : data.starts[j + 1]]
             trees.cut[node], trees.threshold[node] = _halfway(
                 values, below, above, data.is_binned[j]
             )
-            middle = start + _part(rows, data.ranks[j], above, trees.subsets[sets], space.spare)
+            middle = start + _part(rows, ranks, above, trees.subsets[sets], space.spare)
         for child, first, last in ((size + 1, middle, stop), (size, start, middle)):
             pending[waiting, 0], pending[waiting, 1] = child, first
             pending[waiting, 2], pending[waiting, 3] = last, depth + 1
@@ -154,11 +159,12 @@ def _best_split(
             drawn = tried + _draw(trees.random_state, len(order) - tried)
             order[tried], order[drawn] = order[drawn], order[tried]
         j = order[tried]
+        ranks = _column(data.ranks, data.by_row, j, len(rows))
         distinct = data.starts[j + 1] - data.starts[j]
-        if distinct <= 4 * len(rows):
-            count = _tally_dense(data.ranks[j], rows, distinct, space.node_w, sums, present)
+        if distinct <= 8 * len(rows):
+            count = _tally_dense(ranks, rows, distinct, space.node_w, sums, present)
         else:
-            count = _tally_sparse(data.ranks[j], rows, distinct, space)
+            count = _tally_sparse(ranks, rows, distinct, space)
         cost = 0.0
         if data.is_factor[j] and count > 2:
             _sort_by_risk(present[:count], sums)
@@ -173,6 +179,16 @@ def _best_split(
         for k in range(count):
             sums[k, 0] = sums[k, 1] = 0.0
     return best, best_gain, below, above
+
+
+@kernel
+def _column(ranks: Integers, by_row: Integers, j: int, size: int) -> Integers:
+    """Return column `j` from whichever layout a node of `size` rows reads with less traffic.
+
+    A small node's rows lie far apart, and each costs a line of the cache. By row, that line also
+    holds the other columns, which the node and its children will want.
+    """
+    return by_row[:, j] if size * _SCATTERED < len(by_row) else ranks[j]
 
 
 @kernel
@@ -205,11 +221,21 @@ def _gather(w: Floats, wy: Floats, rows: Integers, node_w: Floats) -> tuple[floa
 def _tally_dense(
     ranks: Integers, rows: Integers, distinct: int, node_w: Floats, sums: Floats, present: Integers
 ) -> np.int64:
-    """Fill `present` and `sums`, looking at every rank. Return the number present."""
+    """Fill `present` and `sums` for a node's `rows`, and return the number of ranks present.
+
+    `ranks` is one column, with `distinct` values; the last three are those of `Workspace`. Among
+    few ranks each addition would wait for the last, so rows take turns among `LANES` sums.
+    """
+    lanes = LANES if distinct <= FEW_RANKS else 1
     for i in range(len(rows)):
-        rank = ranks[rows[i]]
-        sums[rank, 0] += node_w[2 * i]
-        sums[rank, 1] += node_w[2 * i + 1]
+        place = np.uint64(ranks[rows[i]] + (i & (lanes - 1)) * distinct)
+        sums[place, 0] += node_w[2 * i]
+        sums[place, 1] += node_w[2 * i + 1]
+    for lane in range(1, lanes):
+        for rank in range(distinct):
+            for part in range(2):
+                sums[rank, part] += sums[lane * distinct + rank, part]
+                sums[lane * distinct + rank, part] = 0.0
     count = np.uint64(0)
     for rank in range(distinct):
         weight, events = sums[rank, 0], sums[rank, 1]
