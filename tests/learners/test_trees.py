@@ -391,7 +391,7 @@ class TestForest:
             trained = forest.fit(replace(data, groups=these))
             same = trained.held_out() == trained.model.risk(data.X)
             assert same[alone].all()
-            assert same[~alone].mean() < 0.05
+            assert not same[~alone & (trained.held_out() > trained.model.bounds[0])].any()
 
     def test_parts_without_events_or_weight(self):
         data = training_set({"x": range(6)}, [1, 0, 0, 0, 0, 0], [3, 3, 0, 0, 0, 0])
