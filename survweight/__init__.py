@@ -28,8 +28,9 @@ from survweight.learners.sklearn.estimator import Estimator
 from survweight.learners.svm import OCSVM, OPSVM, SVM
 from survweight.learners.trees import Forest, Tree
 from survweight.metrics.records import CalibrationTest, Estimate
+from survweight.model.curves import CurveSummary
 from survweight.model.fit import Fit
-from survweight.model.scores import assess, ipc_weights
+from survweight.model.scores import assess, ipc_weights, pseudo_outcomes
 from survweight.model.summary import Summary
 from survweight.plots.censoring import plot_follow_up, plot_weights
 from survweight.plots.effects import (
@@ -43,11 +44,14 @@ from survweight.plots.structure import plot_network, plot_tree, plot_tuning
 from survweight.reporting.report import report
 from survweight.storage.saving import load, save
 from survweight.workflow.comparison import compare
+from survweight.workflow.cross_validation import cross_validate
 from survweight.workflow.decisions import decision_curve, nri
 from survweight.workflow.imputation import impute
-from survweight.workflow.resampling import cross_validate, validate
 from survweight.workflow.stacking import stack
 from survweight.workflow.tuning import tune
+from survweight.workflow.validation import validate
+
+__version__ = "0.2.0"
 
 __all__ = [
     "GAM",
@@ -59,6 +63,7 @@ __all__ = [
     "SVM",
     "BayesNet",
     "CalibrationTest",
+    "CurveSummary",
     "Estimate",
     "Estimator",
     "Fit",
@@ -103,6 +108,7 @@ __all__ = [
     "plot_tree",
     "plot_tuning",
     "plot_weights",
+    "pseudo_outcomes",
     "report",
     "save",
     "saved",

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
+from scipy.stats import chi2
 
 import survweight as sw
 from survweight.metrics.pooling import pooled_pvalue, pooled_wald, rubin
-from survweight.survival.cox import CoxLikelihood
 
 TAU = 3000.5
 
@@ -40,8 +40,8 @@ def test_statistics(analysis):
     assert_allclose(summary.uno_c.estimate, expected["uno_c"][0], rtol=1e-6)
     assert_allclose(summary.uno_c.se, expected["uno_c"][1], rtol=0.01)  # R fixes the weights
     for name in ("auc", "brier"):
-        assert_allclose(summary.statistic(name).estimate, expected[name][0], rtol=1e-7)
-        assert_allclose(summary.statistic(name).se, expected[name][1], rtol=1e-3)
+        assert_allclose(getattr(summary, name).estimate, expected[name][0], rtol=1e-7)
+        assert_allclose(getattr(summary, name).se, expected[name][1], rtol=1e-3)
     groups = summary.hosmer_lemeshow.table
     assert_allclose(groups["observed"], expected["decile_risk"], rtol=1e-9)
     assert_allclose(groups["se"], expected["decile_se"], rtol=1e-9)
@@ -91,19 +91,15 @@ def test_censoring_models(rotterdam, from_r, spaced, key, side, sampled):
 @pytest.mark.parametrize("key", ["score", "robust_score"])
 def test_score_test(rotterdam, from_r, key):
     weights = 1 + rotterdam["pid"] % 3 if key == "robust_score" else None
-    run = sw.ipcw_glm(
-        "Surv(dtime, death) ~ age + size + nodes", rotterdam, tau=TAU, weights=weights
-    ).runs[0]
-    subjects, X = run.sample.subjects, run.predictor.design.matrix(run.sample.frame)[0]
-    cox = CoxLikelihood(X, subjects.timeline, subjects.outcome.unknown, subjects.kernel_weights)
-    test = cox.score_test(None)
-    assert test.df == 4
-    assert_allclose(test.statistic, from_r["censoring"][key], rtol=1e-8)
+    formula = "Surv(dtime, death) ~ age + size + nodes"
+    fit = sw.ipcw_glm(formula, rotterdam, tau=TAU, weights=weights, augment=False)
+    statistic = chi2.isf(fit.summary().diagnostics.pvalue, 4)
+    assert_allclose(statistic, from_r["censoring"][key], rtol=1e-8)
 
 
 def test_errors_under_cox_weights(rotterdam, from_r):
     formula = "Surv(dtime + pid / 1e4, death) ~ age + nodes"
-    fit = sw.ipcw_glm(formula, rotterdam, tau=TAU, censoring="~ age + nodes")
+    fit = sw.ipcw_glm(formula, rotterdam, tau=TAU, censoring="~ age + nodes", augment=False)
     assert_allclose(fit.coef, from_r["censoring"]["wglm_coef"], rtol=1e-7)
     assert_allclose(fit.se, from_r["censoring"]["wglm_se"], rtol=1e-5)
 
@@ -122,8 +118,8 @@ def test_competing_events(mgus2, from_r):
     summary = sw.assess(formula, mgus2, tau=120.5, cause=1, censoring="~ 1")
     assert_allclose(pair(summary.harrell_c), from_r["competing"]["harrell_c"], rtol=1e-9)
     for name in ("auc", "brier"):
-        assert_allclose(summary.statistic(name).estimate, from_r["competing"][name][0], rtol=1e-9)
-        assert_allclose(summary.statistic(name).se, from_r["competing"][name][1], rtol=1e-3)
+        assert_allclose(getattr(summary, name).estimate, from_r["competing"][name][0], rtol=1e-9)
+        assert_allclose(getattr(summary, name).se, from_r["competing"][name][1], rtol=1e-3)
 
 
 def test_aalen_johansen(mgus2):

@@ -12,6 +12,7 @@ from sklearn.linear_model import LogisticRegression
 
 import survweight as sw
 from survweight.learners.base import TrainingSet
+from survweight.model.fit import inside
 
 LEARNERS = {
     "glm": sw.GLM(),
@@ -67,7 +68,7 @@ def test_binary_outcome_and_competing_events(fit):
 
 def test_validation_data_is_used_or_refused(fit):
     model, held = fit(), sw.datasets.simulate_cohort(2_000, seed=13)
-    if model.recipe.learner.takes_validation:
+    if inside(model).recipe.learner.takes_validation:
         tuned = fit(validation=held)
         assert not tuned.tuning.equals(model.tuning)
         assert model.update(validation=held).predict(NEW).equals(tuned.predict(NEW))
@@ -89,7 +90,8 @@ def test_one_prediction_for_each_row(fit):
     model = fit()
     new = NEW.assign(sbp=NEW["sbp"].mask(NEW.index == 3))
     new.loc[5, ["age", "sbp"]] = [500, -1e6]
-    risk = model.predict(new)
+    with pytest.warns(sw.SurvweightWarning, match="unit"):
+        risk = model.predict(new)
     assert np.flatnonzero(risk.isna()).tolist() == [3]
     assert_risks(risk.dropna())
     assert_allclose(model.predict(new[7:8]), risk[7:8], rtol=1e-4)
@@ -111,11 +113,11 @@ def test_weights_matter_but_not_their_scale(fit):
 
 
 def test_outcomes_of_rows_without_weight_do_not_matter(fit):
-    run = fit().runs[0]
-    design, y = run.predictor.design, run.sample.subjects.outcome.event.astype(float)
-    training = TrainingSet(design.matrix(run.sample.frame)[0], y, run.weights, design.terms)
-    flipped = replace(training, y=np.where(run.weights > 0, y, 1.0))
-    learner = fit().recipe.learner
+    fitted = inside(fit())
+    run, learner = fitted.runs[0], fitted.recipe.learner
+    design, response = run.risk_model.design, run.working.response(fitted.question.targets[0])
+    training = TrainingSet(design.matrix(run.sample.frame)[0], response.y, response.w, design.terms)
+    flipped = replace(training, y=np.where(response.w > 0, response.y, 1.0))
     first, second = (learner.fit(rows).model.risk(training.X) for rows in (training, flipped))
     assert_allclose(first, second, rtol=1e-9)
 
@@ -133,11 +135,11 @@ def test_awkward_data(fit):
 
 def test_pickling_and_saving(fit, tmp_path):
     model = fit()
-    sw.save(model, tmp_path / "fit")
+    sw.save(model, tmp_path / "fit", patient_data=True)
     for copy in (pickle.loads(pickle.dumps(model)), sw.load(tmp_path / "fit")):
         assert copy.predict(NEW).equals(model.predict(NEW))
         assert str(copy) == str(model)
-        assert copy.summary(DATA).to_frame().equals(model.summary(DATA).to_frame())
+        assert copy.summary(NEW).to_frame().equals(model.summary(NEW).to_frame())
         assert_allclose(copy.update(data=DATA).predict(NEW), model.predict(NEW))
 
 

@@ -16,7 +16,7 @@ AWKWARD = "<b>$1 & 5%_|{x}\\"
 def results():
     data = sw.datasets.simulate_cohort(2_000)
     data["g"] = np.where(data["age"] > 60, AWKWARD, "0 plain")
-    fit = sw.ipcw_glm("Surv(time, event) ~ g + sbp", data, tau=5)
+    fit = sw.ipcw_glm("Surv(time, event) ~ 0 + g + sbp", data, tau=5)
     tree = sw.ipcw_tree("Surv(time, event) ~ g", data, tau=5)
     models = {AWKWARD: fit, "tree": tree}
     labelled = [

@@ -40,6 +40,9 @@ class Displayable:
         """Return the headings, paragraphs and tables that make up the result."""
         raise NotImplementedError
 
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if name != "blocks"]  # it is not for users
+
     def __repr__(self) -> str:
         return render(self.blocks(), "text")
 
@@ -251,6 +254,12 @@ def format_value(value: object, style: str | None = None) -> str:
     if style is None and (isinstance(value, Integral) or 1e3 <= abs(float(value)) < 1e9):
         style = ",.0f"
     return format(value, style or "#.4g")
+
+
+def p_phrase(pvalue: float) -> str:
+    """Return "p = 0.0312" or "p < 0.0001"."""
+    text = format_value(pvalue, P_VALUE)
+    return f"p < {text[1:]}" if text.startswith("<") else f"p = {text}"
 
 
 def distinguishing_digits(values: Collection[float]) -> int:

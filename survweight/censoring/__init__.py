@@ -1,1 +1,1 @@
-"""Censoring curves, the weights that follow from them, and their part in standard errors."""
+"""Censoring models, the choice among them, and the responses that they give."""

@@ -1,248 +1,185 @@
-"""From the user's `censoring=` to weights: the choice of a censoring model, and its fitting."""
+"""From a plan to a censoring model, by a test of whether censoring depends on the predictors.
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from functools import cached_property
+The test is the Cox score test (Cox, J R Stat Soc B 1972, 34:187), robust if rows are weighted or
+clustered. Two additions are our own. A term can hide among many idle ones, so each is also tested
+alone, with Bonferroni's correction. And a level with few censorings has a score that is far from
+normal, so the ridge is added to the variance V: U' inverse(V + ridge) U is then referred to the
+scaled chi-squared distribution with its mean and variance (Satterthwaite, Biometrics 1946, 2:110).
+"""
+
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
+import scipy
 
-from survweight.base.tags import saved
-from survweight.base.terms import Term
-from survweight.censoring.positivity import check_strata, positivity_note
-from survweight.censoring.weights import Weights
-from survweight.data.sample import Sample, as_column
-from survweight.errors import CensoringError, DataError, FormulaError, SurvweightError, warn
-from survweight.formula.design import Design, special_kind
-from survweight.formula.formula import Formula, Scope, bind, covariates_of
+from survweight.base.tables import p_phrase
+from survweight.censoring.covariates import RIDGE, Covariates
+from survweight.censoring.models import CensoringModel, EstimatedCensoring, SuppliedCensoring
+from survweight.censoring.plan import CensoringPlan
+from survweight.censoring.positivity import check_strata
+from survweight.data.follow_up import FollowUp
+from survweight.data.sample import Sample
+from survweight.errors import CensoringError, DataError, SurvweightError
+from survweight.formula.design import Design
 from survweight.formula.functions import strata
-from survweight.formula.syntax import parse_formula
-from survweight.formula.values import Factor, as_numbers
-from survweight.metrics.records import p_phrase
-from survweight.numerics.arrays import Floats, Integers
+from survweight.formula.values import Factor, as_factor, as_numbers
+from survweight.numerics.arrays import Floats
+from survweight.numerics.linalg import independent_columns, solve_symmetric
 from survweight.survival.cox import CoxLikelihood
-from survweight.survival.timeline import Hazard
+from survweight.survival.hazard import Hazard, Periods
+from survweight.survival.timeline import Timeline
 
 TEST_LEVEL = 0.01
-_CENSORINGS_PER_COLUMN_TO_TEST = 5
-_CENSORINGS_PER_COLUMN_TO_FIT = 2
+WORKING_PERIODS = 1_024  # a working model's information need not be exact
+WORKING_TOLERANCE = 0.03  # of the last Newton step, whose error is about its square
 
-_NO_COVARIATES = Formula("~ 1", ())
-
-
-@saved("censoring-plan")
-@dataclass(frozen=True)
-class CensoringPlan:
-    """The censoring model to use.
-
-    With `tested`, `formula` is used only if the data refute independent censoring. With
-    `column`, the user supplies the probabilities.
-    """
-
-    formula: Formula = _NO_COVARIATES
-    tested: bool = False
-    column: str | None = None
-
-    def __post_init__(self) -> None:
-        if "~" in (self.column or ""):  # `text` would be read as a formula
-            raise FormulaError(f"A column of probabilities cannot be named {self.column!r}.")
-
-    @classmethod
-    def automatic(cls, models: Iterable[Formula]) -> "CensoringPlan":
-        """Return the default plan for these models' predictors."""
-        return cls(covariates_of(models), tested=True)
-
-    @classmethod
-    def read(
-        cls, censoring: object, data: pd.DataFrame, scope: Scope, models: list[Formula]
-    ) -> "CensoringPlan":
-        """Interpret the user's argument. Probabilities are added to `data` as a column."""
-        if censoring is None or (isinstance(censoring, str) and censoring == "auto"):
-            return cls.automatic(models)
-        if not (isinstance(censoring, str) and "~" in censoring):
-            if isinstance(censoring, str) and censoring not in data.columns:
-                raise FormulaError(
-                    'censoring= must be "auto", a formula such as "~ 1" or "~ age + '
-                    f'strata(site)", or a column of probabilities; got {censoring!r}.'
-                )
-            return cls(column=as_column(data, censoring, "censoring"))
-        if parse_formula(censoring)[0] is not None:
-            raise FormulaError(f'censoring= takes no outcome: start "{censoring}" at the ~.')
-        predictors = {name for model in models for name in model.predictors}
-        others = [str(name).strip() for name in data.columns if str(name).strip() not in predictors]
-        return cls.of(bind(censoring, data, scope, not_in_dot=others))
-
-    @classmethod
-    def of(cls, formula: Formula) -> "CensoringPlan":
-        """Return the plan that uses the right side of a formula."""
-        for node in formula.factors:
-            if special_kind(node) in ("smooth", "offset"):
-                raise FormulaError(
-                    f"The censoring model cannot hold {node.text}. For a curve, use ns(x, 3)."
-                )
-        return cls(formula.with_terms([(), *filter(None, formula.terms)]))
-
-    @property
-    def text(self) -> str:
-        """The plan as a value of ``censoring=``."""
-        return "auto" if self.tested else self.column or self.formula.text
-
-    @property
-    def carried(self) -> list[str]:
-        """Columns that it needs, but not in every row."""
-        return [] if self.column is None else [self.column]
+_CENSORINGS_TO_TEST, _CENSORINGS_TO_FIT = 5, 2  # without the ridge, for each coefficient
 
 
-@dataclass(frozen=True)
-class Weighting:
-    """Estimated weights, the plan that they came to, and what the user should know of it."""
-
-    weights: Weights
-    plan: CensoringPlan
-    description: str
-    notes: tuple[str, ...] = ()
-    pvalue: float | None = None  # of the score test, if one chose the plan
-
-
-class LazyWeighting:
-    """A weighting that is estimated when first needed, and shared from then on."""
-
-    def __init__(self, sample: Sample, plan: CensoringPlan, done: Weighting | None = None) -> None:
-        self.sample, self._plan, self._done = sample, plan, done
-
-    @cached_property
-    def result(self) -> Weighting:
-        """The weighting."""
-        if self._done is not None:
-            return self._done
-        weighting = estimate_weights(self.sample, self._plan)
-        for note in weighting.notes:
-            warn(note)
-        return weighting
-
-    def weights(self) -> Weights:
-        """Return the weights."""
-        return self.result.weights
-
-
-def estimate_weights(
-    sample: Sample, plan: CensoringPlan, built: tuple[Design, Floats] | None = None
-) -> Weighting:
-    """Carry out a plan. `built` is a design and its matrix, used if they are the ones needed."""
-    subjects, outcome = sample.subjects, sample.subjects.outcome
-    outcome.check_horizon()
+def fit_censoring(
+    sample: Sample, plan: CensoringPlan, tau: float | None, built: tuple[Design, Floats] | None
+) -> CensoringModel:
+    """Carry out a plan up to tau. `built` is a design and its matrix, reused if they fit."""
+    follow_up = sample.follow_up
+    follow_up.check_horizon(tau)
     if plan.column is not None:
-        weights = Weights.from_probabilities(subjects, _probabilities(sample, plan.column))
         source = "" if plan.column.startswith("(") else f" in {plan.column}"
-        return Weighting(weights, plan, f"probabilities supplied{source}, taken as known")
-    if not outcome.unknown.any():
-        resolved = CensoringPlan() if plan.tested else plan
-        return Weighting(Weights.kaplan_meier(subjects), resolved, "none before tau")
+        description = f"probabilities supplied{source}, taken as known"
+        given = _probabilities(sample, plan.column, tau)
+        return SuppliedCensoring(sample, plan, description, probabilities=given)
+    if tau is None or not follow_up.unknown(tau).any():
+        return CensoringModel(sample, plan.resolved() if plan.tested else plan)
+    if not plan.tested and plan.formula.factors:
+        covariates = Covariates.learn(plan.formula, sample.frame, bool(plan.augment), built)
+        return _as_given(sample, plan, tau, covariates)
+    baseline = _kaplan_meier(follow_up, tau, None)
+    marginal = EstimatedCensoring(sample, plan.resolved(), "Kaplan-Meier", hazard=baseline)
     if not plan.formula.factors:
-        return _marginal(sample, "")
-    if not plan.tested:
-        return _modelled(sample, plan, *_covariates(sample, plan.formula, built))
+        return marginal
     try:
-        return _chosen(sample, plan, *_covariates(sample, plan.formula, built))
+        covariates = Covariates.learn(plan.formula, sample.frame, bool(plan.augment), built)
+        likelihood = _likelihood(baseline, covariates, plan, _CENSORINGS_TO_TEST)
     except SurvweightError as error:
-        return _marginal(sample, f"; dependence on the predictors not tested: {error}")
-
-
-def _covariates(
-    sample: Sample, formula: Formula, built: tuple[Design, Floats] | None
-) -> tuple[tuple[Term, ...], Floats]:
-    reusable = built and built[0].coding == "contrasts" and built[0].formula.terms == formula.terms
-    design, X = built if built and reusable else Design.learn(formula, sample.frame, "contrasts")
-    return design.terms, X
-
-
-def _marginal(sample: Sample, why: str, notes: tuple[str, ...] = ()) -> Weighting:
-    weights = Weights.kaplan_meier(sample.subjects)
-    note = positivity_note(weights, None, ())
-    description = f"Kaplan-Meier{why}".rstrip(".")
-    return Weighting(weights, CensoringPlan(), description, (*notes, *filter(None, [note])))
-
-
-def _chosen(sample: Sample, plan: CensoringPlan, terms: tuple[Term, ...], X: Floats) -> Weighting:
-    """Keep the paper's weights unless the score test refutes their assumption."""
-    subjects = sample.subjects
-    _check_enough(sample, X, _CENSORINGS_PER_COLUMN_TO_TEST)
-    likelihood = CoxLikelihood(
-        X, subjects.timeline, subjects.outcome.unknown, subjects.kernel_weights
+        why = f"Kaplan-Meier; dependence on the predictors not tested: {error}"
+        return replace(marginal, description=why.rstrip("."))
+    pvalue = dependence_pvalue(likelihood, covariates, follow_up)
+    if pvalue >= TEST_LEVEL:
+        why = f"Kaplan-Meier; dependence on the predictors not shown at 1% ({p_phrase(pvalue)})"
+        return replace(marginal, description=why, pvalue=pvalue)
+    why = f"Cox model {plan.formula.text}; dependence shown by a score test ({p_phrase(pvalue)})"
+    model = EstimatedCensoring(
+        sample, plan.resolved(plan.formula), why, pvalue, hazard=baseline, covariates=covariates
     )
-    test = likelihood.score_test(subjects.clusters)
-    evidence = p_phrase(test.pvalue)
-    if test.pvalue >= TEST_LEVEL:
-        why = f"; dependence on the predictors not shown at 1% ({evidence})"
-        return replace(_marginal(sample, why), pvalue=test.pvalue)
+    return _with_cox(model, likelihood, tau)
+
+
+def _as_given(
+    sample: Sample, plan: CensoringPlan, tau: float, covariates: Covariates
+) -> CensoringModel:
+    baseline = _kaplan_meier(sample.follow_up, tau, covariates)
+    description = f"{'Cox model' if covariates.terms else 'Kaplan-Meier'} {plan.formula.text}"
+    model = EstimatedCensoring(sample, plan, description, hazard=baseline, covariates=covariates)
+    if not covariates.X.shape[1]:
+        return model
     try:
-        weights = _cox_weights(sample, likelihood)
+        likelihood = _likelihood(baseline, covariates, plan, _CENSORINGS_TO_FIT)
     except CensoringError as error:
-        note = (
-            f"Censoring depends on the predictors (score test {evidence}), but the censoring "
-            f"model failed: {error}. Kaplan-Meier weights were used, and may be biased. Give a "
-            "simpler model as censoring=, and check for a predictor, such as the date of entry, "
-            "that fixes the length of follow-up."
-        )
-        fallback = _marginal(sample, ", as the Cox model for censoring failed", (note,))
-        return replace(fallback, pvalue=test.pvalue)
-    description = f"Cox model {plan.formula.text}; dependence shown by a score test ({evidence})"
-    notes = tuple(filter(None, [positivity_note(weights, X, terms)]))
-    return Weighting(weights, CensoringPlan(plan.formula), description, notes, test.pvalue)
+        raise _cannot_fit(plan, str(error)) from None
+    return _with_cox(model, likelihood, tau)
 
 
-def _modelled(sample: Sample, plan: CensoringPlan, terms: tuple[Term, ...], X: Floats) -> Weighting:
-    """Fit the censoring model that the user asked for."""
-    subjects, line = sample.subjects, sample.subjects.timeline
-    strata_terms = [term for term in terms if term.kind == "strata"]
-    if strata_terms:
-        combined = strata(*(Factor(X[:, t.start].astype(np.int64), t.levels) for t in strata_terms))
-        line, X = (
-            line.stratified(combined.codes),
-            np.ascontiguousarray(X[:, : strata_terms[0].start]),
-        )
-        weights = Weights.from_hazard(subjects, Hazard.along(line, subjects.kernel_weights))
-        check_strata(weights, " + ".join(term.name for term in strata_terms), combined.levels)
-        description = f"Kaplan-Meier {plan.formula.text}"
-    if X.shape[1] > 1:
-        try:
-            _check_enough(sample, X, _CENSORINGS_PER_COLUMN_TO_FIT)
-            likelihood = CoxLikelihood(X, line, subjects.outcome.unknown, subjects.kernel_weights)
-            weights = _cox_weights(sample, likelihood)
-        except CensoringError as error:
-            raise CensoringError(
-                f"The censoring model {plan.formula.text} cannot be fitted: {error}. Use fewer "
-                'terms in censoring=, or "~ 1".'
-            ) from None
-        description = f"Cox model {plan.formula.text}"
-    notes = tuple(filter(None, [positivity_note(weights, X, terms)]))
-    return Weighting(weights, plan, description, notes)
+def _kaplan_meier(follow_up: FollowUp, tau: float, covariates: Covariates | None) -> Hazard:
+    """Estimate G within the strata of the follow-up and of the formula."""
+    parts: dict[str, Factor] = {}
+    if follow_up.strata is not None:
+        parts["the landmarks"] = as_factor(follow_up.strata + 1.0)
+    if covariates is not None and covariates.strata is not None:
+        parts[covariates.strata_name] = covariates.strata
+    combined = strata(*parts.values()) if len(parts) > 1 else next(iter(parts.values()), None)
+    line = Timeline.of(follow_up, tau).stratified(None if combined is None else combined.codes)
+    hazard = Hazard.kaplan_meier(line, follow_up.unknown(tau), follow_up.weights)
+    if combined is not None:
+        check_strata(hazard, tau, " and ".join(parts), combined.levels)
+    return hazard
 
 
-def _check_enough(sample: Sample, X: Floats, per_column: int) -> None:
-    censorings, columns = int(sample.subjects.outcome.unknown.sum()), X.shape[1] - 1
-    if censorings < per_column * columns:
+def _likelihood(
+    baseline: Hazard, covariates: Covariates, plan: CensoringPlan, per_column: int
+) -> CoxLikelihood:
+    censorings, columns = int(baseline.failed.sum()), covariates.X.shape[1]
+    least = per_column * columns if not plan.augment else per_column if plan.tested else 0
+    if censorings < least:
         raise CensoringError(
             f"{censorings:,} censoring(s) before tau are too few for {columns:,} coefficient(s)"
         )
+    if not plan.augment:
+        return CoxLikelihood(baseline, covariates.X)
+    periods = Periods.along(baseline.timeline, WORKING_PERIODS)
+    return CoxLikelihood(replace(baseline, periods=periods), covariates.X, RIDGE)
 
 
-def _cox_weights(sample: Sample, likelihood: CoxLikelihood) -> Weights:
-    cox = likelihood.fit()
-    weights = Weights.from_hazard(sample.subjects, cox.hazard, cox)
-    if weights.ipc.max() > 10 * len(sample):
-        raise CensoringError(
-            f"it gives one subject a weight of {weights.ipc.max():.3g}, far more than all "
-            "subjects together should have"
+def _with_cox(model: EstimatedCensoring, likelihood: CoxLikelihood, tau: float) -> CensoringModel:
+    if not likelihood.X.shape[1]:
+        return model
+    if model.plan.augment:
+        return replace(model, hazard=likelihood.maximise(WORKING_TOLERANCE)[0])
+    hazard, ascent = likelihood.maximise()
+    if not (ascent.converged or ascent.unbounded):
+        raise _cannot_fit(model.plan, "its Cox fit did not converge")
+    log_weights = hazard.expected()[~hazard.failed]
+    if log_weights.max() > np.log(10 * len(hazard.failed)):
+        weight = np.exp(min(log_weights.max(), 700))
+        raise _cannot_fit(
+            model.plan,
+            f"it gives one subject a weight of {weight:.3g}, far more than all subjects together "
+            "should have",
         )
-    return weights
+    return replace(model, hazard=hazard)
 
 
-def _probabilities(sample: Sample, name: str) -> Floats:
-    values = as_numbers(sample.frame.columns[name], name)
-    bad: Integers = np.flatnonzero(
-        ~((values > 0) & (values <= 1) | sample.subjects.outcome.unknown)
+def _cannot_fit(plan: CensoringPlan, why: str) -> CensoringError:
+    return CensoringError(
+        f"The censoring model {plan.formula.text} cannot be fitted: {why}. Use fewer terms, or an "
+        "augmented outcome, as the model functions do by default."
     )
+
+
+def dependence_pvalue(
+    likelihood: CoxLikelihood, covariates: Covariates, follow_up: FollowUp
+) -> float:
+    """Test that no term affects censoring. Without a ridge, this is the plain score test."""
+    point, kept, _ = likelihood.null
+    variance = point.information
+    if follow_up.clusters is not None or follow_up.case_weights is not None:
+        variance = likelihood.score_variance(follow_up.clusters) * np.outer(kept, kept)
+    overall = _score_pvalue(point.score, variance, likelihood.ridge)
+    if not likelihood.ridge or len(covariates.terms) < 2:
+        return overall
+    alone = min(
+        _score_pvalue(point.score[term.columns], variance[term.columns, term.columns], RIDGE)
+        for term in covariates.terms
+    )
+    return min(2 * overall, 2 * len(covariates.terms) * alone, 1.0)
+
+
+def _score_pvalue(score: Floats, variance: Floats, ridge: float) -> float:
+    if ridge:
+        values, vectors = np.linalg.eigh(variance)
+        shares = np.maximum(values, 0) / (values + ridge)
+        statistic = (score @ vectors) ** 2 @ (1 / (values + ridge))
+    else:
+        kept = independent_columns(variance, 1e-9)
+        shares = np.ones(kept.sum())
+        statistic = score[kept] @ solve_symmetric(variance[np.ix_(kept, kept)], score[kept])
+    if shares.sum() < 1e-9:
+        return 1.0
+    scale = shares @ shares / shares.sum()
+    return float(scipy.special.chdtrc(shares.sum() / scale, statistic / scale))
+
+
+def _probabilities(sample: Sample, name: str, tau: float | None) -> Floats:
+    values = as_numbers(sample.frame.columns[name], name)
+    bad = np.flatnonzero(~((values > 0) & (values <= 1) | sample.follow_up.unknown(tau)))
     if len(bad):
         raise DataError(
             f"{name} is {values[bad[0]]:g} in {sample.frame.row_name(bad[0])}, but must be above "

@@ -1,109 +1,171 @@
-"""What happened to each subject, and what that means at the horizon."""
+"""What happened to each subject, and what that means for one horizon and one cause."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
+from survweight.base.tags import saved
 from survweight.errors import FitError
 from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.ranks import order_by_time
 
-CENSORED, EVENT, COMPETING = 0, 1, 2
+CENSORED = 0
 
-_TIE = 1.5e-8  # times closer than this share of tau are tied; R's survival package agrees
-_AT_TAU = 1.2e-7  # the rounding error of single precision, in which Stata stores times
+AT_TAU = 1.2e-7
+"""Times within this share of tau are at tau: the rounding of Stata's single precision."""
+
+_TIE = 1.5e-8  # times closer than this share of the time scale are tied, as in R's survival
 
 
+@saved("target")
 @dataclass(frozen=True)
-class Outcome:
-    """Follow-up and how it ended. A binary outcome is one in which everybody reaches tau.
+class Target:
+    """The event of one `cause` by one horizon. A binary outcome has neither."""
+
+    tau: float | None = None
+    cause: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class FollowUp:
+    """How long each subject was followed, how that ended, and how the rows were sampled.
 
     Attributes
     ----------
     status
-        `CENSORED`, `EVENT` or `COMPETING`.
+        `CENSORED`, or k for the cause ``causes[k - 1]``.
     time
-        None for a binary outcome.
+        None for a binary outcome, in which everybody's status is known.
+    causes, censored_as
+        The user's values that mark each kind of event, and those that mark censoring.
     time_name, event_name
         As the user wrote them.
+    case_weights
+        Sampling weights with mean 1, if there are any.
+    clusters
+        Codes from 0 of the rows that are not independent.
+    strata
+        Codes from 0 of rows that never share a risk set, such as those of one landmark.
     """
 
     status: Integers
     time: Floats | None = None
-    tau: float = 1.0
+    causes: tuple[str, ...] = ("1",)
+    censored_as: tuple[str, ...] = ("0",)
     time_name: str = ""
     event_name: str = ""
+    case_weights: Floats | None = None
+    clusters: Integers | None = None
+    strata: Integers | None = None
+    _sequences: dict[int, tuple[Integers, Integers]] = field(
+        default_factory=dict, init=False, repr=False
+    )
 
     def __len__(self) -> int:
         return len(self.status)
 
-    def take(self, rows: Integers) -> "Outcome":
-        """Return the given rows."""
-        time = None if self.time is None else self.time[rows]
-        return replace(self, status=self.status[rows], time=time)
-
-    @property
-    def tie_tolerance(self) -> float:
-        """The largest gap between two times that is only rounding error."""
-        return _TIE * self.tau
+    def take(self, rows: Integers) -> "FollowUp":
+        """Return the given rows, with the case weights scaled to mean 1 again."""
+        time, weights, clusters, strata = (
+            None if values is None else values[rows]
+            for values in (self.time, self.case_weights, self.clusters, self.strata)
+        )
+        return replace(
+            self,
+            status=self.status[rows],
+            time=time,
+            case_weights=None if weights is None else weights / weights.mean(),
+            clusters=clusters,
+            strata=strata,
+        )
 
     @cached_property
-    def early(self) -> Flags:
-        """Follow-up ended before tau."""
-        if self.time is None:
+    def weights(self) -> Floats:
+        """The case weights, or ones."""
+        return np.ones(len(self)) if self.case_weights is None else self.case_weights
+
+    def variance(self, influence: Floats) -> float:
+        """Return the variance of an estimate, given each row's influence on it."""
+        sums = influence if self.clusters is None else np.bincount(self.clusters, influence)
+        return float(sums @ sums)
+
+    def code(self, target: Target) -> int:
+        """Return the status of a target's cause."""
+        return 1 if target.cause is None else self.causes.index(target.cause) + 1
+
+    def ended_before(self, tau: float | None) -> Flags:
+        """Mark those whose follow-up ended before tau."""
+        if self.time is None or tau is None:
             return np.zeros(len(self), bool)
-        return self.time < self.tau * (1 - _AT_TAU)
+        return self.time < tau * (1 - AT_TAU)
 
-    @cached_property
-    def by_tau(self) -> Flags:
-        """Follow-up ended at or before tau."""
-        if self.time is None:
+    def ended_by(self, tau: float | None) -> Flags:
+        """Mark those whose follow-up ended at or before tau."""
+        if self.time is None or tau is None:
             return np.ones(len(self), bool)
-        return self.time <= self.tau * (1 + _AT_TAU)
+        return self.time <= tau * (1 + AT_TAU)
+
+    def event(self, target: Target) -> Flags:
+        """Mark those who were seen to have the target's event."""
+        return self.ended_by(target.tau) & (self.status == self.code(target))
+
+    def competing(self, target: Target) -> Flags:
+        """Mark those whose follow-up ended in another kind of event, at any time."""
+        return (self.status != CENSORED) & (self.status != self.code(target))
+
+    def unknown(self, tau: float | None) -> Flags:
+        """Mark those who were censored before tau."""
+        return self.ended_before(tau) & (self.status == CENSORED)
 
     @cached_property
-    def event(self) -> Flags:
-        """The event happened by tau."""
-        return self.by_tau & (self.status == EVENT)
+    def typical_time(self) -> float:
+        """The median follow-up of a spread of rows, which a code such as 9999 cannot move."""
+        if self.time is None:
+            return 1.0
+        some = self.time[:: max(len(self) // 1_000, 1)]
+        return float(np.median(some[some > 0])) if some.any() else 1.0
 
-    @cached_property
-    def unknown(self) -> Flags:
-        """Censored before tau."""
-        return self.early & (self.status == CENSORED)
+    def tie_tolerance(self, tau: float | None = None) -> float:
+        """Return the largest gap that is only rounding error, among times up to tau."""
+        return _TIE * (self.typical_time if tau is None or np.isinf(tau) else tau)
 
-    @cached_property
-    def sequence(self) -> tuple[Integers, Integers]:
-        """The rows by time, and keys: an event is comparable with every later, larger key.
+    def sequence(self, target: Target) -> tuple[Integers, Integers]:
+        """Return the rows by time, and keys: an event is comparable with every later, larger key.
 
         After a competing event a subject stays comparable, as a non-case.
         """
-        time = np.zeros(len(self)) if self.time is None else self.time
-        competing = self.status == COMPETING
-        if competing.any():
-            time = np.where(competing, 2 * time.max() + self.tau, time)
-        return order_by_time(time, self.status != EVENT, self.tie_tolerance)
+        code = self.code(target)
+        if code not in self._sequences:
+            time = np.zeros(len(self)) if self.time is None else self.time
+            competing = self.competing(target)
+            if competing.any():
+                time = np.where(competing, 2 * time.max() + self.typical_time, time)
+            self._sequences[code] = order_by_time(time, self.status != code, self.tie_tolerance())
+        return self._sequences[code]
 
-    def check_horizon(self) -> None:
+    def check_horizon(self, tau: float | None) -> None:
         """Require that somebody was followed as far as tau."""
-        if self.time is not None and self.early.all():
+        if self.time is not None and self.ended_before(tau).all():
             raise FitError(
-                f"tau={self.tau:g} is past the longest follow-up ({self.time_name} = "
+                f"tau={tau:g} is past the longest follow-up ({self.time_name} = "
                 f"{self.time.max():g}). Are both in the same unit?"
             )
 
-    def check_learnable(self) -> None:
+    def check_learnable(self, target: Target) -> None:
         """Require both events and known non-events."""
-        self.check_horizon()
-        if not self.event.any():
-            if self.time is None or not (self.status == EVENT).any():
-                raise FitError(f"There are no events: {self.event_name} never marks one.")
+        self.check_horizon(target.tau)
+        event, ever = self.event(target), self.status == self.code(target)
+        events = "events" if target.cause is None else f"events of cause {target.cause}"
+        if not event.any():
+            if self.time is None or not ever.any():
+                raise FitError(f"There are no {events}: {self.event_name} never marks one.")
             raise FitError(
-                f"There are no events by tau={self.tau:g}; the first is at {self.time_name} = "
-                f"{self.time[self.status == EVENT].min():g}. Use a later tau, in the same unit."
+                f"There are no {events} by tau={target.tau:g}; the first is at {self.time_name} = "
+                f"{self.time[ever].min():g}. Use a later tau, in the same unit."
             )
-        if (self.event | self.unknown).all():
-            remedy = "" if self.time is None else f" by tau={self.tau:g}. Use an earlier tau"
+        if (event | self.unknown(target.tau)).all():
+            remedy = "" if self.time is None else f" by tau={target.tau:g}. Use an earlier tau"
             raise FitError(
                 f"Every subject of known status has the event ({self.event_name}){remedy}."
             )

@@ -1,25 +1,20 @@
-"""The left side of a formula, read into an `Outcome`."""
+"""The left side of a formula, read into a `FollowUp`. Nothing about a status is guessed."""
 
-import datetime
-import math
-from numbers import Real
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from survweight.data.follow_up import CENSORED, COMPETING, EVENT, Outcome
+from survweight.data.follow_up import CENSORED, FollowUp
+from survweight.data.question import MOST_CAUSES, Question
 from survweight.errors import DataError, FormulaError, SettingError, did_you_mean, listing
 from survweight.formula.formula import Formula
 from survweight.formula.frame import Frame
 from survweight.formula.syntax import Call, Chain, Literal, Node, walk
-from survweight.formula.values import LOGICAL, Factor, as_factor, label
-from survweight.numerics.arrays import Floats, Integers
+from survweight.formula.values import LOGICAL, NUMBER, Factor, as_factor, label
+from survweight.numerics.arrays import Floats
 
-_CENSORED_WORDS = {"0", "false", "censor", "censored", "censoring", "cens", "alive", "none", "no"}
-_CENSORED_WORDS |= {"no event", "event-free", "event free", "lost", "lost to follow-up"}
-_MOST_STATUSES = 20
-_DURATIONS = (datetime.timedelta, np.timedelta64)
+# These can only mean that no event was seen. They are used only if every other value is a cause.
+_NO_EVENT = {"0", "false", "no", "none", "no event", "alive", "censor", "censored"}
 
 
 def response_parts(formula: Formula) -> dict[str, Node]:
@@ -30,13 +25,13 @@ def response_parts(formula: Formula) -> dict[str, Node]:
             f'"{formula.text}" has no outcome. Put Surv(time, event), or a binary column, '
             "before the ~."
         )
-    if not (isinstance(left, Call) and left.function == "Surv"):
+    if not (isinstance(left, Call) and left.function in ("Surv", "Hist")):
         return {"event": left}
-    parts = dict(left.keywords)
+    parts = {"censored" if key == "cens.code" else key: node for key, node in left.keywords}
     if parts.get("type") in (Literal("right", ""), Literal("mstate", "")):
         del parts["type"]
     unnamed = [name for name in ("time", "event") if name not in parts]
-    if len(left.arguments) > len(unnamed) or {"time2", "type"} & set(parts):
+    if len(left.arguments) > len(unnamed) or {"time2", "type", "entry"} & set(parts):
         raise FormulaError(
             f"{left.text} describes delayed entry or interval censoring, which is not supported. "
             "Use one row per subject and Surv(time, event), with time counted from the moment "
@@ -47,48 +42,68 @@ def response_parts(formula: Formula) -> dict[str, Node]:
     return parts | dict(zip(unnamed, left.arguments, strict=True))
 
 
-def read_tau(tau: object) -> tuple[float | None, bool]:
-    """Return tau as a number, and whether it was a duration, in which case it is now in days."""
-    if tau is None:
-        return None, False
-    is_duration = isinstance(tau, _DURATIONS)
-    number = pd.Timedelta(tau) / pd.Timedelta(days=1) if is_duration else tau
-    if isinstance(number, bool) or not (isinstance(number, Real) and 0 < float(number) < math.inf):
-        raise SettingError(
-            f"tau must be a positive, finite number in the unit of the follow-up time; got {tau!r}."
-        )
-    return float(number), is_duration
-
-
-def read_outcome(
-    formula: Formula, frame: Frame, tau: float | None, is_duration: bool, cause: str | None
-) -> Outcome:
+def read_outcome(formula: Formula, frame: Frame, question: Question) -> FollowUp:
     """Evaluate the left side on complete rows."""
-    parts = response_parts(formula)
-    evaluator = formula.evaluator(frame)
-    event = parts["event"]
-    values = evaluator.value(event)
-    if np.shape(getattr(values, "codes", values)) != (len(frame),):
-        raise FormulaError(f"The outcome {event.text} must be one column of the data.")
+    parts, tau = response_parts(formula), question.horizon
+    name, status = parts["event"].text, status_values(formula, frame)
+    if (status.codes < 0).any():
+        raise DataError(f"{name} cannot be computed for some rows. Correct or drop them.")
+    causes = list(dict.fromkeys(t.cause for t in question.targets if t.cause is not None))
     if "time" not in parts:
-        if tau is not None or cause is not None:
+        if tau is not None or causes:
             raise SettingError(
-                f"tau= and cause= need Surv(time, event), but the outcome is {event.text}. Leave "
+                f"tau= and cause= need Surv(time, event), but the outcome is {name}. Leave "
                 "them out for a binary outcome."
             )
-        return Outcome(_binary_status(values, event.text, "{}"), event_name=event.text)
+        return _coded(status, *_zero_and_one(status, name, "{}"), None, "", name)
 
     time = parts["time"]
     if tau is None:
         raise SettingError(f"Give the horizon as tau=, in the unit of {time.text}.")
-    _check_units(formula, frame, time, tau, is_duration)
-    times = _checked_times(evaluator.numbers(time), time.text, frame)
-    if cause is None:
-        status = _binary_status(values, event.text, f"Surv({time.text}, {{}})")
+    _check_units(formula, frame, time, tau, question.tau_is_duration)
+    times = _checked_times(formula.evaluator(frame).numbers(time), time.text, frame)
+    censored = named_censoring(formula, frame)
+    if censored is None and not causes:
+        roles = _zero_and_one(status, name, f"Surv({time.text}, {{}})")
     else:
-        censored = evaluator.value(parts["censored"]) if "censored" in parts else None
-        status = _competing_status(as_factor(values), cause, censored, event.text, time.text)
-    return Outcome(status, times, tau, time.text, event.text)
+        if status.levels == LOGICAL:  # it may be asked for as 0 and 1
+            spelt = [*causes, *(censored or ())]
+            status = status if set(spelt) & set(LOGICAL) else Factor(status.codes, ("0", "1"))
+        roles = _named_roles(status, causes, censored, name, time.text)
+    return _coded(status, *roles, times, time.text, name)
+
+
+def status_values(formula: Formula, frame: Frame) -> Factor:
+    """Return the values of the event, before any is given a meaning."""
+    event = response_parts(formula)["event"]
+    values = formula.evaluator(frame).value(event)
+    if np.shape(getattr(values, "codes", values)) != (len(frame),):
+        raise FormulaError(f"The outcome {event.text} must be one column of the data.")
+    if not isinstance(values, Factor) and ((values == 1) | (values == 0)).all():
+        return Factor(values.astype(np.int8), ("0", "1"))
+    return as_factor(values)
+
+
+def named_censoring(formula: Formula, frame: Frame) -> list[str] | None:
+    """Return the values given as ``censored =``, or None without that argument."""
+    node = response_parts(formula).get("censored")
+    if node is None:
+        return None
+    values: Any = formula.evaluator(frame).value(node)
+    return [label(value) for value in (values if isinstance(values, tuple) else [values])]
+
+
+def _coded(
+    status: Factor,
+    causes: list[str],
+    censored: list[str],
+    times: Floats | None,
+    time_name: str,
+    name: str,
+) -> FollowUp:
+    by_level = [causes.index(v) + 1 if v in causes else CENSORED for v in status.levels]
+    codes = np.array(by_level, np.int8)[status.codes]
+    return FollowUp(codes, times, tuple(causes), tuple(censored), time_name, name)
 
 
 def _check_units(formula: Formula, frame: Frame, time: Node, tau: float, duration: bool) -> None:
@@ -122,24 +137,20 @@ def _checked_times(times: Floats, name: str, frame: Frame) -> Floats:
     return times
 
 
-def _binary_status(values: Any, name: str, wrapper: str) -> Integers:
-    if not isinstance(values, Factor):
-        event = values == 1
-        if (event | (values == 0)).all():
-            return event.astype(np.int8)
-    factor = as_factor(values)
-    levels = factor.used_levels()
-    if (factor.codes < 0).any():
-        raise DataError(f"{name} cannot be computed for some rows. Correct or drop them.")
-    if set(levels) <= {"0", "1"} or factor.levels == LOGICAL:
-        return factor.lookup([level in ("1", "True") for level in factor.levels], False).astype(
-            np.int8
-        )
-    likely = [level for level in levels if level.casefold() not in _CENSORED_WORDS] or levels
-    chosen = likely[-1] if len(levels) == 2 else likely[0]
-    literal = f'"{chosen}"' if isinstance(values, Factor) else chosen
+def _literal(level: str) -> str:
+    return level if NUMBER.fullmatch(level) else f'"{level}"'
+
+
+def _zero_and_one(status: Factor, name: str, wrapper: str) -> tuple[list[str], list[str]]:
+    """Return the value that marks the event, and the one that marks its absence."""
+    levels = status.used_levels()
+    for absent, present in (("0", "1"), LOGICAL):
+        if set(levels) <= {absent, present}:
+            return [present], [absent]
+    likely = [level for level in levels if level.casefold() not in _NO_EVENT] or levels
+    literal = _literal(likely[-1] if len(levels) == 2 else likely[0])
     remedy = f"Say which value is the event, as in {wrapper.format(f'{name} == {literal}')}."
-    if len(levels) > _MOST_STATUSES:
+    if len(levels) > MOST_CAUSES:
         remedy = "The time comes first, as in Surv(time, event)."
     elif wrapper != "{}" and len(levels) > 2:
         remedy = (
@@ -149,28 +160,58 @@ def _binary_status(values: Any, name: str, wrapper: str) -> Integers:
     raise DataError(f"{name} must be 0 or 1, but holds {listing(levels)}. {remedy}")
 
 
-def _competing_status(
-    factor: Factor, cause: str, censored: Any, name: str, time_name: str
-) -> Integers:
-    levels = factor.levels
-    wanted = "True" if levels == LOGICAL and cause == "1" else cause
-    if censored is None:
-        ends = [level for level in levels if level.casefold() in _CENSORED_WORDS]
-    else:
-        ends = [label(value) for value in (censored if isinstance(censored, tuple) else [censored])]
-    for role, level in (("cause", wanted), *(("censored", end) for end in ends)):
-        if level not in levels:
+def _named_roles(
+    status: Factor, causes: list[str], censored: list[str] | None, name: str, time_name: str
+) -> tuple[list[str], list[str]]:
+    """Return the values that mark events, those asked for first, and those that mark censoring."""
+    levels = status.used_levels()
+    for role, level in (
+        *(("cause", v) for v in causes),
+        *(("censored", v) for v in censored or ()),
+    ):
+        if level not in status.levels:
             advice = did_you_mean(level, levels) or f" It holds {listing(levels)}."
             raise DataError(f"{role}={level!r} is not a value of {name}.{advice}")
-    if not ends and censored is None:  # never conclude that nobody was censored
+    if len(levels) > MOST_CAUSES + 1:
         raise DataError(
-            f"{name} holds {listing(levels)}, and none is clearly censoring. Say which is, as in "
-            f'Surv({time_name}, {name}, censored = "{levels[0]}"), or write censored = c() if '
-            "nobody was censored."
+            f"{name} holds {len(levels):,} different values, and the limit is {MOST_CAUSES} "
+            "causes. Merge them, and check that the time comes first in Surv(time, event)."
         )
-    if wanted in ends:
-        raise SettingError(f"cause={cause!r} marks censoring in {name}. Choose an event.")
-    if variants := [v for v in levels if v != wanted and v.casefold() == wanted.casefold()]:
-        raise DataError(f"{name} has both {wanted!r} and {variants[0]!r}. Write tolower({name}).")
-    status = [EVENT if v == wanted else CENSORED if v in ends else COMPETING for v in levels]
-    return factor.lookup(status, CENSORED).astype(np.int8)
+    if censored is None:
+        censored = _evident_censoring(levels, causes, name, time_name)
+    if both := [cause for cause in causes if cause in censored]:
+        raise SettingError(f"cause={both[0]!r} marks censoring in {name}. Choose an event.")
+    others = [level for level in levels if level not in (*causes, *censored)]
+    for level in others:
+        if same := [v for v in (*causes, *censored) if v.casefold() == level.casefold()]:
+            raise DataError(f"{name} has both {same[0]!r} and {level!r}. Write tolower({name}).")
+    if not causes and len(others) > 1:
+        raise DataError(
+            f"Besides censoring, {name} holds {listing(others)}. Say which to predict, as in "
+            f"cause={_literal(others[0])}, or add those that only end follow-up to censored = c()."
+        )
+    return [*causes, *others] or ["an event"], censored
+
+
+def _evident_censoring(
+    levels: tuple[str, ...], causes: list[str], name: str, time_name: str
+) -> list[str]:
+    """Return 0 among numbers, or the values that remain if all say that nothing happened."""
+    if "0" in levels and all(NUMBER.fullmatch(level) for level in levels):
+        return ["0"]
+    others = [level for level in levels if level not in causes]
+    evident = [level for level in others if level.casefold() in _NO_EVENT]
+    if others and evident == others:
+        return others
+    doubt = (
+        f"{listing(repr(v) for v in others if v not in evident)} could be censoring or a "
+        "competing event"
+        if evident
+        else "none is clearly censoring"
+    )
+    example = ", ".join(map(_literal, evident or others[:1] or levels[:1]))
+    raise DataError(
+        f"{name} holds {listing(levels)}, and {doubt}. List every value that only ends follow-up, "
+        f"as in Surv({time_name}, {name}, censored = c({example})); the rest then compete. Write "
+        "censored = c() if nobody was censored."
+    )

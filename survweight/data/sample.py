@@ -8,38 +8,16 @@ import numpy as np
 import pandas as pd
 
 from survweight.base.tags import saved
-from survweight.censoring.weights import Subjects
-from survweight.data.outcome import read_outcome, response_parts
-from survweight.errors import DataError, SettingError
+from survweight.data.follow_up import CENSORED, FollowUp
+from survweight.data.outcome import named_censoring, read_outcome, response_parts, status_values
+from survweight.data.question import Question
+from survweight.errors import DataError
 from survweight.formula.formula import Formula
-from survweight.formula.frame import Frame, read_frame
-from survweight.formula.values import as_factor, as_numbers, is_missing
+from survweight.formula.frame import Frame, read_frame, read_labels
+from survweight.formula.values import as_numbers, is_missing
 from survweight.numerics.arrays import Flags, Floats, Integers
 
-_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
-
-
-@saved("question")
-@dataclass(frozen=True)
-class Question:
-    """The outcome to predict, and the columns that say how rows were sampled.
-
-    `tau` is in days if `tau_is_duration`.
-    """
-
-    tau: float | None = None
-    tau_is_duration: bool = False
-    cause: str | None = None
-    weights: str | None = None
-    cluster: str | None = None
-
-    @property
-    def target(self) -> str:
-        """What is predicted, in words."""
-        if self.tau is None:
-            return "risk of a binary outcome"
-        what = f"cause {self.cause}" if (self.cause or "").isdecimal() else self.cause or "an event"
-        return f"risk of {what} by tau = {self.tau:g}{' days' * self.tau_is_duration}"
+_NEARLY_ALL = 0.95
 
 
 @saved("dropped")
@@ -60,17 +38,17 @@ class Sample:
     """Complete rows with their outcome. `copy_of` links the copies in a bootstrap resample."""
 
     frame: Frame
-    subjects: Subjects
+    follow_up: FollowUp
     dropped: Dropped = field(default_factory=Dropped)
     copy_of: Integers | None = None
 
     def __len__(self) -> int:
-        return len(self.subjects)
+        return len(self.follow_up)
 
     def take(self, rows: Integers) -> "Sample":
         """Return the given rows."""
         copy_of = None if self.copy_of is None else self.copy_of[rows]
-        return Sample(self.frame.take(rows), self.subjects.take(rows), self.dropped, copy_of)
+        return Sample(self.frame.take(rows), self.follow_up.take(rows), self.dropped, copy_of)
 
     def without(self, unusable: Flags, reason: str) -> "Sample":
         """Leave out some rows, and count them."""
@@ -83,34 +61,7 @@ class Sample:
     @property
     def groups(self) -> Integers | None:
         """Codes of the rows that must stay together in folds."""
-        return self.copy_of if self.subjects.clusters is None else self.subjects.clusters
-
-
-def snapshot(data: pd.DataFrame) -> pd.DataFrame:
-    """Return a copy that later changes by the user cannot reach."""
-    return data.copy(deep=not _COPIES_ON_WRITE)
-
-
-def as_column(data: pd.DataFrame, values: Any, argument: str) -> str | None:
-    """Return the name of the column that an argument means, first adding it to `data`."""
-    if values is None or isinstance(values, str):
-        return values
-    if isinstance(values, pd.Series) and not values.index.equals(data.index):
-        if not (values.index.is_unique and data.index.isin(values.index).all()):
-            raise DataError(
-                f"The index of {argument}= does not match that of the data. Pass a column's "
-                "name, or .to_numpy() to match by position."
-            )
-        values = values.reindex(data.index)
-    if np.shape(values) != (len(data),):
-        found = f"{np.size(values):,} value(s)"
-        raise SettingError(
-            f"{argument}= must be a column's name or one value for each of the {len(data):,} "
-            f"rows; got {found}."
-        )
-    name = f"({argument})"
-    data[name] = values.array if isinstance(values, pd.Series) else values
-    return name
+        return self.copy_of if self.follow_up.clusters is None else self.follow_up.clusters
 
 
 def read_sample(
@@ -126,7 +77,7 @@ def read_sample(
     """
     covariates = list(covariates)
     parts = list(response_parts(outcome).values())
-    sampling = [name for name in (question.weights, question.cluster) if name is not None]
+    sampling = [] if question.weights is None else [question.weights]
     predictors = [name for formula in covariates for name in formula.predictors]
     frame = read_frame(data, [*outcome.columns_in(*parts), *predictors, *sampling, *carried])
     if not len(frame):
@@ -137,11 +88,14 @@ def read_sample(
         found = formula.incomplete_rows(frame, formula.factors)
         gaps |= {name: rows | gaps.get(name, False) for name, rows in found.items()}
     gaps |= {name: is_missing(frame.columns[name]) for name in sampling}
+    labels = None if question.cluster is None else read_labels(data, question.cluster)
+    gaps |= {} if labels is None else {str(question.cluster): is_missing(labels)}
     unusable = {f"missing {name}": rows for name, rows in gaps.items()}
     if question.weights is not None:
         unusable[f"{question.weights} of 0"] = _case_weights(frame, question.weights) == 0
     reasons = {reason: count for reason, rows in unusable.items() if (count := int(rows.sum()))}
     if reasons:
+        _check_gaps(frame, outcome, question, gaps)
         frame = frame.take(np.flatnonzero(~np.any(list(unusable.values()), axis=0)))
     if not len(frame):
         reason = max(reasons, key=reasons.__getitem__)
@@ -151,12 +105,47 @@ def read_sample(
         )
 
     weights = None if question.weights is None else _case_weights(frame, question.weights)
-    subjects = Subjects(
-        read_outcome(outcome, frame, question.tau, question.tau_is_duration, question.cause),
-        None if weights is None else weights / weights.mean(),
-        None if question.cluster is None else _clusters(frame, question.cluster),
+    follow_up = replace(
+        read_outcome(outcome, frame, question),
+        case_weights=None if weights is None else weights / weights.mean(),
+        clusters=None if question.cluster is None else _clusters(frame, question.cluster, labels),
     )
-    return Sample(frame, subjects, Dropped(len(data) - len(frame), reasons))
+    sample = Sample(frame, follow_up, Dropped(len(data) - len(frame), reasons))
+    _check_blank_status(sample, outcome.columns_in(response_parts(outcome)["event"]))
+    return sample
+
+
+def _check_gaps(frame: Frame, outcome: Formula, question: Question, gaps: dict[str, Flags]) -> None:
+    """Refuse a column that is blank for a whole kind of outcome, whose loss would bias risks."""
+    event = response_parts(outcome)["event"]
+    blank = list(outcome.incomplete_rows(frame, [event]).values())
+    rows = np.flatnonzero(~np.any(blank, axis=0)) if blank else np.arange(len(frame))
+    if not len(rows):
+        return
+    status = status_values(outcome, frame.take(rows))
+    meant = {"0", "1", "False", "True", *(target.cause for target in question.targets)}
+    meant |= set(named_censoring(outcome, frame) or ())
+    for code, level in enumerate(status.levels):
+        members = status.codes == code
+        for name, missing in gaps.items() if level in meant and 0 < members.mean() < 1 else ():
+            own, others = missing[rows][members], missing[rows][~members]
+            if len(own) >= 5 and own.mean() >= _NEARLY_ALL and others.mean() < 0.5:
+                raise DataError(
+                    f"{name} is missing in {own.sum():,} of the {len(own):,} rows where "
+                    f"{event.text} is {level}, so dropping them would bias every risk. Fill it in "
+                    "for them or, if it is recorded only after the outcome, leave it out."
+                )
+
+
+def _check_blank_status(sample: Sample, names: tuple[str, ...]) -> None:
+    """Refuse a status that is left blank to mean censoring."""
+    for name in names:
+        count = sample.dropped.reasons.get(f"missing {name}", 0)
+        if count > (1 - _NEARLY_ALL) * len(sample) and (sample.follow_up.status != CENSORED).all():
+            raise DataError(
+                f"{name} is missing in {count:,} row(s), and every other row has an event. If a "
+                "blank means no event, fill it in, as with fillna(0). Otherwise drop those rows."
+            )
 
 
 def _case_weights(frame: Frame, name: str) -> Floats:
@@ -170,12 +159,12 @@ def _case_weights(frame: Frame, name: str) -> Floats:
     return weights
 
 
-def _clusters(frame: Frame, name: str) -> Integers:
-    column = frame.columns[name]
-    codes, distinct = pd.factorize(getattr(column, "codes", column))
+def _clusters(frame: Frame, name: str, labels: Any) -> Integers:
+    column = labels if frame.positions is None else labels[frame.positions]
+    codes, distinct = pd.factorize(column.codes)
     if len(distinct) < 2:
         raise DataError(
-            f"{name} is {as_factor(column).used_levels()[0]!r} in every row, but cluster= needs "
+            f"{name} is {column.used_levels()[0]!r} in every row, but cluster= needs "
             "several clusters. Leave it out."
         )
     return codes.astype(np.int64)

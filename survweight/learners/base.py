@@ -1,7 +1,7 @@
 """The contract between the fitting path and a learner."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 from survweight.base.checks import check_setting_names
 from survweight.base.tables import Block
 from survweight.base.terms import Coding, Term
+from survweight.data.follow_up import FollowUp, Target
 from survweight.errors import NotAvailableError
 from survweight.learners.tuning import TuningPath
 from survweight.numerics.arrays import Floats, Integers
@@ -46,6 +47,11 @@ class TrainingSet:
         Rows to tune on in place of cross-validation.
     index
         The user's label for each row.
+    follow_up, target
+        What `y` was made from, for a learner that models the times themselves.
+    influence
+        ``influence(Z, r)`` has each subject's influence on the sum in `score_covariance`, in a
+        row for every subject and before clusters are summed.
     """
 
     X: Floats
@@ -57,6 +63,9 @@ class TrainingSet:
     concordance: Callable[[Integers, Floats], float] | None = None
     validation: "TrainingSet | None" = None
     index: pd.Index | None = None
+    follow_up: FollowUp | None = None
+    target: Target = Target()  # noqa: RUF009 (it is frozen)
+    influence: Callable[[Floats, Floats], Floats] | None = None
 
     def folds(self, count: int, seed: int) -> Integers:
         """Give each row a fold, spreading the events and keeping groups whole."""
@@ -89,6 +98,10 @@ class Model:
     """
 
     tuning: TuningPath | None = None
+
+    def __repr__(self) -> str:
+        parts = fields(self) if is_dataclass(self) else ()
+        return f"<{type(self).__name__}: {', '.join(part.name for part in parts)}>"
 
     @property
     def holds_patient_data(self) -> bool:
@@ -217,5 +230,7 @@ class Learner:
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
         """Return it with some settings changed."""
         learner: Any = self
+        if not settings:
+            return self
         check_setting_names(settings, [field.name for field in fields(learner)])
         return replace(learner, **settings)

@@ -1,4 +1,14 @@
-"""Whether predicted risks agree with observed ones."""
+"""Whether predicted risks agree with observed ones.
+
+In a group of n subjects, let m be the mean prediction, and o the observed risk with variance v.
+
+    Hosmer-Lemeshow = sum of n (o - m)^2 / (m (1 - m) D),   D = n v / (o (1 - o))
+    K-calibration   = sum of (o - m)^2 / v        (Vock et al., J Biomed Inform 2016, 61:119)
+
+D, the inflation of the binomial variance by censoring, is our own addition to Hosmer and Lemeshow
+(Commun Stat 1980, 9:1043): without it the test rejects true models. So is the use of the groups'
+correlation under an augmented outcome, where groups share the errors of one outcome model.
+"""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -7,11 +17,13 @@ from typing import TypeAlias
 import numpy as np
 import scipy
 
+from survweight.base.parallel import row_blocks
 from survweight.base.tables import distinguishing_digits
-from survweight.censoring.weights import Subjects, Weights
-from survweight.metrics.loss import chance_of_outcome
-from survweight.metrics.records import CalibrationTest, Linearised, Unsupported
-from survweight.numerics.arrays import Floats, Integers, sums_by
+from survweight.censoring.response import Response, Weighted
+from survweight.data.follow_up import FollowUp
+from survweight.metrics.loss import in_doubt, weighted_mean
+from survweight.metrics.records import ROUNDING, CalibrationTest, Linearised, Unsupported
+from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
 from survweight.numerics.linalg import solve_symmetric
 from survweight.numerics.logistic import LogisticLikelihood, logit
 from survweight.numerics.ranks import count_below
@@ -24,6 +36,7 @@ DegreesOfFreedom: TypeAlias = int | str
 
 _FEWEST_EVENTS = 5
 _FEWEST_STRATA = 3
+_GROUPS_AT_ONCE = 32  # whose covariance is worked out; others are taken as independent of them
 
 
 @dataclass(frozen=True)
@@ -38,26 +51,33 @@ class Groups:
     predicted: Floats
     observed: Floats
     variance: Floats
+    correlation: Floats | None = None
 
     @classmethod
-    def cut(cls, risk: Floats, cuts: Floats, weights: Weights) -> "Groups":
+    def cut(cls, risk: Floats, cuts: Floats, response: Response) -> "Groups":
         """Group subjects by risk, in intervals closed on the right. Empty ones vanish."""
-        subjects = weights.subjects
-        codes, cuts = _occupied(risk, cuts)
-        size = sums_by(codes, subjects.weigh())
-        return cls(
-            cuts,
-            np.bincount(codes),
-            *_outcome_counts(codes, subjects),
-            size,
-            sums_by(codes, subjects.weigh(risk)) / size,
-            *observed_risks(codes, weights),
-        )
+        weights = response.follow_up.weights
+        codes, cuts = occupied(risk, cuts)
+        size = sums_by(codes, weights)
+        counts = cuts, np.bincount(codes), *_outcome_counts(codes, response), size
+        predicted = sums_by(codes, weights * risk) / size
+        if not response.is_augmented:
+            return cls(*counts, predicted, *observed_risks(codes, response))
+        excess, covariance = _group_means(codes, response, response.y - risk)
+        se = np.sqrt(np.maximum(covariance.diagonal(), 1e-300))
+        return cls(*counts, predicted, predicted + excess, se**2, covariance / se / se[:, None])
 
-    def test(self, name: str, terms: Floats, df: DegreesOfFreedom) -> CalibrationTest:
-        """Return the test whose statistic is the sum of `terms`, one for each usable group."""
+    def test(
+        self, name: str, scale: Floats, usable: Flags, df: DegreesOfFreedom
+    ) -> CalibrationTest:
+        """Return the test of observed minus predicted risk, whose variances are `scale`."""
+        with np.errstate(divide="ignore"):
+            z = (self.observed - self.predicted)[usable] / np.sqrt(scale[usable])
+        terms = z**2
+        if self.correlation is not None and np.isfinite(z).all():
+            terms = z * solve_symmetric(self.correlation[np.ix_(usable, usable)], z)
         columns = {"risk": interval_labels(self.cuts), "n": self.n, "events": self.events}
-        columns |= {"predicted": self.predicted, "observed": self.observed}
+        columns |= {"predicted": self.predicted, "observed": self.observed.clip(0, 1)}
         columns |= {"se": np.sqrt(self.variance)}
         count = df if isinstance(df, int) else len(terms) - (0 if df == "groups" else 2)
         statistic, cuts = float(terms.sum()), tuple(self.cuts.tolist())
@@ -78,124 +98,136 @@ def interval_labels(cuts: Floats) -> tuple[str, ...]:
     )
 
 
-def observed_risks(codes: Integers, weights: Weights) -> tuple[Floats, Floats]:
+def observed_risks(codes: Integers, response: Response) -> tuple[Floats, Floats]:
     """Return the risk at tau in each group, and its variance. Every code from 0 must occur.
 
-    Under one censoring curve for all, these are each group's own Kaplan-Meier (or
-    Aalen-Johansen) estimate and Greenwood's variance. Otherwise they are weighted means.
+    Under one censoring curve for all, these are each group's own
+    Kaplan-Meier (or Aalen-Johansen) estimate and Greenwood's variance. Otherwise they are means.
     """
-    subjects = weights.subjects
-    if not weights.is_marginal:
-        risks = [group_risk(codes == code, weights) for code in range(codes.max() + 1)]
-        variances = [subjects.variance(risk.influence) for risk in risks]
-        return np.array([risk.value for risk in risks]), np.array(variances)
-    observed, influence = _kaplan_meier_risks(codes, subjects)
-    if subjects.clusters is None:
+    follow_up = response.follow_up
+    if not response.is_marginal:
+        observed, covariance = _group_means(codes, response, response.y)
+        return observed, covariance.diagonal()
+    observed, influence = _kaplan_meier_risks(codes, response)
+    if follow_up.clusters is None:
         return observed, sums_by(codes, influence**2)
-    return observed, np.array(
-        [subjects.variance(influence * (codes == k)) for k in range(len(observed))]
-    )
+    groups = range(len(observed))
+    return observed, np.array([follow_up.variance(influence * (codes == k)) for k in groups])
 
 
-def group_risk(member: np.ndarray, weights: Weights) -> Linearised:
+def group_risk(member: Flags, response: Response) -> Linearised:
     """Return the risk at tau among some subjects, as `observed_risks` defines it."""
-    if weights.is_marginal:
-        codes = (member != member[0]).astype(np.int64)
-        observed, influence = _kaplan_meier_risks(codes, weights.subjects)
-        return Linearised(float(observed[int(not member[0])]), influence * member)
-    share = weights.total * member
-    if not share.any():
-        return Linearised(np.nan, np.full(len(share), np.nan))
-    share /= share.sum()
-    event = weights.subjects.outcome.event
-    risk = float(share @ event)
-    return Linearised(risk, weights.influence(share * (event - risk)))
+    if not response.is_marginal:
+        return weighted_mean(response, members=member)
+    observed, influence = _kaplan_meier_risks((member != member[0]).astype(np.int64), response)
+    return Linearised(float(observed[int(not member[0])]), influence * member)
 
 
-def _kaplan_meier_risks(codes: Integers, subjects: Subjects) -> tuple[Floats, Floats]:
+def _group_means(codes: Integers, response: Response, values: Floats) -> tuple[Floats, Floats]:
+    """Return each group's weighted mean of y plus something fixed, and the means' covariance."""
+    total = sums_by(codes, response.w)
+    share = response.w / np.where(total > 0, total, 1)[codes]
+    means = sums_by(codes, share * values)
+    terms, covariance = share * (values - means[codes]), np.zeros((len(total),) * 2)
+    for part in row_blocks(len(total), _GROUPS_AT_ONCE):
+        indicators = (codes[:, None] == np.arange(part.start, part.stop)).astype(float)
+        covariance[part, part] = response.covariance(indicators, terms, share)
+    means[total == 0] = covariance[total == 0, total == 0] = np.nan
+    return means, covariance
+
+
+def _kaplan_meier_risks(codes: Integers, response: Response) -> tuple[Floats, Floats]:
     """Return each group's risk, and each subject's influence on that of its own group."""
-    own = Weights.kaplan_meier(subjects, codes)
-    size = sums_by(codes, subjects.weigh())
-    events = own.total * subjects.outcome.event
+    follow_up = response.follow_up
+    if isinstance(response, Weighted):
+        line = response.hazard.timeline.stratified(codes)
+        response = Weighted.kaplan_meier(follow_up, response.target, line)
+    size, events = sums_by(codes, follow_up.weights), response.w * response.y
     observed = np.minimum(sums_by(codes, events) / size, 1.0)
-    influence = own.influence(events)
-    influence -= subjects.weigh(observed[codes])
+    influence = response.influence(events, response.w)
+    influence -= follow_up.weights * observed[codes]
     influence /= size[codes]
     return observed, influence
 
 
 def hosmer_lemeshow(
-    risk: Floats, weights: Weights, overall: Linearised, groups: int, df: DegreesOfFreedom
+    risk: Floats, response: Response, overall: Linearised, groups: int, df: DegreesOfFreedom
 ) -> CalibrationTest:
     """Compare within quantiles of risk, allowing for the variance that censoring adds."""
-    subjects = weights.subjects
-    table = Groups.cut(risk, _quantiles(risk, groups, subjects), weights)
+    follow_up = response.follow_up
+    table = Groups.cut(risk, _quantiles(risk, groups, follow_up), response)
     binomial = overall.value * (1 - overall.value) / len(risk)
-    inflation = np.full(len(table.n), subjects.variance(overall.influence) / binomial)
+    inflation = np.full(len(table.n), follow_up.variance(overall.influence) / binomial)
     own = (table.events >= _FEWEST_EVENTS) & (table.non_events >= _FEWEST_EVENTS)
     spread = table.observed * (1 - table.observed)
     own &= spread > 1e-12
     inflation[own] = (table.variance * table.size)[own] / spread[own]
-    squared = table.size * (table.observed - table.predicted) ** 2
-    scale = table.predicted * (1 - table.predicted) * inflation
+    scale = table.predicted * (1 - table.predicted) * inflation / table.size
+    if response.is_augmented:  # a group may have few events because it was followed briefly
+        scale[~own] = np.maximum(scale, table.variance)[~own]
     # A group that is rightly predicted never to have the event, or always, tests nothing.
-    usable = ~np.isnan(squared) & ((scale > 0) | (squared > 1e-20))
-    with np.errstate(divide="ignore"):
-        return table.test(HOSMER_LEMESHOW, squared[usable] / scale[usable], df)
+    gap = np.abs(table.observed - table.predicted)
+    return table.test(HOSMER_LEMESHOW, scale, ~np.isnan(gap) & ((scale > 0) | (gap > 1e-10)), df)
 
 
 def k_calibration(
-    risk: Floats, weights: Weights, cuts: tuple[float, ...] | None, df: DegreesOfFreedom
+    risk: Floats, response: Response, cuts: tuple[float, ...] | None, df: DegreesOfFreedom
 ) -> CalibrationTest:
     """Compare within clinical strata of risk, merged until each has five events."""
-    subjects = weights.subjects
-    merged = _merge_sparse(risk, np.array(DEFAULT_CUTS if cuts is None else cuts), subjects)
+    follow_up, strata = response.follow_up, len(DEFAULT_CUTS) + 1
+    edges = np.array(DEFAULT_CUTS if cuts is None else cuts)
+    risk = without_rounding(risk, edges)
+    merged = _merge_sparse(risk, edges, response)
     if cuts is None and len(merged) + 1 < _FEWEST_STRATA:
-        merged = _merge_sparse(risk, _quantiles(risk, len(DEFAULT_CUTS) + 1, subjects), subjects)
+        merged = _merge_sparse(risk, _quantiles(risk, strata, follow_up), response)
     if cuts is None and len(merged) + 1 < _FEWEST_STRATA:  # the events crowd into the top fifth
-        event_risks = risk[subjects.outcome.event]
-        count = min(len(DEFAULT_CUTS) + 1, max(len(event_risks) // _FEWEST_EVENTS, 1))
+        event_risks = risk[follow_up.event(response.target)]
+        count = min(strata, max(len(event_risks) // _FEWEST_EVENTS, 1))
         merged = _merge_sparse(
-            risk, np.quantile(event_risks, np.arange(1, count) / count), subjects
+            risk, np.quantile(event_risks, np.arange(1, count) / count), response
         )
-    table = Groups.cut(risk, merged, weights)
+    table = Groups.cut(risk, merged, response)
     if table.events.sum() < _FEWEST_EVENTS:
         raise Unsupported(f"there are under {_FEWEST_EVENTS} events by tau")
-    usable = table.variance > 1e-20
-    terms = (table.predicted - table.observed)[usable] ** 2 / table.variance[usable]
-    return table.test(K_CALIBRATION, terms, df)
+    return table.test(K_CALIBRATION, table.variance, table.variance > 1e-20, df)
 
 
-def _quantiles(risk: Floats, groups: int, subjects: Subjects) -> Floats:
+def _quantiles(risk: Floats, groups: int, follow_up: FollowUp) -> Floats:
     shares = np.arange(1, groups) / groups
-    if subjects.case_weights is None:
+    if follow_up.case_weights is None:
         return np.interp(shares * (len(risk) - 1), np.arange(len(risk)), np.sort(risk))
     order = np.argsort(risk)
-    weight = subjects.case_weights[order]
+    weight = follow_up.case_weights[order]
     below = np.cumsum(weight) - weight
     return np.interp(shares * below[-1], below, risk[order])
 
 
-def _occupied(risk: Floats, cuts: Floats) -> tuple[Integers, Floats]:
+def without_rounding(risk: Floats, cuts: Floats) -> Floats:
+    """Put a risk that exceeds a cut only by rounding error back on it."""
+    below = np.r_[-np.inf, cuts][count_below(cuts, risk)]
+    return np.where(risk - below <= ROUNDING * risk, below, risk)
+
+
+def occupied(risk: Floats, cuts: Floats) -> tuple[Integers, Floats]:
     """Return group codes, and the cuts that have subjects on both sides."""
     codes = count_below(cuts, risk)
-    occupied = np.bincount(codes, minlength=len(cuts) + 1) > 0
-    if occupied.all():
+    filled = np.bincount(codes, minlength=len(cuts) + 1) > 0
+    if filled.all():
         return codes, cuts
-    return (np.cumsum(occupied) - 1)[codes], cuts[np.flatnonzero(occupied)[:-1]]
+    return (np.cumsum(filled) - 1)[codes], cuts[np.flatnonzero(filled)[:-1]]
 
 
-def _outcome_counts(codes: Integers, subjects: Subjects) -> tuple[Integers, Integers]:
-    outcome = subjects.outcome
-    kinds = outcome.event + np.int8(2) * outcome.unknown
+def _outcome_counts(codes: Integers, response: Response) -> tuple[Integers, Integers]:
+    follow_up, target = response.follow_up, response.target
+    kinds = follow_up.event(target) + np.int8(2) * follow_up.unknown(target.tau)
     counts = np.bincount(3 * codes + kinds, minlength=3 * (codes.max() + 1)).reshape(-1, 3)
     return counts[:, 1], counts[:, 0]
 
 
-def _merge_sparse(risk: Floats, cuts: Floats, subjects: Subjects) -> Floats:
+def _merge_sparse(risk: Floats, cuts: Floats, response: Response) -> Floats:
     """Merge the poorest stratum into its poorer neighbour, until all can be estimated."""
-    codes, cuts = _occupied(risk, cuts)
-    counts = np.column_stack(_outcome_counts(codes, subjects))
+    codes, cuts = occupied(risk, cuts)
+    counts = np.column_stack(_outcome_counts(codes, response))
     while len(cuts):
         events = np.where(counts[:, 1] > 0, counts[:, 0], -1)  # no variance without a non-event
         poorest = int(events.argmin())
@@ -208,9 +240,9 @@ def _merge_sparse(risk: Floats, cuts: Floats, subjects: Subjects) -> Floats:
     return cuts
 
 
-def observed_expected(risk: Floats, observed: Linearised, subjects: Subjects) -> Linearised:
+def observed_expected(risk: Floats, observed: Linearised, follow_up: FollowUp) -> Linearised:
     """Return the observed risk over the mean predicted one."""
-    share = subjects.weigh(1 / len(risk))
+    share = follow_up.weights / len(risk)
     expected = float(share @ risk)
     if expected == 0:
         raise Unsupported("every predicted risk is 0")
@@ -218,21 +250,20 @@ def observed_expected(risk: Floats, observed: Linearised, subjects: Subjects) ->
     return Linearised(ratio, (observed.influence - ratio * share * (risk - expected)) / expected)
 
 
-def calibration_slope(risk: Floats, weights: Weights) -> Linearised:
+def calibration_slope(risk: Floats, response: Response) -> Linearised:
     """Return the slope of a weighted logistic regression of the outcome on the logit of risk."""
-    rows = np.flatnonzero(chance_of_outcome(risk, weights) < 1)  # a right certainty says nothing
+    rows = np.flatnonzero(in_doubt(risk, response))  # a right certainty says nothing
     score = logit(risk[rows])
     if not len(rows) or np.ptp(score) < 1e-10:
         raise Unsupported("all predictions are equal")
     centre = score.mean()
     X = np.ones((len(rows), 2))
     X[:, 1] = score - centre
-    y = weights.subjects.outcome.event[rows].astype(float)
-    likelihood = LogisticLikelihood(X, y, weights.total[rows])
+    likelihood = LogisticLikelihood(X, response.y[rows], response.w[rows])
     ascent = likelihood.maximise(start=np.array([centre, 1.0]))
     if not ascent.converged:
         raise Unsupported("the predictions separate events from non-events")
-    terms = np.zeros(len(risk))
-    direction = solve_symmetric(ascent.point.information, np.array([0.0, 1.0]))
-    terms[rows] = likelihood.residual * (X @ direction)
-    return Linearised(float(ascent.coef[1]), weights.influence(terms))
+    terms, slope = np.zeros((2, len(risk)))
+    leverage = X @ solve_symmetric(ascent.point.information, np.array([0.0, 1.0]))
+    terms[rows], slope[rows] = likelihood.residual * leverage, response.w[rows] * leverage
+    return Linearised(float(ascent.coef[1]), response.influence(terms, slope))

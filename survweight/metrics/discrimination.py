@@ -1,96 +1,136 @@
-"""How well a score orders subjects: Harrell's C, Uno's C and the AUC at tau."""
+"""How well a score orders subjects: the weighted share of pairs that it puts in the right order.
+
+    Harrell's C   an event, and anyone followed for longer    (Harrell et al., JAMA 1982, 247:2543)
+    Uno's C       the same up to tau, weighted by 1 / G^2     (Uno et al., Stat Med 2011, 30:1105)
+    AUC           rows i and j, weighted by w y of i times w (1 - y) of j
+                                                          (Blanche et al., Stat Med 2013, 32:5381)
+
+Tied scores count half. Cross-validated scores are compared only within a fold: the folds' models
+differ by noise, which would order the pairs that each model ties (Airola et al., Comput Stat Data
+Anal 2011, 55:1828).
+"""
+
+from itertools import pairwise
 
 import numpy as np
 
-from survweight.censoring.weights import Subjects, Weights
-from survweight.data.follow_up import COMPETING, EVENT, Outcome
+from survweight.censoring.response import Response
+from survweight.data.follow_up import FollowUp, Target
 from survweight.metrics.records import Linearised, Unsupported
-from survweight.numerics.arrays import Flags, Floats, Integers
+from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
 from survweight.numerics.compiled import kernel
-from survweight.numerics.ranks import share_below
+
+_NO_PAIRS = "no pair of subjects is comparable"
+_NONE_IN_A_FOLD = f"{_NO_PAIRS} within a fold; use fewer folds"
 
 
-def harrell_c(ranks: Integers, subjects: Subjects) -> Linearised:
+def harrell_c(
+    ranks: Integers, follow_up: FollowUp, target: Target, folds: Integers | None = None
+) -> Linearised:
     """Return the concordance over all follow-up."""
-    pairs = _Pairs.over_follow_up(ranks, subjects)
+    pairs = _Pairs.over_follow_up(ranks, follow_up, target, folds)
     influence = pairs.as_partner()
     influence[pairs.event_rows] += pairs.as_event()
     return Linearised(pairs.concordance, influence)
 
 
-def harrell_c_value(ranks: Integers, subjects: Subjects) -> float:
+def harrell_c_value(
+    ranks: Integers, follow_up: FollowUp, target: Target, folds: Integers | None = None
+) -> float:
     """Return Harrell's C alone, NaN if no pair is comparable."""
     try:
-        return _Pairs.over_follow_up(ranks, subjects).concordance
+        return _Pairs.over_follow_up(ranks, follow_up, target, folds).concordance
     except Unsupported:
         return np.nan
 
 
-def uno_c(ranks: Integers, weights: Weights) -> Linearised:
+def uno_c(ranks: Integers, response: Response, folds: Integers | None = None) -> Linearised:
     """Return the concordance up to tau, with each pair weighted by its chance of being seen."""
-    subjects, outcome = weights.subjects, weights.subjects.outcome
-    if weights.is_marginal and not (outcome.status == COMPETING).any():
-        pairs = _Pairs(
-            ranks, outcome, outcome.event, weights.total * weights.ipc, subjects.case_weights
-        )
+    response = response.as_weights()
+    follow_up, target, w = response.follow_up, response.target, response.w
+    sequence, event = follow_up.sequence(target), response.y > 0
+    fixed_outcome = np.zeros(len(ranks))
+    if response.is_marginal and not follow_up.competing(target).any():
+        pairs = _Pairs(ranks, sequence, folds, event, w * response.ipc, follow_up.weights)
         own = np.zeros(len(ranks))
         own[pairs.event_rows] = pairs.as_event()  # these hold the censoring weight twice
-        return Linearised(pairs.concordance, 2 * weights.influence(own) - own + pairs.as_partner())
+        influence = 2 * response.influence(own, fixed_outcome) - own + pairs.as_partner()
+        return Linearised(pairs.concordance, influence)
     # The partner's chance of being seen is its own, so only pairs of known status are used.
-    pairs = _Pairs(ranks, outcome, outcome.event, weights.total, weights.total)
+    pairs = _Pairs(ranks, sequence, folds, event, w, w)
     terms = pairs.as_partner()
     terms[pairs.event_rows] += pairs.as_event()
-    return Linearised(pairs.concordance, weights.influence(terms))
+    return Linearised(pairs.concordance, response.influence(terms, fixed_outcome))
 
 
-def auc(ranks: Integers, weights: Weights) -> Linearised:
+def auc(ranks: Integers, response: Response, folds: Integers | None = None) -> Linearised:
     """Return the chance that a subject with the event by tau outranks one without."""
-    cases = weights.total * weights.subjects.outcome.event
-    controls = weights.total - cases
-    cases, controls = cases / cases.sum(), controls / controls.sum()
-    controls_below = share_below(ranks, controls)
-    value = float(cases @ controls_below)
-    terms = cases * (controls_below - value) + controls * (1 - share_below(ranks, cases) - value)
-    return Linearised(value, weights.influence(terms))
+    cases = response.w * response.y
+    controls = response.w - cases
+    if folds is not None:  # each fold gets a run of ranks to itself
+        ranks = np.unique(folds * (ranks.max() + 1) + ranks, return_inverse=True)[1]
+    (lower_controls, all_controls), (lower_cases, all_cases) = (
+        _others_below(ranks, mass, folds) for mass in (controls, cases)
+    )
+    pairs = float(cases @ all_controls)
+    if not pairs > 1e-9:
+        raise Unsupported(_NO_PAIRS if folds is None else _NONE_IN_A_FOLD)
+    value = float(cases @ lower_controls) / pairs
+    as_case = (lower_controls - value * all_controls) / pairs
+    as_control = ((1 - value) * all_cases - lower_cases) / pairs
+    terms = cases * as_case + controls * as_control
+    return Linearised(value, response.influence(terms, response.w * (as_case - as_control)))
+
+
+def _others_below(ranks: Integers, mass: Floats, folds: Integers | None) -> tuple[Floats, Floats]:
+    """Return the mass of the other rows of each row's fold: that ranked lower, and all of it."""
+    at_rank = sums_by(ranks, mass)
+    lower = (np.cumsum(at_rank) - at_rank / 2)[ranks] - mass / 2
+    if folds is None:
+        return lower, mass.sum() - mass
+    in_fold = sums_by(folds, mass)
+    return lower - (np.cumsum(in_fold) - in_fold)[folds], in_fold[folds] - mass
 
 
 class _Pairs:
-    """Comparable pairs, each weighted by its event's weight times its later partner's.
-
-    A weight of None is 1 for all.
-    """
+    """Comparable pairs, each weighted by its event's weight times its later partner's."""
 
     def __init__(
         self,
         ranks: Integers,
-        outcome: Outcome,
+        sequence: tuple[Integers, Integers],
+        folds: Integers | None,
         is_event: Flags,
-        event_weight: Floats | None,
-        partner_weight: Floats | None,
+        event_weight: Floats,
+        partner_weight: Floats,
     ) -> None:
-        self.order, self.key = outcome.sequence
+        self.order, self.key = sequence
+        self.runs = [slice(0, len(ranks))]
+        if folds is not None:
+            by_fold = np.argsort(folds[self.order], kind="stable")
+            self.order, self.key = self.order[by_fold], self.key[by_fold]
+            self.runs = [slice(*ends) for ends in pairwise(np.r_[0, np.bincount(folds).cumsum()])]
         self.is_event = is_event[self.order]
         self.event_rows = self.order[self.is_event]
-        self.early = (
-            np.ones(len(self.event_rows)) if event_weight is None else event_weight[self.event_rows]
-        )
-        self.late = np.ones(len(ranks)) if partner_weight is None else partner_weight[self.order]
+        self.early, self.late = event_weight[self.event_rows], partner_weight[self.order]
         # Every pair holds an event, so only places among the events' ranks matter. That keeps
         # the counting tree small enough for the cache.
         holds_event = np.zeros(ranks.max() + 1, np.int8)
         holds_event[ranks[self.event_rows]] = 1
         self.place = (2 * np.cumsum(holds_event, dtype=np.int32) - holds_event)[ranks][self.order]
-        self.lower, self.partners = self._count(self.late, self.is_event, backward=True)[:, ::-1]
+        self.lower, self.partners = self._count(self.late, self.is_event, backward=True)
         self.total = self.early @ self.partners
         if not self.total > 0:
-            raise Unsupported("no pair of subjects is comparable")
+            raise Unsupported(_NO_PAIRS if folds is None else _NONE_IN_A_FOLD)
         self.concordance = float(self.early @ self.lower / self.total)
 
     @classmethod
-    def over_follow_up(cls, ranks: Integers, subjects: Subjects) -> "_Pairs":
+    def over_follow_up(
+        cls, ranks: Integers, follow_up: FollowUp, target: Target, folds: Integers | None
+    ) -> "_Pairs":
         """Return Harrell's pairs."""
-        outcome, weight = subjects.outcome, subjects.case_weights
-        return cls(ranks, outcome, outcome.status == EVENT, weight, weight)
+        event, weight = follow_up.status == follow_up.code(target), follow_up.weights
+        return cls(ranks, follow_up.sequence(target), folds, event, weight, weight)
 
     def as_event(self) -> Floats:
         """Return the influence of each of `event_rows`, as the earlier of its pairs."""
@@ -110,15 +150,21 @@ class _Pairs:
 
     def _count(self, weight: Floats, wanted: Flags, backward: bool) -> Floats:
         size = int(self.place.max()) + 1
-        return _count_lower(self.key, size, self.place, weight, wanted, backward)
+        counts = [
+            _count_lower(self.key[run], size, self.place[run], weight[run], wanted[run], backward)
+            for run in self.runs
+        ]
+        counts = [part[:, ::-1] for part in counts] if backward else counts
+        return counts[0] if len(counts) == 1 else np.hstack(counts)
 
 
 @kernel
 def _count_lower(
     key: Integers, size: int, place: Integers, weight: Floats, wanted: Flags, backward: bool
 ) -> Floats:
-    """Sweep the positions with a Fenwick tree.
+    """Sweep the positions with a Fenwick tree of `size` places.
 
+    The arrays are by position in time, and positions with one `key` are not comparable.
     For each `wanted` position in turn, return the weight already swept, of other keys, that has a
     lower place, ties counting half, and the weight already swept in all.
     """

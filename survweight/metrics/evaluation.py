@@ -1,7 +1,7 @@
 """Every statistic of one set of predictions, each computed once and only when asked for."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from numbers import Integral
@@ -11,17 +11,17 @@ import numpy as np
 from pandas.api.types import is_list_like
 
 from survweight.base.checks import check_choice, check_integer, check_number
-from survweight.censoring.weights import Subjects, Weights
+from survweight.censoring.response import Response
+from survweight.data.follow_up import FollowUp, Target
 from survweight.errors import SettingError
 from survweight.metrics import calibration, discrimination, loss
 from survweight.metrics.calibration import HOSMER_LEMESHOW, K_CALIBRATION, DegreesOfFreedom
-from survweight.metrics.records import CalibrationTest, Estimate, Linearised, Unsupported
+from survweight.metrics.records import ROUNDING, CalibrationTest, Estimate, Linearised, Unsupported
 from survweight.numerics.arrays import Floats, Integers
 from survweight.numerics.ranks import dense_ranks
 
 _MOST_GROUPS = 1_000
-# BLAS can round a row differently by its position, which must not break a tie between equal rows.
-_ROUNDING = 1e-13
+_NEARLY_A_RISK = 1e-9  # a score this far outside [0, 1] is there by rounding
 
 
 class Kind(NamedTuple):
@@ -52,6 +52,7 @@ _LIKE_SCORE = ("auc", "brier")
 def check_cuts(cuts: Any, name: str = "cuts") -> tuple[float, ...]:
     """Require rising risks strictly between 0 and 1; a 0 or 1 at either end is dropped."""
     values = list(cuts) if is_list_like(cuts) else [cuts]
+    values = [float(f"{v:.14g}") if isinstance(v, float) else v for v in values]  # as from arange
     for value in values:
         check_number(f"Each of {name}, being a risk,", value, 0, 1, closed=True)
     inner = tuple(float(value) for value in values if value not in (0, 1))
@@ -66,50 +67,67 @@ def check_cuts(cuts: Any, name: str = "cuts") -> tuple[float, ...]:
 class Grouping:
     """The settings of the two calibration tests."""
 
-    cuts: tuple[float, ...] | None
-    groups: int
-    df: DegreesOfFreedom
+    cuts: tuple[float, ...] | None = None
+    groups: int = 10
+    df: DegreesOfFreedom | None = None
 
     @classmethod
-    def checked(cls, cuts: object, groups: int, df: object, on_training_rows: bool) -> "Grouping":
-        """Check the user's settings. Fitting to the same rows costs two degrees of freedom."""
+    def checked(cls, cuts: object, groups: int, df: Any) -> "Grouping":
+        """Check the user's settings."""
         check_integer("groups", groups, 2, _MOST_GROUPS)
-        if df is None:
-            df = "groups - 2" if on_training_rows else "groups"
         if isinstance(df, Integral):
             check_integer("df", df, 1)
-        else:
+            df = int(df)
+        elif df is not None:
             check_choice("df, unless a whole number,", df, ("groups", "groups - 2"))
-        rule = int(df) if isinstance(df, Integral) else str(df)
-        return cls(None if cuts is None else check_cuts(cuts), int(groups), rule)
+        return cls(None if cuts is None else check_cuts(cuts), int(groups), df)
+
+    def on(self, training_rows: bool) -> "Grouping":
+        """Settle the default: fitting to the same rows costs two degrees of freedom."""
+        return replace(self, df=self.df or ("groups - 2" if training_rows else "groups"))
 
 
 class Evaluation:
-    """Predictions beside outcomes. `get_weights` is called only if a statistic needs them."""
+    """Predictions of one target beside the outcomes.
+
+    `respond` is called only if a statistic needs a response. With `folds`, ranks are compared only
+    within each.
+    """
 
     def __init__(
-        self, risk: Floats, subjects: Subjects, get_weights: Callable[[], Weights]
+        self,
+        risk: Floats,
+        follow_up: FollowUp,
+        target: Target,
+        respond: Callable[[Target], Response],
+        folds: Integers | None = None,
     ) -> None:
-        self.risk, self.subjects, self._get_weights = risk, subjects, get_weights
+        self.risk, self.follow_up, self.target, self.folds = risk, follow_up, target, folds
+        self._respond = respond
         self._shared: dict[str, Linearised] = {}
 
+    @classmethod
+    def of(cls, risk: Floats, response: Response) -> "Evaluation":
+        """Judge by a response that is at hand."""
+        return cls(risk, response.follow_up, response.target, lambda _: response)
+
     @property
-    def weights(self) -> Weights:
-        """The censoring weights of the evaluated rows."""
-        return self._get_weights()
+    def response(self) -> Response:
+        """The outcome and weights of the evaluated rows."""
+        return self._respond(self.target)
 
     @cached_property
     def _ranks(self) -> Integers:
-        return dense_ranks(self.risk, _ROUNDING)
+        return dense_ranks(self.risk, ROUNDING)
 
     def probabilities(self) -> Floats:
         """Return the predictions, for a statistic that needs them to be risks."""
         low, high = self.risk.min(), self.risk.max()
-        if low < 0 or high > 1:
+        if low < -_NEARLY_A_RISK or high > 1 + _NEARLY_A_RISK:
             raise Unsupported(
                 f"the score runs from {low:g} to {high:g}, so it is not a probability"
             )
-        return self.risk
+        return self.risk if low >= 0 and high <= 1 else self.risk.clip(0, 1)
 
     def tied_probabilities(self) -> Floats:
         """Return `probabilities`, with those that differ only by rounding made equal."""
@@ -122,10 +140,10 @@ class Evaluation:
 
     def need_both_outcomes(self) -> None:
         """Require an event and a known non-event."""
-        outcome = self.subjects.outcome
-        if not outcome.event.any():
-            raise Unsupported("there are no events" + " by tau" * (outcome.time is not None))
-        if (outcome.event | outcome.unknown).all():
+        event, tau = self.follow_up.event(self.target), self.target.tau
+        if not event.any():
+            raise Unsupported("there are no events" + ("" if tau is None else " by tau"))
+        if (event | self.follow_up.unknown(tau)).all():
             raise Unsupported("every subject of known status has the event")
 
     def linearised(self, name: str) -> Linearised:
@@ -133,35 +151,43 @@ class Evaluation:
         if name in self._shared:
             return self._shared[name]
         result = self._compute(name)
-        if name in ("observed_risk", "brier"):  # others are built from these
+        if name in ("observed_risk", "brier", "auc"):  # others are built from these
             self._shared[name] = result
         return result
 
     def _compute(self, name: str) -> Linearised:
         if name == "harrell_c":
-            return discrimination.harrell_c(self._ranks, self.subjects)
+            return discrimination.harrell_c(self._ranks, self.follow_up, self.target, self.folds)
         if name == "brier":
-            return loss.brier(self.probabilities(), self.weights)
+            return loss.brier(self.probabilities(), self.response)
         if name == "cross_entropy":
-            return loss.cross_entropy(self.probabilities(), self.weights)
+            return loss.cross_entropy(self.probabilities(), self.response)
         if name == "observed_risk":
-            return loss.weighted_mean(self.subjects.outcome.event, self.weights)
+            return loss.weighted_mean(self.response)
         self.need_both_outcomes()
         if name == "uno_c":
-            return discrimination.uno_c(self._ranks, self.weights)
+            return discrimination.uno_c(self._ranks, self.response, self.folds)
         if name == "auc":
-            return discrimination.auc(self._ranks, self.weights)
+            return discrimination.auc(self._ranks, self.response, self.folds)
         if name == "calibration_slope":
-            return calibration.calibration_slope(self.probabilities(), self.weights)
-        observed = self.linearised("observed_risk")
+            return calibration.calibration_slope(self.probabilities(), self.response)
+        observed = self._observed_risk()
         if name == "scaled_brier":
             return loss.scaled_brier(self.linearised("brier"), observed)
-        return calibration.observed_expected(self.probabilities(), observed, self.subjects)
+        return calibration.observed_expected(self.probabilities(), observed, self.follow_up)
+
+    def _observed_risk(self) -> Linearised:
+        observed = self.linearised("observed_risk")
+        if not 0 < observed.value < 1:  # an augmented mean can stray, if events are very few
+            raise Unsupported("there are too few events or non-events to estimate the risk")
+        return observed
 
     def value(self, name: str) -> float:
         """Return an estimate alone, or NaN."""
         if name == "harrell_c":
-            return discrimination.harrell_c_value(self._ranks, self.subjects)
+            return discrimination.harrell_c_value(
+                self._ranks, self.follow_up, self.target, self.folds
+            )
         try:
             return self.linearised(name).value
         except Unsupported:
@@ -171,7 +197,7 @@ class Evaluation:
         """Return the standard error of an estimate, or of a difference in it."""
         rows = len(influence)
         correction = rows / max(rows - 1, 1) if name in _LIKE_SCORE else 1.0
-        return float(np.sqrt(correction * self.subjects.variance(influence)))
+        return float(np.sqrt(correction * self.follow_up.variance(influence)))
 
     def estimate(self, name: str) -> Estimate:
         """Return one of `ESTIMATES`."""
@@ -186,13 +212,11 @@ class Evaluation:
     def test(self, name: str, grouping: Grouping) -> CalibrationTest:
         """Return one of `TESTS`."""
         try:
-            risk = self.tied_probabilities()
+            risk, df = self.tied_probabilities(), grouping.df or "groups"
             self.need_both_outcomes()
             if name == "k_calibration":
-                return calibration.k_calibration(risk, self.weights, grouping.cuts, grouping.df)
-            overall = self.linearised("observed_risk")
-            return calibration.hosmer_lemeshow(
-                risk, self.weights, overall, grouping.groups, grouping.df
-            )
+                return calibration.k_calibration(risk, self.response, grouping.cuts, df)
+            overall = self._observed_risk()
+            return calibration.hosmer_lemeshow(risk, self.response, overall, grouping.groups, df)
         except Unsupported as reason:
             return CalibrationTest(TESTS[name], reason=str(reason))

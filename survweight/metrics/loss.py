@@ -1,22 +1,39 @@
-"""Weighted means at tau: the observed risk, the Brier score and cross-entropy."""
+"""Means at tau of something linear in the outcome: the observed risk, and two losses.
+
+With a response (y, w) and predicted risks p, each is the w-weighted mean of
+
+    observed risk    y
+    Brier score      p^2 + y (1 - 2p)               (Graf et al., Stat Med 1999, 18:2529)
+    cross-entropy    -y log p - (1 - y) log(1 - p)
+
+Written so, they hold for an augmented y too.
+"""
 
 import numpy as np
 
-from survweight.censoring.weights import Weights
+from survweight.censoring.response import Response
 from survweight.metrics.records import Linearised, Unsupported
 from survweight.numerics.arrays import Flags, Floats
 
 
-def weighted_mean(values: Floats | Flags, weights: Weights) -> Linearised:
-    """Return the mean of something that is known only where status is."""
-    share = weights.total / weights.total.sum()
+def weighted_mean(
+    response: Response,
+    base: Floats | float = 0.0,
+    slope: Floats | float = 1.0,
+    members: Flags | None = None,
+) -> Linearised:
+    """Return the mean of ``base + slope * y``, over all rows or some; NaN if none has weight."""
+    share = response.w if members is None else response.w * members
+    if not share.any():
+        return Linearised(np.nan, np.full(len(share), np.nan))
+    share, values = share / share.sum(), base + slope * response.y
     mean = float(share @ values)
-    return Linearised(mean, weights.influence(share * (values - mean)))
+    return Linearised(mean, response.influence(share * (values - mean), share * slope))
 
 
-def brier(risk: Floats, weights: Weights) -> Linearised:
+def brier(risk: Floats, response: Response) -> Linearised:
     """Return the mean squared error."""
-    return weighted_mean((weights.subjects.outcome.event - risk) ** 2, weights)
+    return weighted_mean(response, risk**2, 1 - 2 * risk)
 
 
 def scaled_brier(brier: Linearised, observed: Linearised) -> Linearised:
@@ -27,14 +44,17 @@ def scaled_brier(brier: Linearised, observed: Linearised) -> Linearised:
     return Linearised(1 - ratio, (ratio * null_influence - brier.influence) / null)
 
 
-def cross_entropy(risk: Floats, weights: Weights) -> Linearised:
+def cross_entropy(risk: Floats, response: Response) -> Linearised:
     """Return the mean negative log likelihood."""
-    return weighted_mean(-np.log(chance_of_outcome(risk, weights)), weights)
+    doubtful = in_doubt(risk, response)
+    risk = np.where(doubtful, risk, 0.5)
+    without, with_event = -np.log1p(-risk) * doubtful, -np.log(risk) * doubtful
+    return weighted_mean(response, without, with_event - without)
 
 
-def chance_of_outcome(risk: Floats, weights: Weights) -> Floats:
-    """Return the chance given to what happened, or 1 where that is unknown. None may be 0."""
-    chance = np.where(weights.subjects.outcome.event, risk, 1 - risk * (weights.ipc > 0))
-    if impossible := np.count_nonzero(chance == 0):
-        raise Unsupported(f"a risk of exactly 0 or 1 was wrong for {impossible:,} subject(s)")
-    return chance
+def in_doubt(risk: Floats, response: Response) -> Flags:
+    """Mark the rows that have weight and an uncertain prediction. No certain one may be wrong."""
+    counted, certain = response.ipc > 0, (risk == 0) | (risk == 1)
+    if wrong := np.count_nonzero(counted & certain & (np.abs(response.y - risk) > 1e-9)):
+        raise Unsupported(f"a risk of exactly 0 or 1 was wrong for {wrong:,} subject(s)")
+    return counted & ~certain

@@ -1,4 +1,9 @@
-"""One answer from several: across imputations, or across repeats of cross-validation."""
+"""One answer from several: across imputations, or across repeats of cross-validation.
+
+Rubin's rules (1987) add the variance between m imputations, times 1 + 1/m, to the mean variance
+within them, with the degrees of freedom of Barnard and Rubin (Biometrika 1999, 86:948). The tests
+are D1 (Li, Raghunathan and Rubin, JASA 1991, 86:1065) and D2 (Li et al., Stat Sin 1991, 1:65).
+"""
 
 from dataclasses import replace
 
@@ -90,4 +95,9 @@ def pool_tests(parts: list[CalibrationTest], imputed: bool) -> CalibrationTest:
     alike = np.array([part.statistic for part in parts if part.df == middle.df])
     if not imputed or len(alike) < 2:
         return middle
-    return replace(middle, statistic=float(alike.mean()), pvalue=pooled_pvalue(alike, middle.df))
+    return replace(
+        middle,
+        statistic=float(alike.mean()),
+        pvalue=pooled_pvalue(alike, middle.df),
+        pooled_over=len(alike),
+    )

@@ -1,18 +1,25 @@
-"""Net reclassification and net benefit at tau."""
+"""Net reclassification and net benefit at tau.
+
+With shares u and d of subjects moved up and down, their risks o_u and o_d and the overall risk o,
+the NRI is (u o_u - d o_d) / o among events and (d (1 - o_d) - u (1 - o_u)) / (1 - o) among the
+others (Pencina et al., Stat Med 2011, 30:11). Net benefit at a threshold t is the share of true
+positives less t / (1 - t) times that of false ones (Vickers and Elkin, Med Decis Making
+2006, 26:565).
+"""
 
 import numpy as np
 
-from survweight.censoring.weights import Weights
+from survweight.censoring.response import Response
 from survweight.metrics.calibration import group_risk
-from survweight.metrics.records import Linearised, Unsupported
+from survweight.metrics.records import ROUNDING, Linearised, Unsupported
 from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
 
 
 def net_reclassification(
-    old: Integers, new: Integers, weights: Weights, overall: Linearised
+    old: Integers, new: Integers, response: Response, overall: Linearised
 ) -> dict[str, Linearised]:
     """Return the censored NRI of the strata `new` over `old`, in its four forms."""
-    up, down = (_share_and_events(moved, weights) for moved in (new > old, new < old))
+    up, down = (_share_and_events(moved, response) for moved in (new > old, new < old))
     # Each quantity is a vector: its value, then every subject's influence on it.
     moved, events = up - down
     risk = np.r_[overall.value, overall.influence]
@@ -23,12 +30,12 @@ def net_reclassification(
     return {name: Linearised(float(part[0]), part[1:]) for name, part in parts.items()}
 
 
-def _share_and_events(member: Flags, weights: Weights) -> Floats:
+def _share_and_events(member: Flags, response: Response) -> Floats:
     """Return the share of all subjects in a group, and the share in it who have the event."""
     if not member.any():
         return np.zeros((2, len(member) + 1))
-    weight = weights.subjects.weigh(1 / len(member))
-    share, risk = float(weight @ member), group_risk(member, weights)
+    weight = response.follow_up.weights / len(member)
+    share, risk = float(weight @ member), group_risk(member, response)
     if np.isnan(risk.value):
         raise Unsupported("no subject who moved up, or none who moved down, has known status")
     influence = weight * (member - share)
@@ -41,11 +48,11 @@ def _ratio(top: Floats, bottom: Floats) -> Floats:
     return np.r_[value, (top[1:] - value * bottom[1:]) / bottom[0]]
 
 
-def positives(risk: Floats, weights: Weights, thresholds: Floats) -> tuple[Floats, Floats]:
+def positives(risk: Floats, response: Response, thresholds: Floats) -> tuple[Floats, Floats]:
     """Return the shares of all subjects who are true and false positives at rising thresholds."""
-    passed = np.searchsorted(thresholds, risk, side="right")
-    share = weights.total / weights.total.sum()
-    events = share * weights.subjects.outcome.event
+    passed = np.searchsorted(thresholds - ROUNDING * np.abs(thresholds), risk, side="right")
+    share = response.w / response.w.sum()
+    events = share * response.y
     true, false = (
         np.cumsum(sums_by(passed, part, len(thresholds) + 1)[::-1])[-2::-1]
         for part in (events, share - events)
@@ -53,7 +60,7 @@ def positives(risk: Floats, weights: Weights, thresholds: Floats) -> tuple[Float
     return true, false
 
 
-def net_benefit(risk: Floats, weights: Weights, thresholds: Floats) -> Floats:
+def net_benefit(risk: Floats, response: Response, thresholds: Floats) -> Floats:
     """Return the net benefit of treating those whose risk reaches each threshold."""
-    true, false = positives(risk, weights, thresholds)
+    true, false = positives(risk, response, thresholds)
     return true - false * thresholds / (1 - thresholds)

@@ -7,11 +7,14 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from survweight.base.tables import P_VALUE, Block, Displayable, Table, format_value
+from survweight.base.tables import Block, Displayable, Table, format_value, p_phrase
 from survweight.base.tags import saved
 from survweight.numerics.arrays import Floats
 
 GROUP_FORMATS = dict.fromkeys(("predicted", "observed", "se"), ".4f")
+
+ROUNDING = 1e-13
+"""Risks that differ by this share are equal: BLAS can round a row differently by its position."""
 
 
 class Unsupported(Exception):
@@ -99,6 +102,8 @@ class CalibrationTest(Displayable):
         Why, in that case; otherwise empty.
     cuts : tuple of float
         The risks at which the groups were cut.
+    pooled_over : int
+        The number of imputations that the test combines.
 
     Examples
     --------
@@ -116,6 +121,7 @@ class CalibrationTest(Displayable):
     reason: str = ""
     cuts: tuple[float, ...] = ()
     groups: dict[str, Any] = field(default_factory=dict)
+    pooled_over: int = 1
 
     @property
     def table(self) -> pd.DataFrame:
@@ -136,15 +142,10 @@ class CalibrationTest(Displayable):
     def blocks(self) -> list[Block]:
         """Return the test and its groups."""
         line = f"{self.name} = {self.statistic:.2f} on {self.df:g} df, {p_phrase(self.pvalue)}"
+        line += f", pooled over {self.pooled_over} imputations" if self.pooled_over > 1 else ""
         if self.reason:
             line = f"{self.name}: not available, because {self.reason}."
         return [line, self.group_table()] if self.groups else [line]
-
-
-def p_phrase(pvalue: float) -> str:
-    """Return "p = 0.0312" or "p < 0.0001"."""
-    text = format_value(pvalue, P_VALUE)
-    return f"p < {text[1:]}" if text.startswith("<") else f"p = {text}"
 
 
 def estimates_table(estimates: list[Estimate], title: str = "") -> Table:

@@ -1,147 +1,107 @@
-"""From what a user passes to a question, a censoring plan and a sample."""
+"""From what a user passes to a question, a censoring plan and samples."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
 
-import pandas as pd
-
-from survweight.censoring.choice import CensoringPlan
-from survweight.data.outcome import read_tau
-from survweight.data.sample import Question, Sample, as_column, read_sample, snapshot
-from survweight.errors import DataError, SettingError, listing, warn
-from survweight.formula.formula import Formula, Scope, bind, check_text, data_from_scope
-from survweight.formula.frame import as_data_frame, column_names
-from survweight.formula.values import label
+from survweight.censoring.plan import CensoringPlan
+from survweight.data.question import Question
+from survweight.data.sample import Sample, read_sample
+from survweight.data.source import Source, only_columns
+from survweight.errors import DataError, SettingError, warn
+from survweight.formula.formula import Formula, Scope, bind
+from survweight.formula.frame import as_data_frame, column_names, snapshot
 from survweight.learners.base import Learner
 from survweight.model.recipe import Recipe
 
-Data: TypeAlias = pd.DataFrame | Mapping[str, Any] | list[pd.DataFrame]
-"""A table, or a list of completed tables from multiple imputation."""
+SHARED_ARGUMENTS = ("tau", "cause", "censoring", "augment", "strategy", "weights", "cluster")
+"""Those of every model function, which with "validation" are no settings of the learner."""
 
-
-@dataclass(frozen=True)
-class Source:
-    """The package's own copy of the user's data.
-
-    Attributes
-    ----------
-    frames
-        One table, or one for each imputation. Arrays given as arguments are among the columns.
-    imputation
-        How `impute` made the frames, if it did.
-    from_scope
-        The columns were the caller's variables.
-    """
-
-    frames: list[pd.DataFrame]
-    imputation: Any = None
-    from_scope: bool = False
-
-    @classmethod
-    def read(cls, data: object) -> "Source":
-        """Copy a table or a list of completed tables."""
-        if not (isinstance(data, list | tuple) and data and isinstance(data[0], pd.DataFrame)):
-            return cls([snapshot(as_data_frame(data))])
-        frames = [snapshot(as_data_frame(frame, "Each item of data")) for frame in data]
-        if not all(frame.index.equals(frames[0].index) for frame in frames):
-            raise DataError(
-                "A list of frames is taken as imputations of one data set, but these have "
-                f"different rows ({listing(len(frame) for frame in frames)}). Give them one "
-                "index, or join separate cohorts with pd.concat()."
-            )
-        return cls(frames, getattr(data, "imputation", None))
-
-    @classmethod
-    def gather(cls, data: object, formula: str, censoring: object, scope: Scope) -> "Source":
-        """Read `data` or, without it, collect the caller's variables."""
-        texts = [check_text(formula)]
-        if data is not None:
-            return data if isinstance(data, Source) else cls.read(data)
-        if isinstance(censoring, str) and "~" in censoring:
-            texts.append(censoring)
-        return cls([snapshot(data_from_scope(texts, scope))], from_scope=True)
-
-    def copy(self) -> "Source":
-        """Return one that can take further columns."""
-        return replace(self, frames=[frame.copy(deep=False) for frame in self.frames])
-
-    def has(self, name: str) -> bool:
-        """Whether there is such a column."""
-        return name in column_names(self.frames[0])
-
-    def column(self, values: object, argument: str) -> str | None:
-        """Return the name of the column that an argument means, adding it if need be."""
-        return [as_column(frame, values, argument) for frame in self.frames][-1]
-
-    def plan(self, censoring: object, scope: Scope, models: list[Formula]) -> CensoringPlan:
-        """Interpret ``censoring=``."""
-        return [CensoringPlan.read(censoring, frame, scope, models) for frame in self.frames][-1]
-
-    def samples(
-        self, formulas: Iterable[Formula], question: Question, plan: CensoringPlan
-    ) -> list[Sample]:
-        """Return the usable rows of each frame. The first formula gives the outcome."""
-        formulas = list(formulas)
-        needed = formulas if plan.tested else [*formulas, plan.formula]
-        samples = [
-            read_sample(frame, formulas[0], question, needed, plan.carried) for frame in self.frames
-        ]
-        for sample in samples:
-            sample.subjects.outcome.check_horizon()
-        return samples
-
-    def samples_for(self, recipe: Recipe) -> list[Sample]:
-        """Return the rows of each frame that a recipe can use."""
-        return self.samples([recipe.formula], recipe.question, recipe.plan)
+NO_VALIDATION = (
+    "This model does not tune on validation= data. Leave it out; only a learner that would "
+    "otherwise cross-validate, such as the tree, takes it."
+)
 
 
 def read_call(
     formula: str,
     source: Source,
     scope: Scope,
+    *,
     tau: object = None,
     cause: object = None,
     weights: object = None,
     cluster: object = None,
     censoring: object = "auto",
+    augment: Any = "auto",
 ) -> tuple[Formula, Question, CensoringPlan]:
     """Interpret the arguments that every function with a formula shares."""
-    question = Question(
-        *read_tau(tau),
-        None if cause is None else label(cause),
-        source.column(weights, "weights"),
-        source.column(cluster, "cluster"),
-    )
-    roles = [
-        name for name in (question.weights, question.cluster, censoring) if isinstance(name, str)
-    ]
+    sampling = source.column(weights, "weights"), source.column(cluster, "cluster")
+    question = Question.read(tau, cause, *sampling)
+    roles = [name for name in (*sampling, censoring) if isinstance(name, str)]
     bound = bind(formula, source.frames[0], scope, not_in_dot=[*roles, "(censoring)"])
-    return bound, question, source.plan(censoring, scope, [bound])
+    return bound, question, replace(_read_plan(source, censoring, scope, [bound]), augment=augment)
+
+
+def _read_plan(
+    source: Source, censoring: object, scope: Scope, models: list[Formula]
+) -> CensoringPlan:
+    return [CensoringPlan.read(censoring, frame, scope, models) for frame in source.frames][-1]
 
 
 def read_recipe(
     learner: Learner,
     formula: str,
     data: object,
-    options: Mapping[str, Any],
     scope: Scope,
+    *,
     shown: str | None = None,
+    strategy: str = "ipcw",
+    validation: object = None,
+    **shared: Any,
 ) -> tuple[Recipe, Source]:
     """Interpret the arguments of a model function."""
-    validation = options.get("validation")
     if validation is not None and not learner.takes_validation:
+        raise SettingError(NO_VALIDATION)
+    source = Source.gather(data, formula, shared.get("censoring"), scope)
+    bound, question, plan = read_call(formula, source, scope, **shared)
+    held = None
+    if validation is not None:
+        held = as_data_frame(validation, "validation")
+        if question.weights is not None and question.weights not in column_names(held):
+            raise DataError(
+                "The model has weights=, but the validation data have none, so tuning would aim "
+                "at another population. Put the weights in a column of both tables, and pass its "
+                "name."
+            )
+        held = snapshot(only_columns(held, columns_used([bound], question, plan)))
+    shown = " ".join((shown or formula).split())
+    return Recipe(bound, shown, question, learner, strategy, plan, held), source
+
+
+def columns_used(formulas: Iterable[Formula], question: Question, plan: CensoringPlan) -> list[str]:
+    """Return every column that an analysis reads."""
+    names = [name for formula in (*formulas, plan.formula) for name in formula.variables]
+    return [*names, *filter(None, [question.weights, question.cluster, plan.column])]
+
+
+def read_samples(
+    source: Source, formulas: list[Formula], question: Question, plan: CensoringPlan
+) -> list[Sample]:
+    """Return the usable rows of each frame. The first formula gives the outcome."""
+    if plan.column is not None and len(question.taus) > 1:
         raise SettingError(
-            "This model does not tune on validation= data. Leave it out; only the tree, the "
-            "forest, kNN and the SVMs take it."
+            "Probabilities given as censoring= hold for one horizon, but tau has several. Give "
+            "censoring= as a formula."
         )
-    source = Source.gather(data, formula, options.get("censoring"), scope)
-    shared = ("tau", "cause", "weights", "cluster", "censoring")
-    given = {name: options[name] for name in shared if name in options}
-    bound, question, plan = read_call(formula, source, scope, **given)
-    validation = None if validation is None else snapshot(as_data_frame(validation, "validation"))
-    shown, strategy = " ".join((shown or formula).split()), options.get("strategy", "ipcw")
-    return Recipe(bound, shown, question, learner, strategy, plan, validation), source
+    source.detach(columns_used(formulas, question, plan))
+    needed = formulas if plan.tested else [*formulas, plan.formula]
+    samples = [
+        read_sample(frame, formulas[0], question, needed, plan.carried) for frame in source.frames
+    ]
+    for sample in samples:
+        sample.follow_up.check_horizon(question.horizon)
+    return samples
 
 
 def carry_over(
@@ -150,7 +110,9 @@ def carry_over(
     plan: CensoringPlan,
     formulas: list[Formula],
     scope: Scope,
+    *,
     censoring: object = None,
+    augment: Any = None,
     weights: object = None,
     cluster: object = None,
 ) -> tuple[Question, CensoringPlan]:
@@ -165,8 +127,10 @@ def carry_over(
             )
             inherited = None
         columns[argument] = inherited if given is None else source.column(given, argument)
+    augment = plan.augment if augment is None else augment
     if censoring is not None:
-        plan = source.plan(censoring, scope, formulas)
+        plan = _read_plan(source, censoring, scope, formulas)
     elif plan.tested or (plan.column is not None and not source.has(plan.column)):
         plan = CensoringPlan.automatic(formulas)
-    return replace(question, weights=columns["weights"], cluster=columns["cluster"]), plan
+    question = replace(question, weights=columns["weights"], cluster=columns["cluster"])
+    return question, replace(plan, augment=augment)

@@ -1,26 +1,31 @@
-"""The one path from a sample to a fitted model."""
+"""What to fit, and the one path from a sample to a fitted model."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from survweight.base.checks import check_choice
 from survweight.base.parallel import serial_blas
 from survweight.base.tags import saved
-from survweight.censoring.choice import CensoringPlan, LazyWeighting, Weighting, estimate_weights
-from survweight.censoring.strategies import STRATEGIES, apply_strategy
-from survweight.censoring.weights import Subjects
-from survweight.data.sample import Question, Sample, read_sample
+from survweight.censoring.plan import CensoringPlan
+from survweight.censoring.response import STRATEGIES, Response, naive_response
+from survweight.censoring.working import WorkingModels
+from survweight.data.follow_up import FollowUp, Target
+from survweight.data.question import Question
+from survweight.data.sample import Sample, read_sample
 from survweight.errors import FitError, FormulaError, warn
 from survweight.formula.design import Design, special_kind
 from survweight.formula.formula import Formula
 from survweight.learners.base import Learner, TrainingSet
+from survweight.learners.tuning import TuningPath
 from survweight.metrics.discrimination import harrell_c_value
-from survweight.model.risk_models import Predictor, Single
+from survweight.model.coherence import coherent
+from survweight.model.risk_models import Learned, RiskModel, Selected
 from survweight.numerics.arrays import Floats, Integers
 from survweight.numerics.ranks import dense_ranks
 
@@ -32,70 +37,109 @@ _MISPLACED = {
 
 
 @dataclass(frozen=True)
-class Run:
-    """One pass along the path: the predictor, and the rows and by-products behind it.
+class HeldOut:
+    """Risks for the training rows that were made without their outcomes. See `Trained`."""
 
-    `weights` are the censoring weights that the strategy trained with. For the other fields,
-    see `Trained`.
+    risks: Callable[[], Floats]
+    basis: str
+    folds: Integers | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    """One pass along the path: the risk model, and the rows and by-products behind it.
+
+    `weights` and `statsmodels` have an entry for each target. The weights are the censoring
+    weights that the learner was given.
     """
 
-    predictor: Predictor
-    sample: Sample
-    weighting: Weighting
-    weights: Floats
-    held_out: Callable[[], Floats] | None = None
-    basis: str = "training data"
+    risk_model: RiskModel
+    working: WorkingModels
+    weights: tuple[Floats, ...]
+    held_out: HeldOut | None = None
     notes: tuple[str, ...] = ()
     converged: bool = True
-    statsmodels: Any = None
+    statsmodels: tuple[Any, ...] = ()
 
-    def shared_weighting(self) -> LazyWeighting:
-        """Return its weighting in the form that statistics take, with nothing left to estimate."""
-        return LazyWeighting(self.sample, self.weighting.plan, self.weighting)
+    @property
+    def sample(self) -> Sample:
+        """The training rows."""
+        return self.working.sample
 
-    def training_risk(self) -> Floats:
-        """Return the risks by which the training rows are judged."""
-        return self.held_out() if self.held_out else self.predictor.risk(self.sample.frame)
+    def select(self, targets: tuple[int, ...]) -> "Run":
+        """Return the part that concerns some targets."""
+        held_out = self.held_out
+        return replace(
+            self,
+            risk_model=Selected(self.risk_model, targets),
+            weights=tuple(self.weights[j] for j in targets),
+            held_out=held_out and replace(held_out, risks=partial(_take, held_out.risks, targets)),
+            statsmodels=self.statsmodels and tuple(self.statsmodels[j] for j in targets),
+        )
 
 
-class Procedure(Protocol):
+def _take(risks: Callable[[], Floats], targets: tuple[int, ...]) -> Floats:
+    return risks()[:, targets]
+
+
+class Procedure:
     """Everything needed to fit a model again, on other rows."""
+
+    tuning: TuningPath | None = None
 
     @property
     def recipes(self) -> "tuple[Recipe, ...]":
-        """The learners in it. They share one outcome, question and censoring model."""
+        """The learners in it. They share one outcome and one censoring plan."""
+        raise NotImplementedError
+
+    @property
+    def asked(self) -> Question:
+        """What its risks are of."""
+        return self.recipes[0].question
+
+    @property
+    def formulas(self) -> list[Formula]:
+        """The formula of each learner."""
+        return [recipe.formula for recipe in self.recipes]
 
     @property
     def title(self) -> str:
         """The kind of model."""
+        raise NotImplementedError
 
     @property
     def memorises(self) -> bool:
         """Whether it can reproduce its training outcomes."""
+        return any(recipe.learner.memorises for recipe in self.recipes)
+
+    def method(self) -> str:
+        """Describe for a paper what it does beyond fitting its learners."""
+        return ""
 
     def with_plan(self, plan: CensoringPlan) -> Self:
         """Return it with another censoring model."""
+        raise NotImplementedError
+
+    def working_models(self, sample: Sample) -> WorkingModels:
+        """Return the working models that it calls for, not yet fitted."""
+        recipe = self.recipes[0]
+        return WorkingModels(sample, recipe.plan, recipe.question.horizon, self.formulas)
 
     def run(self, sample: Sample, inference: bool = True) -> Run:
         """Fit. Without `inference`, standard errors are skipped."""
+        raise NotImplementedError
 
-
-def converged_run(procedure: Procedure, sample: Sample) -> Run:
-    """Fit to a resample, where a fit that has not converged counts as a failure."""
-    run = procedure.run(sample, inference=False)
-    if not run.converged:
-        raise FitError("The fit did not converge.")
-    return run
-
-
-def formulas_of(*procedures: Procedure) -> list[Formula]:
-    """Return the formula of every learner in some procedures."""
-    return [recipe.formula for procedure in procedures for recipe in procedure.recipes]
+    def resample_run(self, sample: Sample) -> Run:
+        """Fit to a resample, where a fit that has not converged counts as a failure."""
+        run = self.run(sample, inference=False)
+        if not run.converged:
+            raise FitError("The fit did not converge.")
+        return run
 
 
 @saved("recipe")
 @dataclass(frozen=True)
-class Recipe:
+class Recipe(Procedure):
     """The `Procedure` of one learner. `shown_formula` is the formula as it was typed."""
 
     formula: Formula
@@ -127,72 +171,149 @@ class Recipe:
         """The kind of model."""
         return self.learner.title
 
-    @property
-    def memorises(self) -> bool:
-        """Whether the learner can reproduce its training outcomes."""
-        return self.learner.memorises
-
     def with_plan(self, plan: CensoringPlan) -> Self:
         """Return it with another censoring model."""
         return replace(self, plan=plan)
 
     def run(self, sample: Sample, inference: bool = True, design: Design | None = None) -> Run:
-        """Weight the rows, build their matrix and fit. A `design` is replayed, not learned."""
-        sample.subjects.outcome.check_learnable()
+        """Build the matrix and the responses, and fit. A `design` is replayed, not learned."""
+        targets, working = self.question.targets, self.working_models(sample)
+        for target in targets:
+            sample.follow_up.check_learnable(target)
         with serial_blas():
             if design is None:
                 design, X = Design.learn(self.formula, sample.frame, self.learner.coding)
             else:
                 X = design.matrix(sample.frame)[0]
-            weighting = estimate_weights(sample, self.plan, (design, X))
-            y, weights = apply_strategy(self.strategy, weighting.weights)
-        training = TrainingSet(
-            X,
-            y,
-            weights.total,
-            design.terms,
-            sample.groups,
-            weights.score_covariance if inference else None,
-            partial(_concordance, sample.subjects),
-            self._validation_set(design),
-            sample.frame.labels,
-        )
+            working.fit((design, X))
+            responses = [self._response(working, target, self.strategy) for target in targets]
+        pairs = zip(responses, self._validation_sets(design), strict=True)
+        trainings = [
+            replace(_training_set(design, X, sample, response, inference), validation=validation)
+            for response, validation in pairs
+        ]
         with nullcontext() if self.learner.threads_itself else serial_blas():
-            trained = self.learner.fit(training)
+            trained = self.learner.fit_targets(trainings)
+
+        causes, first = len(self.question.causes), trained[0]
+        columns = [part.held_out for part in trained if part.held_out]
+        held_out = HeldOut(partial(_side_by_side, columns, causes), first.basis, first.folds)
         return Run(
-            Single(design, trained.model),
-            sample,
-            weighting,
-            weights.ipc,
-            trained.held_out,
-            trained.basis if trained.held_out else "training data",
-            trained.notes,
-            trained.converged,
-            trained.statsmodels,
+            Learned(design, tuple(part.model for part in trained), causes),
+            working,
+            tuple(response.ipc for response in responses),
+            held_out if len(columns) == len(targets) else None,
+            self._notes([part.notes for part in trained]),
+            all(part.converged for part in trained),
+            tuple(part.statsmodels for part in trained),
         )
 
     def runs(self, samples: list[Sample]) -> list[Run]:
         """Fit to each imputation. They share the first one's design and censoring formula."""
         first = self.run(samples[0])
-        assert isinstance(first.predictor, Single)
-        resolved, design = self.with_plan(first.weighting.plan), first.predictor.design
+        assert isinstance(first.risk_model, Learned)
+        resolved, design = self.with_plan(first.working.censoring.plan), first.risk_model.design
         return [first, *(resolved.run(sample, design=design) for sample in samples[1:])]
 
-    def _validation_set(self, design: Design) -> TrainingSet | None:
-        if self.validation is None:
-            return None
-        plan = self.plan if self.plan.column is None else CensoringPlan.automatic([self.formula])
-        weighted = self.question.weights in self.validation.columns
-        question = replace(
-            self.question, weights=self.question.weights if weighted else None, cluster=None
+    def _response(self, working: WorkingModels, target: Target, strategy: str) -> Response:
+        if strategy != "ipcw":
+            return naive_response(strategy, working.sample.follow_up, target)
+        response = working.response(target)
+        return response.as_labels() if self.learner.needs_labels else response
+
+    def _notes(self, by_target: list[tuple[str, ...]]) -> tuple[str, ...]:
+        """Return each note once, naming its target unless it concerns them all."""
+        return tuple(
+            dict.fromkeys(
+                note
+                if all(note in others for others in by_target)
+                else f"For the {one.phrase}: {note}"
+                for one, notes in zip(self.question.each(), by_target, strict=True)
+                for note in notes
+            )
         )
+
+    def _validation_sets(self, design: Design) -> list[TrainingSet | None]:
+        if self.validation is None:
+            return [None] * len(self.question.targets)
+        plan = self.plan if self.plan.column is None else CensoringPlan.automatic([self.formula])
+        question = replace(self.question, cluster=None)
         sample = read_sample(self.validation, self.formula, question, [self.formula, plan.formula])
         if sample.dropped.rows:
             warn(f"{sample.dropped.rows:,} incomplete row(s) of the validation data were dropped.")
-        y, weights = apply_strategy("ipcw", estimate_weights(sample, plan).weights)
-        X, concordance = design.matrix(sample.frame)[0], partial(_concordance, sample.subjects)
-        return TrainingSet(X, y, weights.total, design.terms, concordance=concordance)
+        working, X = self.with_plan(plan).working_models(sample), design.matrix(sample.frame)[0]
+        responses = (self._response(working, target, "ipcw") for target in question.targets)
+        return [_training_set(design, X, sample, response, False) for response in responses]
 
 
-def _concordance(subjects: Subjects, rows: Integers, risk: Floats) -> float:
-    return harrell_c_value(dense_ranks(risk), subjects.take(rows))
+def _training_set(
+    design: Design, X: Floats, sample: Sample, response: Response, inference: bool
+) -> TrainingSet:
+    return TrainingSet(
+        X,
+        response.y,
+        response.w,
+        design.terms,
+        sample.groups,
+        response.score_covariance if inference else None,
+        partial(_concordance, sample.follow_up, response.target),
+        index=sample.frame.labels,
+        follow_up=sample.follow_up,
+        target=response.target,
+        influence=response.score_influence if inference else None,
+    )
+
+
+def _concordance(follow_up: FollowUp, target: Target, rows: Integers, risk: Floats) -> float:
+    return harrell_c_value(dense_ranks(risk), follow_up.take(rows), target)
+
+
+def _side_by_side(columns: list[Callable[[], Floats]], causes: int) -> Floats:
+    return coherent(np.column_stack([column() for column in columns]), causes)
+
+
+@saved("selecting")
+@dataclass(frozen=True)
+class Selecting(Procedure):
+    """The `Procedure` that fits every target of `whole`, and keeps the `targets` of `question`."""
+
+    whole: Procedure
+    question: Question
+    targets: tuple[int, ...]
+
+    @property
+    def recipes(self) -> tuple[Recipe, ...]:
+        """Those of the whole."""
+        return self.whole.recipes
+
+    @property
+    def asked(self) -> Question:
+        """What is kept."""
+        return self.question
+
+    @property
+    def title(self) -> str:
+        """That of the whole."""
+        return self.whole.title
+
+    @property
+    def tuning(self) -> TuningPath | None:  # type: ignore[override]
+        """That of the whole."""
+        return self.whole.tuning
+
+    @property
+    def memorises(self) -> bool:
+        """Whether the whole can reproduce its training outcomes."""
+        return self.whole.memorises
+
+    def method(self) -> str:
+        """That of the whole."""
+        return self.whole.method()
+
+    def with_plan(self, plan: CensoringPlan) -> Self:
+        """Return it with another censoring model."""
+        return replace(self, whole=self.whole.with_plan(plan))
+
+    def run(self, sample: Sample, inference: bool = True) -> Run:
+        """Fit the whole, and select."""
+        return self.whole.run(sample, inference).select(self.targets)

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from survweight.censoring.weights import Weights
-from survweight.data.follow_up import CENSORED, COMPETING, EVENT
+from survweight.censoring.response import Response
+from survweight.data.follow_up import CENSORED
 from survweight.errors import NotAvailableError
 from survweight.numerics.arrays import Floats
 from survweight.plots.performance import as_panel
@@ -15,19 +15,19 @@ from survweight.workflow.together import Panel
 _MOST_POINTS = 3_000
 
 
-def _censored(panel: Panel) -> dict[str, tuple[Weights, Floats]]:
+def _censored(panel: Panel) -> dict[str, tuple[Response, Floats]]:
     """Return each model's weights and follow-up times."""
     found = {}
     for name, sets in panel.sets.items():
-        weights = sets[0].evaluation.weights
-        if weights.subjects.outcome.time is None:
+        weights = sets[0].evaluation.response.as_weights()
+        if weights.follow_up.time is None:
             raise NotAvailableError(f"{name} has a binary outcome, with no follow-up or weights.")
-        found[name] = weights, weights.subjects.outcome.time
+        found[name] = weights, weights.follow_up.time
     return found
 
 
 def _rows(panel: Panel) -> str:
-    return "the new data" if panel.basis == "new data" else "the training data"
+    return "the new data" if panel.first[0].basis.rows == "new" else "the training data"
 
 
 def plot_weights(models: Any, data: Any = None, *, ax: Axes | None = None) -> Axes:
@@ -54,8 +54,8 @@ def plot_weights(models: Any, data: Any = None, *, ax: Axes | None = None) -> Ax
     panel = as_panel(models, data)
     found, ax = _censored(panel), axes(ax)
     for number, (name, (weights, time)) in enumerate(found.items()):
-        outcome, rows = weights.subjects.outcome, weights.known
-        points = np.unique(np.minimum(time[rows], outcome.tau) + 1j * weights.ipc[rows])
+        outcome, tau, rows = weights.follow_up, weights.target.tau or 0.0, weights.known
+        points = np.unique(np.minimum(time[rows], tau) + 1j * weights.ipc[rows])
         largest = points[np.argsort(points.imag)[-50:]]  # thinning must not hide these
         points = np.union1d(points[:: -(-len(points) // _MOST_POINTS)], largest)
         label = plain(name) if len(found) > 1 else None
@@ -63,7 +63,7 @@ def plot_weights(models: Any, data: Any = None, *, ax: Axes | None = None) -> Ax
             points.real, points.imag, 9, color=colour(number), alpha=0.5, linewidths=0, label=label
         )
     ax.axhline(1, **GUIDE)
-    x = f"{outcome.time_name}, up to tau = {outcome.tau:g}"
+    x = f"{outcome.time_name}, up to tau = {tau:g}"
     return finish(ax, x, "Censoring weight", f"Weights in {_rows(panel)}", "upper left")
 
 
@@ -89,15 +89,20 @@ def plot_follow_up(model: Any, data: Any = None, *, ax: Axes | None = None) -> A
     """
     panel = as_panel(model, data)
     weights, time = next(iter(_censored(panel).values()))
-    outcome, ax = weights.subjects.outcome, axes(ax)
+    outcome, target, tau, ax = (
+        weights.follow_up,
+        weights.target,
+        weights.target.tau or 0.0,
+        axes(ax),
+    )
     censored = outcome.status == CENSORED
     kinds = {
-        "Event": (outcome.status == EVENT, colour(1)),
-        "Competing event": (outcome.status == COMPETING, colour(2)),
-        "Censored before tau (status unknown)": (outcome.unknown, "0.65"),
-        "Censored later": (censored & ~outcome.unknown, colour(0)),
+        "Event": (outcome.status == outcome.code(target), colour(1)),
+        "Competing event": (outcome.competing(target), colour(2)),
+        "Censored before tau (status unknown)": (outcome.unknown(tau), "0.65"),
+        "Censored later": (censored & ~outcome.unknown(tau), colour(0)),
     }
-    width = outcome.tau / np.ceil(36 * outcome.tau / time.max())  # so that tau is an edge
+    width = tau / np.ceil(36 * tau / time.max())  # so that tau is an edge
     width = max(width, time.max() / 200)
     edges = width * np.arange(time.max() // width + 2)
     below = np.zeros(len(edges) - 1)
@@ -107,12 +112,12 @@ def plot_follow_up(model: Any, data: Any = None, *, ax: Axes | None = None) -> A
             ax.stairs(above, edges, baseline=below, fill=True, color=shade, label=label)
             below = above
     ax.axvline(
-        outcome.tau,
+        tau,
         ymax=0.72,
         color="0.3",
         linestyle="--",
         linewidth=1,
-        label=f"tau = {outcome.tau:g}",
+        label=f"tau = {tau:g}",
     )
     ax.set_ylim(0, 1.4 * below.max())
     return finish(

@@ -13,8 +13,7 @@ from survweight.errors import NotAvailableError, SettingError, listing
 from survweight.formula.frame import Frame, as_data_frame, read_frame
 from survweight.formula.values import Column, Factor, is_missing, label
 from survweight.learners.svm import SVMModel
-from survweight.model.fit import Fit
-from survweight.model.recipe import formulas_of
+from survweight.model.fit import Fit, inside
 from survweight.numerics.arrays import Flags, Floats
 from survweight.plots.style import (
     GUIDE,
@@ -27,7 +26,6 @@ from survweight.plots.style import (
     percent,
     plain,
 )
-from survweight.workflow.folds import check_fit
 from survweight.workflow.together import named
 
 _FEW_VALUES = 10
@@ -38,16 +36,20 @@ _MOST_ROWS = 30
 
 
 def _fits(models: Any) -> dict[str, Fit]:
-    return {name: check_fit(fit) for name, fit in named(models).items()}
+    fits = named(models)
+    for fit in fits.values():
+        inside(fit).one_target("This plot")
+    return {
+        name: fit.at(fit.tau[0]) if isinstance(fit.tau, list) else fit for name, fit in fits.items()
+    }
 
 
 def _predictors(*fits: Fit) -> list[str]:
-    formulas = formulas_of(*(fit.procedure for fit in fits))
-    return list(dict.fromkeys(name for formula in formulas for name in formula.predictors))
+    return list(dict.fromkeys(name for fit in fits for name in inside(fit).predictors))
 
 
 def _complete_rows(fit: Fit, data: Any, names: list[str]) -> Frame:
-    frame = read_frame(fit.source.frames[0] if data is None else as_data_frame(data), names)
+    frame = read_frame(inside(fit).source.frames[0] if data is None else as_data_frame(data), names)
     missing = np.any([is_missing(column) for column in frame.columns.values()], axis=0)
     if missing.all():
         raise SettingError(f"No row has all of {listing(names)}. Pass data= that does.")
@@ -134,9 +136,11 @@ def plot_effect(
     grid, ax = _crossed(base, count, {predictor: values}), axes(ax)
 
     for number, (name, fit) in enumerate(fits.items()):
-        risk = fit.predictor.risk(grid, strict=False).reshape(-1, count).mean(axis=1)
+        risk = inside(fit).risk_model.risks(grid, strict=False).reshape(-1, count).mean(axis=1)
         try:
-            limits = None if average else np.array(fit.predictor.interval(grid, 0.95))
+            limits = (
+                None if average else np.array(inside(fit).risk_model.at(0).interval(grid, 0.95))
+            )
         except NotAvailableError:
             limits = None
         shown = plain(name) if len(fits) > 1 else None
@@ -163,7 +167,7 @@ def plot_effect(
     ]
     title = "Averaged over subjects" if average else ""
     title += f"{', at' if average else 'At'} {listing(held, 3)}" if held else ""
-    return finish(ax, predictor, first.recipe.question.target.capitalize(), title)
+    return finish(ax, predictor, inside(first).question.phrase.capitalize(), title)
 
 
 def _text(column: Column) -> str:
@@ -233,7 +237,7 @@ def plot_odds_ratios(models: Any, *, terms: Any = None, ax: Axes | None = None) 
 
 def readable_coefficients(fit: Fit) -> list[str]:
     """Return the coefficients that have a meaning of their own."""
-    terms = fit.predictor.coefficients().terms
+    terms = inside(fit).risk_model.at(0).coefficients().terms
     pieces = [term for term in terms if term.kind == "numeric" and len(term.labels) > 1]
     curved = {term.name for term in pieces}
     return [
@@ -305,7 +309,7 @@ def plot_boundary(fit: Fit, data: Any = None, *, ax: Axes | None = None) -> Axes
     >>> sw.plot_boundary(fit).get_xlabel()
     'x1'
     """
-    names, recipe = _predictors(check_fit(fit)), fit.recipe
+    names, recipe = _predictors(fit), inside(fit).one_target("plot_boundary").recipe
     outcome = recipe.formula.columns_in(*response_parts(recipe.formula).values())
     frame = _complete_rows(fit, data, [*names, *outcome])
     points = [column for name in names if isinstance(column := frame.columns[name], np.ndarray)]
@@ -316,29 +320,26 @@ def plot_boundary(fit: Fit, data: Any = None, *, ax: Axes | None = None) -> Axes
         )
     x, y = (np.linspace(values.min(), values.max(), 150) for values in points)
     grid, ax = _crossed({names[0]: x}, len(x), {names[1]: y}), axes(ax, 6, 5)
-    risk = fit.predictor.risk(grid).reshape(len(y), len(x))
+    risk = inside(fit).risk_model.risks(grid).reshape(len(y), len(x))
     shading = ax.contourf(x, y, risk, levels=9, cmap="Blues", alpha=0.55)
     percent(ax.figure.colorbar(shading, ax=ax, label="Predicted risk").ax.yaxis)
-    surface, level, name = risk, float(np.mean(fit.predictor.risk(frame))), "Mean risk"
+    surface, level, name = risk, float(np.mean(inside(fit).risk_model.risks(frame))), "Mean risk"
     if isinstance(fit.model, SVMModel):
-        score = fit.predictor.score(grid).reshape(risk.shape)
+        score = inside(fit).risk_model.at(0).score(grid).reshape(risk.shape)
         if score.min() < fit.model.boundary < score.max():
             surface, level, name = score, fit.model.boundary, "Boundary"
     if surface.min() < level < surface.max():
         ax.contour(x, y, surface, [level], colors="black", linewidths=1.2, linestyles="-")
         ax.plot([], [], color="black", linewidth=1.2, label=name)
-    question = recipe.question
-    read = read_outcome(
-        recipe.formula, frame, question.tau, question.tau_is_duration, question.cause
-    )
+    read, (target,) = read_outcome(recipe.formula, frame, recipe.question), recipe.question.targets
 
     def thinned(rows: Flags) -> tuple[Floats, Floats]:
         step = max(-(-int(rows.sum()) // _MOST_POINTS), 1)
         return points[0][rows][::step], points[1][rows][::step]
 
-    others = thinned(~read.event & ~read.unknown)
+    others = thinned(~read.event(target) & ~read.unknown(target.tau))
     ax.scatter(*others, s=4, color="0.35", alpha=0.4, linewidths=0, label="No event")
-    ax.scatter(*thinned(read.event), s=26, color=colour(1), marker="x", label="Event")
-    finish(ax, names[0], names[1], fit.procedure.title, legend=None)
+    ax.scatter(*thinned(read.event(target)), s=26, color=colour(1), marker="x", label="Event")
+    finish(ax, names[0], names[1], inside(fit).procedure.title, legend=None)
     ax.legend(fontsize="small", loc="upper left", framealpha=0.85)
     return ax

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from survweight.errors import DataError, SurvweightError
+from survweight.errors import DataError, NotAvailableError, SettingError, SurvweightError, listing
 from survweight.formula.splines import ns
 from survweight.metrics.evaluation import Evaluation, Grouping
 from survweight.metrics.reclassification import positives
 from survweight.metrics.records import Unsupported
+from survweight.model.by_target import ByTarget
 from survweight.model.fit import Fit
-from survweight.model.summary import Summary
+from survweight.model.summary import Summary, parts_of
 from survweight.numerics.arrays import Floats
 from survweight.numerics.logistic import expit, fit_logistic, logit
 from survweight.plots.style import (
@@ -28,6 +29,7 @@ from survweight.workflow.comparison import Comparison
 from survweight.workflow.decisions import TREAT_ALL, TREAT_NONE, DecisionCurve, decision_curve
 from survweight.workflow.together import Panel, named, predict_together
 
+_CHOOSE = "This plot needs one horizon and one cause. Choose with at(), as in fit.at(5)."
 _SMOOTH_DF = 3
 _FEWEST_DISTINCT_TO_SMOOTH = 30
 _STRIP = 0.12  # of the axis, below zero, for the distribution of risk
@@ -36,14 +38,30 @@ _ROC_POINTS = 2_000
 
 def as_panel(models: Any, data: Any, **options: Any) -> Panel:
     """Return the predictions to draw: on `data`, or those behind each model's own summary."""
+    given = models.values() if isinstance(models, Mapping) else [models]
+    judged = any(isinstance(model, Panel | Comparison | Summary) for model in given)
+    if judged and (data is not None or options):
+        raise SettingError("A summary or comparison has its own data and options. Pass it alone.")
     if isinstance(models, Panel | Comparison):
-        return models if isinstance(models, Panel) else models.panel
-    by_name = {"model": models} if isinstance(models, Summary) else named(models)
-    if data is not None or not all(isinstance(m, Fit | Summary) for m in by_name.values()):
-        return predict_together(by_name, data, **options)
-    summaries = {n: m if isinstance(m, Summary) else m.summary() for n, m in by_name.items()}
-    basis = " and ".join(dict.fromkeys(summary.basis for summary in summaries.values()))
-    return Panel({name: summary.prediction_sets for name, summary in summaries.items()}, basis)
+        return models if isinstance(models, Panel) else models._panel
+    by_name = {"model": models} if isinstance(models, Summary | ByTarget) else named(models)
+    if data is not None or not all(
+        isinstance(m, Fit | Summary | ByTarget) for m in by_name.values()
+    ):
+        return _one_target(predict_together(by_name, data, **options))
+    if unknown := set(options) - {"censoring", "augment", "weights", "cluster"}:
+        raise SettingError(f"There is no argument {listing(sorted(unknown))} here.")
+    summaries = {n: m.summary(**options) if isinstance(m, Fit) else m for n, m in by_name.items()}
+    if any(isinstance(summary, ByTarget) for summary in summaries.values()):
+        raise NotAvailableError(_CHOOSE)
+    parts = {name: parts_of(summary) for name, summary in summaries.items()}
+    return Panel({name: own[2].sets for name, own in parts.items()}, next(iter(parts.values()))[1])
+
+
+def _one_target(panel: Panel) -> Panel:
+    if panel.question.axes:
+        raise NotAvailableError(_CHOOSE)
+    return panel
 
 
 def _evaluations(panel: Panel) -> dict[str, Evaluation]:
@@ -58,8 +76,9 @@ def _evaluations(panel: Panel) -> dict[str, Evaluation]:
 
 
 def _horizon(panel: Panel) -> str:
-    outcome = panel.first[0].evaluation.subjects.outcome
-    return "" if outcome.time is None else f" by {outcome.time_name} = {outcome.tau:g}"
+    taus = dict.fromkeys(sets[0].targets[0].tau for sets in panel.sets.values())
+    times = " or ".join(f"{tau:g}" for tau in taus if tau is not None)
+    return times and f" by {panel.first[0].sample.follow_up.time_name} = {times}"
 
 
 def plot_calibration(
@@ -91,7 +110,7 @@ def plot_calibration(
     >>> sw.plot_calibration(fit).get_xlabel()
     'Predicted risk by time = 5'
     """
-    panel, grouping = as_panel(models, data, **options), Grouping.checked(None, groups, None, False)
+    panel, grouping = as_panel(models, data, **options), Grouping.checked(None, groups, None)
     evaluations = _evaluations(panel)
     tests = {name: e.test("hosmer_lemeshow", grouping) for name, e in evaluations.items()}
     ax, top = axes(ax, 5.2, 5.4), 0.0
@@ -142,20 +161,20 @@ def _limits(observed: Floats, se: Floats, n: Floats) -> Floats:
 
 def _smooth(evaluation: Evaluation) -> tuple[Floats, Floats] | None:
     """Regress the outcome on a spline of the logit of risk, if the risks vary enough."""
-    weights = evaluation.weights
+    weights = evaluation.response
     x = logit(np.clip(evaluation.risk[weights.known], 1e-6, 1 - 1e-6))
-    y = evaluation.subjects.outcome.event[weights.known].astype(float)
+    y = weights.y[weights.known]
     if len(np.unique(x)) < _FEWEST_DISTINCT_TO_SMOOTH:
         return None
     low, high = np.quantile(x, [0.005, 0.995])
     grid = np.linspace(low, high, 200)
     memory: dict[str, Any] = {}
     try:  # knots go where the events are, since they carry the information
-        ns(np.r_[x[y == 1], grid[[0, -1]]], _SMOOTH_DF, memory=memory)
+        ns(np.r_[x[y > 0.5], grid[[0, -1]]], _SMOOTH_DF, memory=memory)
     except SurvweightError:
         return None
     X, at = (np.c_[np.ones(len(v)), ns(v, memory=memory)] for v in (x, grid))
-    fit = fit_logistic(X, y, weights.total[weights.known], tolerance=1e-4)
+    fit = fit_logistic(X, y, weights.w[weights.known], tolerance=1e-4)
     return (expit(grid), expit(at @ fit.coef)) if fit.converged else None
 
 
@@ -200,7 +219,7 @@ def plot_roc(models: Any, data: Any = None, *, ax: Axes | None = None, **options
     for number, (name, evaluation) in enumerate(evaluations.items()):
         scores = np.unique(evaluation.risk)
         thresholds = scores[:: -(-len(scores) // _ROC_POINTS)]
-        true, false = positives(evaluation.risk, evaluation.weights, thresholds)
+        true, false = positives(evaluation.risk, evaluation.response, thresholds)
         auc = evaluation.estimate("auc")
         label = plain(f"{name}: AUC {auc.estimate:.3f} ({auc.lower:.3f} to {auc.upper:.3f})")
         ax.plot(

@@ -10,18 +10,19 @@ from survweight.base.checks import check_integer
 from survweight.errors import NotAvailableError
 from survweight.learners.bayesnet import BayesNetModel
 from survweight.learners.trees import TreeModel
-from survweight.model.fit import Fit
-from survweight.model.risk_models import Pooled
+from survweight.model.fit import Fit, inside
 from survweight.plots.style import Axes, axes, colour, finish, log_x, plain
-from survweight.workflow.folds import check_fit
 
 _DEEPEST_DRAWN = 7
 
 
 def _model(fit: Fit, kind: type, maker: str) -> Any:
-    model = fit.model[0] if isinstance(check_fit(fit).predictor, Pooled) else fit.model
+    fitted = inside(fit).one_target("This plot")
+    model = fitted.risk_model.at(0).models[0] if len(fitted.procedure.recipes) == 1 else None
     if not isinstance(model, kind):
-        raise NotAvailableError(f"This plot needs a fit from {maker}; got: {fit.procedure.title}.")
+        raise NotAvailableError(
+            f"This plot needs a fit from {maker}; got: {fitted.procedure.title}."
+        )
     return model
 
 
@@ -158,7 +159,9 @@ def plot_tuning(fit: Fit, *, ax: Axes | None = None) -> Axes:
     >>> sw.plot_tuning(sw.ipcw_knn("Surv(time, event) ~ age + sbp", cohort, tau=5)).get_xlabel()
     'k'
     """
-    path, ax = check_fit(fit).tuning, axes(ax)
+    if inside(fit).procedure.tuning is None:
+        inside(fit).one_target("plot_tuning")
+    path, ax = fit.tuning.reset_index(drop=True), axes(ax)
     first, *others = path.columns[: path.columns.get_loc("score")]
     numeric = pd.api.types.is_any_real_numeric_dtype(path[first])
     path["x"] = path[first] if numeric else [plain(value) for value in path[first]]

@@ -2,20 +2,19 @@
 
 from importlib import metadata
 
+from survweight.base.tables import p_phrase
 from survweight.censoring.choice import TEST_LEVEL
-from survweight.censoring.strategies import STRATEGIES
-from survweight.metrics.records import p_phrase
-from survweight.model.fit import Fit
-from survweight.model.summary import Summary
-from survweight.workflow.tuning import Tuning
+from survweight.censoring.response import STRATEGIES
+from survweight.model.fit import Fit, inside
+from survweight.model.summary import Summary, parts_of
 
 
 def model_methods(fit: Fit) -> str:
     """Describe how a model was developed."""
-    summary = fit.summary()
-    counts, question = summary.counts, fit.recipe.question
+    summary, fitted = fit.summary(), inside(fit)
+    counts, question = summary.counts, fitted.question
     sentences = [
-        f"We modelled the {question.target} as {fit.formula}, in {counts.n:,} subjects with "
+        f"We modelled the {question.phrase} as {fit.formula}, in {counts.n:,} subjects with "
         f"{counts.events:,} events."
     ]
     if counts.dropped.rows:
@@ -24,7 +23,9 @@ def model_methods(fit: Fit) -> str:
     if counts.competing:
         sentences.append(f"The {counts.competing:,} competing events counted as known non-events.")
     if counts.unknown:
-        strategies = dict.fromkeys(STRATEGIES[recipe.strategy] for recipe in fit.procedure.recipes)
+        strategies = dict.fromkeys(
+            STRATEGIES[recipe.strategy] for recipe in fitted.procedure.recipes
+        )
         sentences.append(
             f"Status at the horizon was unknown for {counts.unknown:,} "
             f"({counts.unknown / counts.n:.1%}), and the model was trained with "
@@ -32,18 +33,16 @@ def model_methods(fit: Fit) -> str:
         )
         if STRATEGIES["ipcw"] in strategies:
             sentences.append(_censoring(summary))
-    sentences += [*_sampling(summary), fit.predictor.method()]
-    if isinstance(fit.procedure, Tuning):
-        sentences.append(fit.procedure.method())
+    sentences += [*_sampling(summary), fitted.risk_model.at(0).method(), fitted.procedure.method()]
     return " ".join(sentences)
 
 
 def evaluation_methods(summary: Summary) -> str:
     """Describe how predictions were judged."""
-    counts = summary.counts
+    counts, basis = summary.counts, parts_of(summary)[2].basis
     sentences = [
         f"Performance was measured on {summary.basis} ({counts.n:,} subjects, {counts.events:,} "
-        "events)" + (", and so is optimistic." if summary.basis == "training data" else ".")
+        "events)" + (", and so is optimistic." if not basis.held_out else ".")
     ]
     if counts.unknown:
         sentences.append(
@@ -53,9 +52,9 @@ def evaluation_methods(summary: Summary) -> str:
         if summary.diagnostics.formula == "~ 1":
             estimator = "Aalen-Johansen" if counts.competing else "Kaplan-Meier"
             sentences.append(f"Observed risks in groups are {estimator} estimates.")
-        if summary.basis == "new data":
+        if basis.rows != "training":
             sentences += [_censoring(summary).replace("The prob", "In those data, the prob", 1)]
-    if summary.basis == "new data":
+    if basis.rows != "training":
         sentences += _sampling(summary)
     tests = [test for test in (summary.hosmer_lemeshow, summary.k_calibration) if not test.reason]
     for test in tests:
@@ -74,10 +73,10 @@ def evaluation_methods(summary: Summary) -> str:
 def _censoring(summary: Summary) -> str:
     diagnostics = summary.diagnostics
     formula, pvalue = diagnostics.formula, diagnostics.pvalue
-    estimated = formula.startswith("~")
+    estimated = diagnostics.kind != "supplied"
     if not estimated:
         source = "were supplied by the analyst, and taken as known"
-    elif diagnostics.description.startswith("Cox"):
+    elif diagnostics.kind == "cox":
         source = f"came from a Cox model ({formula}) of censoring before the horizon"
     else:
         source = "came from a Kaplan-Meier estimate" + f" ({formula})" * (formula != "~ 1")

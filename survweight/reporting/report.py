@@ -15,8 +15,9 @@ from survweight.base.files import as_path, replacing
 from survweight.base.tables import Block, Heading, Table, render
 from survweight.errors import DataError, NotAvailableError, SettingError
 from survweight.learners.trees import TreeModel
-from survweight.model.fit import Fit
-from survweight.model.summary import Summary
+from survweight.model import printing
+from survweight.model.fit import Fit, inside
+from survweight.model.summary import Summary, parts_of
 from survweight.plots.censoring import plot_follow_up, plot_weights
 from survweight.plots.effects import plot_importance, plot_odds_ratios
 from survweight.plots.performance import (
@@ -103,10 +104,14 @@ def report(
     if isinstance(result, Fit | Summary):
         fit = result if isinstance(result, Fit) else None
         summary = result.summary(data, **options) if isinstance(result, Fit) else result
-        heading, sections = summary.title, _model_sections(fit, summary)
+        caption, question, _ = parts_of(summary)
+        heading, sections = f"{caption.title}: {question.phrase}", _model_sections(fit, summary)
     else:
         comparison = result if isinstance(result, Comparison) else compare(result, data, **options)
-        heading, sections = comparison.title, _comparison_sections(comparison)
+        heading, sections = (
+            f"Comparison of models: {comparison._panel.question.phrase}",
+            _comparison_sections(comparison),
+        )
     versions = {"Python": platform.python_version()} | {n: metadata.version(n) for n in _LIBRARIES}
     listed = ", ".join(f"{name} {version}" for name, version in versions.items())
     sections["Versions"] = [_html(f"Written on {datetime.date.today()} with {listed}.")]
@@ -118,6 +123,16 @@ def report(
     with replacing(target) as file:
         file.write(_PAGE.format(title=html.escape(title or heading), sections=body).encode())
     return target
+
+
+def _header(summary: Summary) -> list[Block]:
+    caption, _, findings = parts_of(summary)
+    return ["\n".join([*caption.lines, *printing.row_lines(findings)])]
+
+
+def _notes(summary: Summary) -> list[Block]:
+    caption, _, findings = parts_of(summary)
+    return printing.note_blocks(caption, findings)
 
 
 def _html(*blocks: Block) -> str:
@@ -143,7 +158,7 @@ def _figure(
 
 
 def _model_parts(fit: Fit) -> list[str]:
-    parts = [_html(*fit.predictor.describe())]
+    parts = [_html(*inside(fit).risk_model.at(0).describe())]
     try:
         count = len(fit.coef)
     except NotAvailableError:
@@ -151,7 +166,7 @@ def _model_parts(fit: Fit) -> list[str]:
     if 1 < count <= _MOST_PLOTTED_COEFFICIENTS:
         if any(
             len(term.labels) > 1 and term.kind != "smooth"
-            for term in fit.predictor.coefficients().terms
+            for term in inside(fit).risk_model.at(0).coefficients().terms
         ):
             parts.append(_html(Table(fit.anova(), "Wald test of each term", {"df": ".3g"})))
         parts.append(
@@ -167,7 +182,7 @@ def _model_parts(fit: Fit) -> list[str]:
 
 def _shared_sections(panel: Panel) -> dict[str, list[str]]:
     """Return the figures that a fit and a comparison both get."""
-    rows = Panel({"data": panel.first}, panel.basis)
+    rows = Panel({"data": panel.first}, panel.question)
     try:
         curve = DecisionCurve.of(panel)
         benefit = [
@@ -191,13 +206,13 @@ def _shared_sections(panel: Panel) -> dict[str, list[str]]:
 
 def _model_sections(fit: Fit | None, summary: Summary) -> dict[str, list[str]]:
     training = fit.summary() if fit else summary
-    data = training.header_blocks()
-    if fit and summary.basis == "new data":
+    data = _header(training)
+    if fit and parts_of(summary)[2].basis.rows != "training":
         data = [
             Heading("Training data"),
             *data,
             Heading("Test data"),
-            "\n".join(summary.row_lines()),
+            "\n".join(printing.row_lines(parts_of(summary)[2])),
         ]
     try:
         figures = _shared_sections(as_panel({"model": summary}, None))
@@ -205,14 +220,17 @@ def _model_sections(fit: Fit | None, summary: Summary) -> dict[str, list[str]]:
         figures = {}
     tests = (summary.hosmer_lemeshow, summary.k_calibration)
     groups = [test.group_table(f"Groups of {test.name}") for test in tests if test.groups]
-    notes = dict.fromkeys([*training.note_blocks(), *summary.note_blocks()])
+    notes = dict.fromkeys([*_notes(training), *_notes(summary)])
     return {
         "Data": [_html(*data, *notes)],
         "Censoring": figures.get("Censoring", []),
         "Model": _model_parts(fit) if fit else [],
-        "Performance": [_html(*summary.estimate_blocks()), *figures.get("Discrimination", [])],
+        "Performance": [
+            _html(*printing.estimate_blocks(parts_of(summary)[2])),
+            *figures.get("Discrimination", []),
+        ],
         "Calibration": [
-            _html(*summary.test_blocks()),
+            _html(*printing.test_blocks(parts_of(summary)[2])),
             *figures.get("Calibration", []),
             _html(*groups),
         ],
@@ -222,10 +240,10 @@ def _model_sections(fit: Fit | None, summary: Summary) -> dict[str, list[str]]:
 
 
 def _comparison_sections(comparison: Comparison) -> dict[str, list[str]]:
-    figures, models, methods = _shared_sections(comparison.panel), [], []
+    figures, models, methods = _shared_sections(comparison._panel), [], []
     for name, fit in comparison.fits.items():
-        about = [Heading(f"{name}: {fit.procedure.title}"), *fit.summary().header_blocks()]
-        models += [_html(*about, *fit.summary().note_blocks()), *_model_parts(fit)]
+        about = [Heading(f"{name}: {inside(fit).procedure.title}"), *_header(fit.summary())]
+        models += [_html(*about, *_notes(fit.summary())), *_model_parts(fit)]
         methods.append(f"{name}. {model_methods(fit)}")
     reference = comparison.summaries[comparison.reference]
     methods.append(

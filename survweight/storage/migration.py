@@ -25,14 +25,62 @@ def from_format_1(data: Any, read: ReadArray) -> Any:
         return data
     name = data["type"]
     fields = {key: from_format_1(item, read) for key, item in data["fields"].items()}
+    if name == "Formula":
+        fields["text"] = _respelt(fields["text"])
+    if name == "Design":
+        memories = fields["memories"]["dict"]
+        fields["memories"] = {"dict": {_respelt(text): memories[text] for text in memories}}
     if fields.get("tuning"):
         fields["tuning"] = _tuning_path(name, fields, read)
+    if name in _CHANGED:
+        return _CHANGED[name](**fields)
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "-", name)
     return _record(words.lower(), **fields)
 
 
+def _respelt(text: str) -> str:
+    """Keep a formula's meaning: // and % had R's precedence, and round() was NumPy's."""
+    untouched = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`|%in%|%/%|%%"""
+    changed = {"//": "%/%", "%": "%%", "round": "np.round"}
+    pattern = rf"{untouched}|//|%|(?<![\w.:])round(?=\s*\()"
+    return re.sub(pattern, lambda match: changed.get(match[0], match[0]), text)
+
+
 def _record(tag: str, /, **fields: Any) -> Fields:
     return {"type": tag, "fields": fields}
+
+
+def _question(tau: Any, cause: Any, **rest: Any) -> Fields:
+    return _record("question", taus=[tau], causes=[cause], **rest)
+
+
+def _single(design: Any, model: Any) -> Fields:
+    return _record("learned", design=design, by_target=[model])
+
+
+def _saved_fit(predictor: Any, findings: Any, **rest: Any) -> Fields:
+    record = _record("training-record", findings=[findings])
+    return _record("fitted", risk_model=predictor, record=record, **rest)
+
+
+def _findings(basis: str, **rest: Any) -> Fields:
+    rests_on = _record("basis", text=basis, rows="training", held_out=basis != "training data")
+    return _record("findings", basis=rests_on, **rest)
+
+
+def _diagnostics(**fields: Any) -> Fields:
+    kinds = {"none": "none", "probabilities": "supplied", "Cox": "cox"}
+    kind = kinds.get(fields["description"].split()[0], "kaplan-meier")
+    return _record("diagnostics", kind=kind, **fields)
+
+
+_CHANGED: dict[str, Callable[..., Fields]] = {
+    "Question": _question,
+    "Single": _single,
+    "SavedFit": _saved_fit,
+    "Findings": _findings,
+    "Diagnostics": _diagnostics,
+}
 
 
 def _tuning_path(name: str, fields: Fields, read: ReadArray) -> Fields:

@@ -3,45 +3,30 @@
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
+from survweight.base.checks import check_flag
 from survweight.base.files import as_path
-from survweight.base.tags import saved
 from survweight.errors import StorageError
-from survweight.model.fit import Fit
-from survweight.model.recipe import Procedure
-from survweight.model.risk_models import Predictor
-from survweight.model.summary import Findings
+from survweight.model.fit import Fit, inside
 from survweight.storage.archive import read_archive, write_archive
 from survweight.storage.codec import Decoder, Encoder, read_array
 from survweight.storage.migration import from_format_1
-from survweight.workflow.folds import check_fit
 
 _MODEL = "model.json"
 
 
-@saved("saved-fit")
-@dataclass(frozen=True)
-class SavedFit:
-    """All that a file holds."""
-
-    procedure: Procedure
-    predictor: Predictor
-    notes: tuple[str, ...]
-    findings: Findings
-
-
-def save(fit: Fit, path: str | os.PathLike[str]) -> None:
+def save(fit: Fit, path: str | os.PathLike[str], *, patient_data: bool = False) -> None:
     """Save a fit, with its training summary, as a zip of JSON and arrays.
 
-    No patient rows are saved, except where the model is made of them: kNN keeps every training
-    row, and an SVM its support vectors. A failed save leaves any earlier file as it was.
+    No patient's row is written unless you ask. A failed save leaves any earlier file as it was.
 
     Parameters
     ----------
     fit : Fit
     path : str or Path
+    patient_data : bool
+        Allow a model that is made of training rows, as kNN and the kernel SVMs are.
 
     Examples
     --------
@@ -52,7 +37,14 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
     ...     sw.save(fit, f"{folder}/fit.survweight")
     """
     target = as_path(path)
-    saved = SavedFit(check_fit(fit).procedure, fit.predictor, fit.notes, fit.summary().findings())
+    check_flag("patient_data", patient_data)
+    fitted = inside(fit)
+    if not patient_data and any(model.holds_patient_data for model in fitted.risk_model.models):
+        raise StorageError(
+            f"This model ({fitted.procedure.title}) is made of training rows, so its file would "
+            "hold patients' values. If it may, pass patient_data=True."
+        )
+    saved = fitted.without_rows()
     encoder = Encoder()
     text = json.dumps(encoder.encode(saved), allow_nan=False, separators=(",", ":"))
     write_archive(target, {_MODEL: text.encode(), **encoder.members})
@@ -95,7 +87,7 @@ def load(
         if version == 1:
             data = from_format_1(data, lambda stored: read_array(members[stored["array"]]))
         saved = decoder.decode(data)
-        fit = Fit(saved.procedure, saved.predictor, saved.notes, findings=saved.findings)
+        fit = Fit(saved)
         repr(fit)  # reads every part, so that a faulty one is found now
     except StorageError:
         raise

@@ -1,219 +1,93 @@
-"""The Cox model for censoring before tau, and its score test."""
+"""The Cox model for one kind of failure (Cox, J R Stat Soc B 1972, 34:187), with Breslow's ties.
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+With case weights s, and d failures and a mean m of x in the risk set of each step:
+
+    log likelihood = sum over failures of s x'b - sum over steps of d log(sum at risk of s exp(x'b))
+    score          = sum over rows of s M x,  M being the martingale residual
+    information    = sum over rows of s (cumulative hazard) x x' - sum over steps of d m m'
+"""
+
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-import scipy
 
-from survweight.base.parallel import row_blocks, thread_map
-from survweight.censoring.influence import block_rows, cluster_covariance
-from survweight.errors import CensoringError
 from survweight.numerics.arrays import Flags, Floats, Integers
-from survweight.numerics.compiled import vector_kernel
-from survweight.numerics.linalg import (
-    block_gram,
-    far_centre,
-    independent_columns,
-    solve_symmetric,
-    task_blocks,
-)
-from survweight.numerics.newton import Point, ascend
-from survweight.survival.timeline import ONES, Hazard, Timeline
+from survweight.numerics.linalg import block_gram, independent_columns, weighted_gram
+from survweight.numerics.newton import Ascent, Point, ascend
+from survweight.survival.covariance import covariance_of
+from survweight.survival.hazard import Hazard
 
 _CONSTANT = 1e-9  # a column whose variation within risk sets is this small a share of its size
 _LARGEST_LOG_HAZARD = 300
 
 
-@dataclass(frozen=True)
-class ScoreTest:
-    """A chi-squared test that censoring does not depend on the covariates."""
-
-    statistic: float
-    df: int
-
-    @property
-    def pvalue(self) -> float:
-        """The p-value; 1 where there is nothing to test."""
-        return float(scipy.special.chdtrc(self.df, self.statistic)) if self.df else 1.0
-
-
-@dataclass(frozen=True)
-class CoxFit:
-    """A fitted model. `residuals` are the rows' scores before case weights, in timeline order."""
-
-    coef: Floats
-    hazard: Hazard
-    information: Floats
-    residuals: Floats
-
-
+@dataclass(frozen=True, eq=False)
 class CoxLikelihood:
-    """Breslow's partial likelihood. Constant and aliased columns keep a coefficient of 0."""
+    """The partial likelihood of the failures of `baseline`, given roughly centred columns.
 
-    def __init__(self, X: Floats, line: Timeline, censored: Flags, case_weights: Floats) -> None:
-        centre = far_centre(X)
-        self.X = X - centre if centre.any() else X
-        self.line, self.censored, self.case_weights = line, censored, case_weights
+    `ridge` times each squared coefficient is added to the deviance. Without it, constant and
+    aliased columns keep a coefficient of 0.
+    """
+
+    baseline: Hazard
+    X: Floats
+    ridge: float = 0.0
 
     @cached_property
-    def _null(self) -> tuple[Point, Flags]:
-        """The likelihood at 0, and the columns that can be estimated."""
-        point, gram = self._evaluate(np.zeros(self.X.shape[1]))
-        varies = point.information.diagonal() > _CONSTANT * gram.diagonal()
-        kept = independent_columns(point.information * np.outer(varies, varies), _CONSTANT)
-        return _restricted(point, kept), kept
+    def null(self) -> tuple[Point, Flags, Hazard]:
+        """The likelihood at 0, the columns that can be estimated, and the hazard there."""
+        coef = np.zeros(self.X.shape[1])
+        hazard = replace(self.baseline, X=self.X, coef=coef)
+        point, gram = self._point(hazard, 0.0)
+        kept = point.information.diagonal() > _CONSTANT * gram.diagonal()
+        if not self.ridge:
+            kept = independent_columns(point.information * np.outer(kept, kept), _CONSTANT)
+        return _restricted(point, kept), kept, hazard
 
-    def score_test(self, clusters: Integers | None) -> ScoreTest:
-        """Test all coefficients at once; robustly, if rows are weighted or clustered."""
-        point, kept = self._null
-        variance = point.information
-        if clusters is not None or len(self.case_weights):
-            residuals = self._residuals(self._hazard(point.coef)[0])
-            if len(self.case_weights):
-                residuals *= self.case_weights[self.line.order, None]
-            variance = cluster_covariance([(self.line.order, residuals)], clusters)
-            kept = independent_columns(variance * np.outer(kept, kept), _CONSTANT)
-        score = point.score[kept]
-        statistic = score @ solve_symmetric(variance[np.ix_(kept, kept)], score)
-        return ScoreTest(float(statistic), int(kept.sum()))
+    def score_variance(self, clusters: Integers | None) -> Floats:
+        """Return the variance of the score at 0, robustly (Lin and Wei, JASA 1989, 84:1074)."""
+        residuals = self.null[2].score_residuals()
 
-    def fit(self) -> CoxFit:
-        """Maximise it. A level that is never censored rightly gets a hazard near 0."""
-        null, kept = self._null
+        def influences(rows: slice) -> Floats:
+            out = np.zeros(self.X[rows].shape)
+            residuals.add_to(out, rows)
+            return out
+
+        return covariance_of(influences, *self.X.shape, clusters)
+
+    def maximise(self, tolerance: float = 1e-4) -> tuple[Hazard, Ascent]:
+        """Return the fitted hazard. A level that never fails rightly gets a hazard near 0."""
+        null, kept, _ = self.null
 
         def evaluate(coef: Floats) -> Point:
-            return _restricted(self._evaluate(coef)[0], kept) if coef.any() else null
+            return _restricted(self._point(*self._hazard(coef))[0], kept) if coef.any() else null
 
-        ascent = ascend(evaluate, self.X, null.coef, tolerance=1e-4, most_steps=40)
-        if not (ascent.converged or ascent.unbounded):
-            raise CensoringError("its Cox fit did not converge")
-        hazard = self._hazard(ascent.coef)[0]
-        return CoxFit(ascent.coef, hazard, ascent.point.information, self._residuals(hazard))
+        penalty = self.ridge * np.eye(len(kept))
+        ascent = ascend(
+            evaluate, self.X, null.coef, penalty=penalty, tolerance=tolerance, most_steps=40
+        )
+        information = ascent.point.information + penalty
+        return replace(self._hazard(ascent.coef)[0], information=information), ascent
 
-    def _hazard(self, coef: Floats) -> tuple[Hazard, Floats]:
-        if coef.any():
-            eta = self.X @ coef
-            eta -= np.median(eta[:: max(len(eta) // 256, 1)])
-            relative = np.exp(np.clip(eta, -_LARGEST_LOG_HAZARD, _LARGEST_LOG_HAZARD, out=eta))
-        else:
-            eta, relative = ONES, np.ones(len(self.X))
-        return Hazard.along(self.line, self.case_weights, relative), eta
+    def _hazard(self, coef: Floats) -> tuple[Hazard, float]:
+        """Return the hazard at some coefficients, and the failures' sum of s x'b."""
+        eta = np.clip(self.X @ coef, -_LARGEST_LOG_HAZARD, _LARGEST_LOG_HAZARD)
+        return self.baseline.given(self.X, coef, np.exp(eta)), float(self._observed @ eta)
 
-    def _evaluate(self, coef: Floats) -> tuple[Point, Floats]:
-        hazard, eta = self._hazard(coef)
-        weighted = len(self.case_weights) > 0
-        observed = self.censored * self.case_weights if weighted else self.censored
-        mass = self._mass(hazard)
+    @cached_property
+    def _observed(self) -> Floats:
+        return self.baseline.weights * self.baseline.failed
 
-        def over_rows() -> tuple[Floats, Floats]:
-            expected = hazard.cumulative()
-            expected *= mass
-            return (observed - expected) @ self.X, block_gram(self.X, expected)
-
-        def over_risk_sets() -> Floats:
-            """Sum, over censorings, the outer product of the risk set's mean covariates."""
-            means = np.zeros((self.X.shape[1],) * 2)
-            for block, sums in _risk_sets(self.X, hazard, mass):
-                factor = hazard.jump[block] * hazard.scale[block]
-                if 2 * np.count_nonzero(jumps := factor > 0) < len(factor):  # tied times are few
-                    sums, factor = sums[jumps], factor[jumps]
-                means += block_gram(sums, factor)
-            return means
-
-        jobs: list[Callable[[], Any]] = [over_rows, over_risk_sets]
-        light = len(task_blocks(self.X)) == 1
-        (score, gram), means = thread_map(lambda job: job(), jobs, light)
-        deviance = 2 * (hazard.log_risk_sets - (float(observed @ eta) if len(eta) else 0.0))
-        return Point(coef, deviance, score, gram - means), gram
-
-    def _residuals(self, hazard: Hazard) -> Floats:
-        """Return each row's score, before its case weight, in the order of the timeline."""
-        line, width = self.line, self.X.shape[1]
-        residuals, state = np.empty(self.X.shape), np.zeros((3, width))
-        for block, sums in _risk_sets(self.X, hazard, self._mass(hazard)):
-            residuals[block] = sums
-        for block in row_blocks(len(residuals), block_rows(width)):
-            rows = line.order[block]
-            curve = (
-                line.tie[block],
-                hazard.jump[block],
-                hazard.scale[block],
-                hazard.relative[rows],
-            )
-            X = self.X.take(rows, axis=0)
-            _score_residuals(X, block.start, line.starts, *curve, state, residuals[block])
-        return residuals
-
-    def _mass(self, hazard: Hazard) -> Floats:
-        return hazard.relative * self.case_weights if len(self.case_weights) else hazard.relative
+    def _point(self, hazard: Hazard, of_failures: float) -> tuple[Point, Floats]:
+        expected = hazard.expected() * hazard.weights
+        gram = weighted_gram(self.X, expected)
+        information = gram - block_gram(hazard.means, hazard.periods.sums(hazard.failures))
+        of_risk_sets = hazard.failures @ np.log(np.maximum(hazard.at_risk, 1e-300))
+        score = (self._observed - expected) @ self.X
+        return Point(hazard.coef, 2 * (of_risk_sets - of_failures), score, information), gram
 
 
 def _restricted(point: Point, kept: Flags) -> Point:
     information = point.information * np.outer(kept, kept)
     return Point(point.coef, point.deviance, point.score * kept, information)
-
-
-def _risk_sets(X: Floats, hazard: Hazard, mass: Floats) -> Iterator[tuple[slice, Floats]]:
-    """Yield, from the last positions back, the sum of mass * X over those still at risk."""
-    line, total = hazard.timeline, np.zeros(X.shape[1])
-    for block in reversed(row_blocks(len(X), block_rows(X.shape[1]))):
-        rows = line.order[block]  # gathered first, since a tight loop overlaps the cache misses
-        sums = X.take(rows, axis=0)
-        _sum_backward(sums, mass[rows], block.start, line.starts, total)
-        yield block, sums
-
-
-@vector_kernel
-def _sum_backward(X: Floats, mass: Floats, first: int, starts: Integers, total: Floats) -> None:
-    """Replace each row by the sum of mass * X from it to the end of its stratum.
-
-    X holds the positions from `first`, and `total` carries the sum over those after them.
-    """
-    stratum = len(starts) - 1
-    while starts[stratum] > first + len(X):
-        stratum -= 1
-    for row in range(len(X) - 1, -1, -1):
-        if first + row + 1 == starts[stratum]:
-            stratum -= 1
-            for j in range(X.shape[1]):
-                total[j] = 0.0
-        for j in range(X.shape[1]):
-            total[j] += mass[row] * X[row, j]
-            X[row, j] = total[j]
-
-
-@vector_kernel
-def _score_residuals(
-    X: Floats,
-    first: int,
-    starts: Integers,
-    tie: Integers,
-    jump: Floats,
-    scale: Floats,
-    relative: Floats,
-    state: Floats,
-    out: Floats,
-) -> None:
-    """Turn the risk sets' sums in `out` into residuals; `state` carries over from earlier rows."""
-    mean, passed, cumulative = state[0], state[1], state[2, 0]
-    stratum = 0
-    while starts[stratum] < first:
-        stratum += 1
-    for row in range(len(X)):
-        if first + row == starts[stratum]:
-            stratum, cumulative = stratum + 1, 0.0
-            for j in range(X.shape[1]):
-                passed[j] = 0.0
-        if jump[row] > 0:
-            cumulative += jump[row]
-            for j in range(X.shape[1]):
-                mean[j] = out[row, j] * scale[row]
-                passed[j] += jump[row] * mean[j]
-        censored = 1.0 if tie[row] >= 0 else 0.0
-        for j in range(X.shape[1]):
-            expected = relative[row] * (cumulative * X[row, j] - passed[j])
-            out[row, j] = censored * (X[row, j] - mean[j]) - expected
-    state[2, 0] = cumulative

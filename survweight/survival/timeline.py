@@ -1,133 +1,157 @@
-"""Subjects in the order in which they leave the risk set, and the hazard of censoring."""
+"""Risk sets: the steps of time at which subjects leave, within strata."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from survweight.data.follow_up import Outcome
-from survweight.numerics.arrays import Floats, Integers
-from survweight.numerics.compiled import kernel
+from survweight.data.follow_up import AT_TAU, CENSORED, FollowUp
+from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
+from survweight.numerics.compiled import kernel, vector_kernel
 from survweight.numerics.ranks import order_by_time
 
-ONES = np.empty(0)
-"""Stands for a factor of 1 in every row, in the kernels of this package."""
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Timeline:
-    """Rows by stratum, then time. At a tied time events leave before censorings.
+    """The distinct moments at which follow-up ends, stratum by stratum.
 
-    Nothing after tau matters, so rows that reach it come last in their stratum, unsorted.
+    A row is at risk at its own step and at every earlier step of its stratum. At a tied time the
+    events have one step and the censorings the next, so one timeline serves a model of either.
+    Each stratum opens with an empty step, and all who outlast the horizon share its last.
 
     Attributes
     ----------
-    order
-        The row at each position.
-    tie
-        At each position, a code shared by the rows censored at one time; -1 if status is known.
+    step
+        Of each row.
+    time
+        Of each step: -inf for an opening one, and inf beyond the horizon.
     starts
-        The first position of each stratum, then the number of rows.
-    strata
-        The stratum of each row, or None if there is one.
+        The first step of each stratum, then the number of steps.
+    stratum
+        Of each row.
     """
 
-    order: Integers
-    tie: Integers
+    step: Integers
+    time: Floats
     starts: Integers
-    strata: Integers | None = None
+    stratum: Integers
 
     @classmethod
-    def of(cls, outcome: Outcome) -> "Timeline":
-        """Order the rows of a censored outcome."""
-        assert outcome.time is not None
-        early = np.flatnonzero(outcome.early)
-        order, key = order_by_time(
-            outcome.time[early], outcome.unknown[early], outcome.tie_tolerance
-        )
-        tie = np.full(len(outcome), -1, np.int32)
-        tie[: len(early)] = (key >> 1) | ((key & 1) - 1)  # even keys become -1
-        order = np.concatenate([early[order], np.flatnonzero(~outcome.early)])
-        return cls(order, tie, np.array([0, len(outcome)]))
+    def of(cls, follow_up: FollowUp, horizon: float | None = np.inf) -> "Timeline":
+        """Lay out follow-up as far as a horizon, in one stratum."""
+        assert follow_up.time is not None
+        rows = np.flatnonzero(follow_up.ended_by(horizon))
+        time, censored = follow_up.time[rows], follow_up.status[rows] == CENSORED
+        order, key = order_by_time(time, censored, follow_up.tie_tolerance(horizon))
+        is_first = np.diff(key, prepend=-1) > 0
+        times = np.concatenate([[-np.inf], time[order[is_first]], [np.inf]])
+        step = np.full(len(follow_up), len(times) - 1, np.int32)
+        step[rows[order]] = np.cumsum(is_first)
+        return cls(step, times, np.array([0, len(times)]), np.zeros(len(step), np.int32))
 
-    def stratified(self, strata: Integers) -> "Timeline":
-        """Split a single stratum by codes 0, 1, ..., each of which occurs."""
-        narrow = strata.astype(np.min_scalar_type(strata.max()))  # small types sort by radix
-        positions = np.argsort(narrow[self.order], kind="stable")
-        starts = np.r_[0, np.cumsum(np.bincount(strata))]
-        return Timeline(self.order[positions], self.tie[positions], starts, strata)
+    def stratified(self, strata: Integers | None) -> "Timeline":
+        """Split a single stratum by codes from 0."""
+        if strata is None:
+            return self
+        strata = strata.astype(np.int32)
+        step, source, starts = _split(self._order, self.step, strata, int(strata.max()) + 1)
+        return Timeline(step, self.time[source], starts, strata)
+
+    @cached_property
+    def _order(self) -> Integers:
+        return _order_by_step(self.step, len(self.time))
+
+    @property
+    def is_stratified(self) -> bool:
+        """Whether there are several strata."""
+        return len(self.starts) > 2
+
+    def for_steps(self, by_stratum: np.ndarray) -> np.ndarray:
+        """Repeat each stratum's value for all its steps."""
+        return np.repeat(by_stratum, np.diff(self.starts))
+
+    def by(self, tau: float) -> Flags:
+        """Mark the steps at or before tau."""
+        return self.time <= tau * (1 + AT_TAU)
+
+    def last_step(self, marked: Flags) -> Integers:
+        """Return the last step of each stratum's opening run of `marked` steps."""
+        counts = np.add.reduceat(marked, self.starts[:-1], dtype=np.int32)
+        return (self.starts[:-1] + counts - 1).astype(np.int32)
+
+    def last_before(self, tau: float) -> Integers:
+        """Return each stratum's last step before tau."""
+        return self.last_step(self.time < tau * (1 - AT_TAU))
+
+    def leaving(self, mass: Floats) -> Floats:
+        """Sum a value over the rows that leave at each step."""
+        return sums_by(self.step, mass, len(self.time))
+
+    def at_risk(self, mass: Floats) -> Floats:
+        """Sum a value over the rows at risk at each step."""
+        return running_sums(self.leaving(mass), self.starts, backward=True)
+
+    def cumulative(self, by_step: Floats) -> Floats:
+        """Sum a value over each step and the earlier ones of its stratum."""
+        return running_sums(by_step.copy(), self.starts)
 
 
-@dataclass(frozen=True)
-class Hazard:
-    """The baseline hazard of censoring along a timeline.
+def running_sums(values: Floats, starts: Integers, backward: bool = False) -> Floats:
+    """Replace a vector, or each column, by its cumulative sums within runs of rows.
 
-    Attributes
-    ----------
-    relative
-        Each row's relative hazard; `ONES` for Kaplan-Meier.
-    jump
-        The hazard at each censoring time, held at the first position censored then; else 0.
-    scale
-        There, one over the risk set. For Kaplan-Meier, one over those who outlast that time.
-    log_risk_sets
-        The sum over censorings of the log risk set, for the Cox likelihood.
+    `starts` holds the first row of each run, then the number of rows.
     """
+    _run(values.reshape(len(values), -1), starts, backward)
+    return values
 
-    timeline: Timeline
-    case_weights: Floats
-    relative: Floats
-    jump: Floats
-    scale: Floats
-    log_risk_sets: float
 
-    @classmethod
-    def along(cls, line: Timeline, case_weights: Floats, relative: Floats = ONES) -> "Hazard":
-        """Estimate it: by Breslow's method if there are relative hazards."""
-        steps = _steps(line.order, line.tie, line.starts, case_weights, relative)
-        return cls(line, case_weights, relative, *steps)
-
-    def cumulative(self) -> Floats:
-        """Return the baseline cumulative hazard over each row's time at risk."""
-        return _accumulate(self.timeline.order, self.timeline.starts, self.jump, False)
-
-    def uncensored(self) -> Floats:
-        """Return G(min(V, tau)-) for each row of known status; others' values mean nothing."""
-        if len(self.relative):
-            return np.exp(-self.cumulative() * self.relative)
-        return _accumulate(self.timeline.order, self.timeline.starts, self.jump, True)
+@vector_kernel
+def _run(values: Floats, starts: Integers, backward: bool) -> None:
+    for run in range(len(starts) - 1):
+        first, stop = starts[run], starts[run + 1]
+        for count in range(1, stop - first):
+            row = stop - 1 - count if backward else first + count
+            before = row + 1 if backward else row - 1
+            for j in range(values.shape[1]):
+                values[row, j] += values[before, j]
 
 
 @kernel
-def _steps(
-    order: Integers, tie: Integers, starts: Integers, weights: Floats, relative: Floats
-) -> tuple[Floats, Floats, float]:
-    jump, scale = np.zeros(len(order)), np.zeros(len(order))
-    log_risk_sets = 0.0
-    for stratum in range(len(starts) - 1):
-        at_risk = leaving = outlasting = 0.0
-        for m in range(starts[stratum + 1] - 1, starts[stratum] - 1, -1):
-            weight = weights[order[m]] if len(weights) else 1.0
-            at_risk += weight * relative[order[m]] if len(relative) else weight
-            if tie[m] >= 0:
-                leaving += weight
-                if m > starts[stratum] and tie[m - 1] == tie[m]:
-                    continue
-                jump[m] = leaving / at_risk
-                if len(relative):
-                    scale[m] = 1 / at_risk
-                    log_risk_sets += leaving * np.log(at_risk)
-                elif outlasting > 0:
-                    scale[m] = 1 / outlasting
-            leaving, outlasting = 0.0, at_risk
-    return jump, scale, log_risk_sets
+def _order_by_step(step: Integers, steps: int) -> Integers:
+    """Sort the rows by `step`, whose values are below `steps`, by counting."""
+    place = np.zeros(steps + 1, np.int32)
+    for s in step:
+        place[s + 1] += 1
+    for s in range(steps):
+        place[s + 1] += place[s]
+    order = np.empty(len(step), np.int32)
+    for row in range(len(step)):
+        order[place[step[row]]] = row
+        place[step[row]] += 1
+    return order
 
 
 @kernel
-def _accumulate(order: Integers, starts: Integers, jump: Floats, product: bool) -> Floats:
-    by_row = np.empty(len(order))
-    for stratum in range(len(starts) - 1):
-        value = 1.0 if product else 0.0
-        for m in range(starts[stratum], starts[stratum + 1]):
-            value = value * (1 - jump[m]) if product else value + jump[m]
-            by_row[order[m]] = value
-    return by_row
+def _split(
+    order: Integers, step: Integers, strata: Integers, count: int
+) -> tuple[Integers, Integers, Integers]:
+    """Number the steps afresh within each of `count` strata; `order` sorts the rows by `step`.
+
+    Returns each row's new step, the old step behind each new one, and the strata's starts.
+    Steps 1, 1, 2 in strata 0, 1, 0 become 1, 4, 2, with starts 0, 3, 5.
+    """
+    new, last = np.empty(len(step), np.int32), np.zeros(count, np.int32)
+    starts = np.zeros(count + 1, np.int64)
+    for row in order:
+        stratum = strata[row]
+        if step[row] != last[stratum]:
+            last[stratum] = step[row]
+            starts[stratum + 1] += 1
+        new[row] = starts[stratum + 1]
+    for stratum in range(count):
+        starts[stratum + 1] += starts[stratum] + 1
+    source = np.zeros(starts[count], np.int32)
+    for row in range(len(step)):
+        new[row] += starts[strata[row]]
+        source[new[row]] = step[row]
+    return new, source, starts

@@ -42,7 +42,7 @@ def _numeric(column: Column) -> Floats:
     return np.nan_to_num(values)
 
 
-class Chain:
+class ChainedEquations:
     """The imputation problem. Only the rows that `teach` fit regressions and give values."""
 
     def __init__(self, columns: Mapping[str, Column], given: Floats | None, teach: Flags) -> None:

@@ -12,8 +12,11 @@ from survweight.base.tables import P_VALUE, Block, Displayable, Heading, Table
 from survweight.metrics.evaluation import ESTIMATES, Evaluation, Grouping
 from survweight.metrics.pooling import combine
 from survweight.metrics.records import Unsupported
-from survweight.model.fit import Fit
-from survweight.model.summary import Heads, Summary
+from survweight.model.by_target import by_target
+from survweight.model.curves import summarise
+from survweight.model.fit import Fit, inside
+from survweight.model.printing import Caption, note_blocks
+from survweight.model.summary import Summary, parts_of
 from survweight.workflow.together import Panel, named, predict_together
 
 _PAIRED = ("harrell_c", "auc", "brier")
@@ -44,15 +47,13 @@ class Comparison(Displayable):
     def __init__(
         self, panel: Panel, fits: dict[str, Fit], grouping: Grouping, reference: str
     ) -> None:
-        self.panel, self.fits, self.reference = panel, fits, reference
-        self.title = f"Comparison of models: {panel.question.target}"
+        self._panel, self.fits, self.reference = panel, fits, reference
         self.summaries = {
-            name: Summary(
-                fits[name].heads(model=False) if name in fits else Heads(name, [], list, []),
-                panel.basis,
+            name: summarise(
+                inside(fits[name]).caption(model=False) if name in fits else Caption(name),
+                panel.question,
                 sets,
                 grouping,
-                len(sets) > 1,
             )
             for name, sets in panel.sets.items()
         }
@@ -60,7 +61,7 @@ class Comparison(Displayable):
     def to_frame(self) -> pd.DataFrame:
         """Return one row of statistics for each model."""
         rows = [
-            [_mean_risk(summary), *(float(summary.statistic(name)) for name in list(_SHOWN)[1:])]
+            [_mean_risk(summary), *(float(getattr(summary, name)) for name in list(_SHOWN)[1:])]
             for summary in self.summaries.values()
         ]
         return pd.DataFrame(rows, pd.Index(list(self.summaries), name="model"), list(_SHOWN))
@@ -71,14 +72,14 @@ class Comparison(Displayable):
         rows = {}
         others = [name for name in self.summaries if name != self.reference]
         for statistic in _PAIRED:
-            base = [_linearised(p.evaluation, statistic) for p in self.panel.sets[self.reference]]
+            base = [_linearised(p.evaluation, statistic) for p in self._panel.sets[self.reference]]
             for name in others:
                 pairs = []
-                for part, (value, influence) in zip(self.panel.sets[name], base, strict=True):
+                for part, (value, influence) in zip(self._panel.sets[name], base, strict=True):
                     own, own_influence = _linearised(part.evaluation, statistic)
                     se = part.evaluation.standard_error(statistic, own_influence - influence)
                     pairs.append((own - value, se))
-                gap = combine(name, pairs, len(self.panel.first[0].risk))
+                gap = combine(name, pairs, len(self._panel.first[0].risks))
                 pvalue = 2 * scipy.special.ndtr(-abs(gap.estimate) / max(gap.se, 1e-300))
                 rows[statistic, name] = (gap.estimate, gap.se, gap.lower, gap.upper, pvalue)
         index = pd.MultiIndex.from_tuples(list(rows), names=["statistic", "model"])
@@ -90,14 +91,16 @@ class Comparison(Displayable):
         """Return the lines about the rows."""
         summary = self.summaries[self.reference]
         observed = f"Observed risk: {summary.observed_risk.estimate:.4f}"
-        return ["\n".join([*summary.row_lines(), observed])]
+        return ["\n".join([*self._panel.row_lines(), observed])]
 
     def table_blocks(self) -> list[Block]:
         """Return the statistics and their differences."""
         shown = self.to_frame().rename(columns={name: text for name, (text, _) in _SHOWN.items()})
-        blocks: list[Block] = [
-            Table(shown, f"Performance on {self.panel.basis}", dict(_SHOWN.values()))
-        ]
+        bases = [summary.basis for summary in self.summaries.values()]
+        title = f"Performance on {bases[0]}"
+        if len(set(bases)) > 1:
+            title, shown["rests on"] = "Performance", bases
+        blocks: list[Block] = [Table(shown, title, dict(_SHOWN.values()))]
         if len(self.summaries) > 1:
             gaps = self.differences.rename(index=lambda name: ESTIMATES[name].label, level=0)
             formats = dict.fromkeys(gaps.columns, ".5f") | {"pvalue": P_VALUE}
@@ -107,13 +110,13 @@ class Comparison(Displayable):
         return blocks
 
     def note_blocks(self) -> list[Block]:
-        """Return the warnings about censoring."""
-        return [f"Note: {note}" for note in self.summaries[self.reference].diagnostics.notes]
+        """Return the warnings."""
+        return note_blocks(Caption(""), *(parts_of(own)[2] for own in self.summaries.values()))
 
     def blocks(self) -> list[Block]:
         """Return the printed comparison."""
         return [
-            Heading(self.title),
+            Heading(f"Comparison of models: {self._panel.question.phrase}"),
             *self.header_blocks(),
             *self.table_blocks(),
             *self.note_blocks(),
@@ -122,8 +125,10 @@ class Comparison(Displayable):
 
 def _mean_risk(summary: Summary) -> float:
     try:
-        evaluations = [part.evaluation for part in summary.prediction_sets]
-        return float(np.mean([e.subjects.weigh(e.probabilities()).mean() for e in evaluations]))
+        evaluations = [part.evaluation for part in parts_of(summary)[2].sets]
+        return float(
+            np.mean([(e.follow_up.weights * e.probabilities()).mean() for e in evaluations])
+        )
     except Unsupported:
         return np.nan
 
@@ -145,13 +150,14 @@ def compare(
     groups: int = 10,
     df: int | str | None = None,
     **options: Any,
-) -> Comparison:
+) -> Any:
     """Judge fits and outside risk scores on the same rows, under one censoring model.
 
     Parameters
     ----------
     models : dict or list
-        Each is a `Fit`, the name of a column of scores, or an array of them.
+        Each is a `Fit`, the name of a column of scores, or an array of them. For
+        several targets, a score is a list of names or a table with a column for each.
     data : DataFrame or list of DataFrames, optional
         Test data. Without it, the fits are cross-validated on their shared training data.
     reference : str, optional
@@ -159,14 +165,15 @@ def compare(
     cuts, groups, df
         As in `Fit.summary`.
     **options
-        `censoring`, `weights` and `cluster`, in place of those of the fits. Under "auto", one
-        censoring model covers all their predictors. If no model is a fit, also
+        `censoring`, `augment`, `weights` and `cluster`, in place of those of the fits. Under
+        "auto", one censoring model covers all their predictors. If no model is a fit, also
         ``outcome="Surv(time, event)"``, `tau` and perhaps `cause`.
 
     Returns
     -------
     Comparison
-        With ``to_frame()``, `differences` and `summaries`.
+        With ``to_frame()``, `differences` and `summaries`. For several targets, `at`
+        gives the comparison of one, and those tables are stacked.
 
     Examples
     --------
@@ -180,6 +187,17 @@ def compare(
     models = named(models)
     reference = next(iter(models)) if reference is None else reference
     check_choice("reference", reference, models)
-    grouping = Grouping.checked(cuts, groups, df, on_training_rows=data is None)
+    grouping = Grouping.checked(cuts, groups, df)
     fits = {name: model for name, model in models.items() if isinstance(model, Fit)}
-    return Comparison(predict_together(models, data, **options), fits, grouping, reference)
+    panel = predict_together(models, data, **options)
+    return by_target(
+        panel.question,
+        [Comparison(one, _at(fits, one), grouping, reference) for one in panel.each()],
+    )
+
+
+def _at(fits: dict[str, Fit], panel: Panel) -> dict[str, Fit]:
+    tau, cause = panel.question.tau, panel.question.cause
+    return {
+        n: fit.at(tau, cause=cause) if inside(fit).question.axes else fit for n, fit in fits.items()
+    }

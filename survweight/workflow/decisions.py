@@ -12,7 +12,8 @@ from survweight.metrics import calibration, reclassification
 from survweight.metrics.evaluation import check_cuts
 from survweight.metrics.pooling import combine
 from survweight.metrics.records import Estimate, Unsupported, estimates_table
-from survweight.model.summary import Predictions
+from survweight.model.by_target import by_target
+from survweight.model.predictions import Predictions
 from survweight.numerics.arrays import Floats
 from survweight.numerics.ranks import count_below
 from survweight.workflow.together import Panel, named, predict_together
@@ -68,7 +69,7 @@ class Reclassification(Displayable):
         """Return the printed result."""
         reason = self.total.reason
         return [
-            Heading(f"Net reclassification: {self.panel.question.target}"),
+            Heading(f"Net reclassification: {self.panel.question.phrase}"),
             "\n".join(self.panel.row_lines()),
             f"Not available, because {reason}." if reason else self._estimates(),
             Table(self.table, "Subjects, by risk under the old model (rows) and the new"),
@@ -76,9 +77,7 @@ class Reclassification(Displayable):
         ]
 
 
-def nri(
-    old: Any, new: Any, data: Any = None, *, cuts: Any = None, **options: Any
-) -> Reclassification:
+def nri(old: Any, new: Any, data: Any = None, *, cuts: Any = None, **options: Any) -> Any:
     """Measure how much better `new` sorts subjects into strata of risk than `old` does.
 
     Parameters
@@ -88,7 +87,7 @@ def nri(
     data : DataFrame, optional
         Test data. Without it, the fits are cross-validated.
     cuts : sequence of float, optional
-        Risks that bound the strata; 5, 10, 15 and 20% by default.
+        Risks that bound the strata; 5, 10, 15 and 20% by default. Empty strata vanish.
     **options
         As in `compare`.
 
@@ -106,24 +105,32 @@ def nri(
     """
     edges = np.array(calibration.DEFAULT_CUTS if cuts is None else check_cuts(cuts))
     panel = predict_together({"old": old, "new": new}, data, **options)
+    return by_target(panel.question, [_reclassify(one, edges) for one in panel.each()])
+
+
+def _reclassify(panel: Panel, edges: Floats) -> Reclassification:
+    pooled = np.concatenate([_probabilities(n, p) for n, sets in panel.sets.items() for p in sets])
+    edges = calibration.occupied(calibration.without_rounding(pooled, edges), edges)[1]
     parts: dict[str, list[tuple[float, float]]] = {name: [] for name in _NRI_LABELS}
     strata, reason = [], ""
     for before, after in zip(panel.sets["old"], panel.sets["new"], strict=True):
         risks = (_probabilities("old", before), _probabilities("new", after))
-        strata.append([count_below(edges, risk) for risk in risks])
+        strata.append(
+            [count_below(edges, calibration.without_rounding(risk, edges)) for risk in risks]
+        )
         evaluation = before.evaluation
         try:
             evaluation.need_both_outcomes()
             overall = evaluation.linearised("observed_risk")
             forms = reclassification.net_reclassification(
-                strata[-1][0], strata[-1][1], evaluation.weights, overall
+                strata[-1][0], strata[-1][1], evaluation.response, overall
             )
         except Unsupported as error:
             reason = str(error)
             continue
         for name, form in forms.items():
             parts[name].append((form.value, evaluation.standard_error(name, form.influence)))
-    rows = len(panel.first[0].risk)
+    rows = len(panel.first[0].risks)
     events, non_events, total, weighted = (
         Estimate(label, reason=reason) if reason else combine(label, parts[name], rows)
         for name, label in _NRI_LABELS.items()
@@ -134,7 +141,9 @@ def nri(
     cells, codes = np.unique(strata[0][0] * size + strata[0][1], return_inverse=True)
     counts, observed = np.zeros(size**2, int), np.full(size**2, np.nan)
     counts[cells] = np.bincount(codes)
-    observed[cells] = calibration.observed_risks(codes, panel.first[0].evaluation.weights)[0]
+    observed[cells] = calibration.observed_risks(codes, panel.first[0].evaluation.response)[0].clip(
+        0, 1
+    )
     table, risk = (
         pd.DataFrame(v.reshape(size, size), labels, labels.rename("new"))
         for v in (counts, observed)
@@ -167,8 +176,8 @@ class DecisionCurve(Displayable):
         points = np.array(check_cuts(thresholds, "thresholds"))
 
         def benefit(name: str, parts: list[Predictions], of_all: bool = False) -> Floats:
-            risks = (np.ones(len(p.risk)) if of_all else _probabilities(name, p) for p in parts)
-            pairs = zip(risks, (part.evaluation.weights for part in parts), strict=True)
+            risks = (np.ones(len(p.risks)) if of_all else _probabilities(name, p) for p in parts)
+            pairs = zip(risks, (part.evaluation.response for part in parts), strict=True)
             return np.mean([reclassification.net_benefit(r, w, points) for r, w in pairs], axis=0)
 
         columns = {name: benefit(name, parts) for name, parts in panel.sets.items()}
@@ -190,13 +199,11 @@ class DecisionCurve(Displayable):
 
     def blocks(self) -> list[Block]:
         """Return the printed result."""
-        title = Heading(f"Decision curve: {self.panel.question.target}")
+        title = Heading(f"Decision curve: {self.panel.question.phrase}")
         return [title, "\n".join(self.panel.row_lines()), self.short_table()]
 
 
-def decision_curve(
-    models: Any, data: Any = None, *, thresholds: Any = None, **options: Any
-) -> DecisionCurve:
+def decision_curve(models: Any, data: Any = None, *, thresholds: Any = None, **options: Any) -> Any:
     """Compute the net benefit of treating by predicted risk, against treating all and none.
 
     Parameters
@@ -223,4 +230,5 @@ def decision_curve(
     >>> curve.to_frame().idxmax(axis=1).tolist()
     ['glm', 'glm']
     """
-    return DecisionCurve.of(predict_together(named(models), data, **options), thresholds)
+    panel = predict_together(named(models), data, **options)
+    return by_target(panel.question, [DecisionCurve.of(one, thresholds) for one in panel.each()])

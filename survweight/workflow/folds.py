@@ -9,13 +9,15 @@ import numpy as np
 
 from survweight.base.checks import check_integer
 from survweight.base.parallel import job_map
-from survweight.censoring.choice import LazyWeighting
+from survweight.censoring.working import WorkingModels
+from survweight.data.question import Question
 from survweight.data.sample import Sample
+from survweight.data.source import Source
 from survweight.errors import FitError, NotAvailableError, SettingError, SurvweightError
-from survweight.model.arguments import Source
-from survweight.model.fit import Fit
-from survweight.model.recipe import Procedure, converged_run
-from survweight.numerics.arrays import Floats, Integers, any_in_row
+from survweight.model.fitted import Fitted
+from survweight.model.predictions import Basis, Predictions
+from survweight.model.recipe import Procedure
+from survweight.numerics.arrays import Floats, Integers
 from survweight.numerics.folds import assign_folds
 from survweight.workflow.imputation import Imputer
 
@@ -38,63 +40,79 @@ class Jobs:
 
 
 @dataclass(frozen=True)
-class Population:
+class Resampler:
     """The rows to resample. With an `imputer`, `sample` has its gaps, filled anew in each fold."""
 
     sample: Sample
-    weighting: LazyWeighting
+    working: WorkingModels
+    question: Question
     imputer: Imputer | None = None
 
     @classmethod
-    def of(cls, fit: Fit) -> "Population":
+    def of(cls, fitted: Fitted) -> "Resampler":
         """Return the training rows of a fit."""
-        weighting = check_fit(fit).runs[0].shared_weighting()
-        return cls.behind(fit.source, weighting, [fit.procedure])
+        return cls.behind(fitted.source, fitted.runs[0].working, [fitted.procedure])
+
+    @classmethod
+    def within(cls, sample: Sample, procedure: Procedure) -> "Resampler":
+        """Return the rows of a resample, for a procedure that resamples them in turn."""
+        return cls(sample, procedure.working_models(sample), procedure.asked)
 
     @classmethod
     def behind(
-        cls, source: Source, weighting: LazyWeighting, procedures: list[Procedure]
-    ) -> "Population":
-        """Return the rows of a weighting, which come from the first frame of `source`."""
+        cls, source: Source, working: WorkingModels, procedures: list[Procedure]
+    ) -> "Resampler":
+        """Return the rows of some working models, which come from the first frame of `source`."""
+        question = procedures[0].asked
         if len(source.frames) == 1 and source.imputation is None:
-            return cls(weighting.sample, weighting)
+            return cls(working.sample, working, question)
         if source.imputation is None:
             raise NotAvailableError(
                 "These imputations may have used every row's outcome, so resampling them would "
                 "flatter the model. Fit it to the result of impute(), unchanged, which can be "
                 "redone inside each fold."
             )
-        sample = source.imputation.incomplete(source, weighting.sample, procedures)
-        return cls(sample, weighting, source.imputation)
+        sample = source.imputation.incomplete(source, working.sample, procedures)
+        return cls(sample, working, question, source.imputation)
 
     def folds(self, count: int, seed: int) -> Integers:
         """Deal the rows into folds that share the events evenly and keep clusters whole."""
-        outcome, groups = self.sample.subjects.outcome, self.sample.groups
+        follow_up, groups, targets = (
+            self.sample.follow_up,
+            self.sample.groups,
+            self.question.targets,
+        )
         check_integer("folds", count, 2)
         check_integer("seed", seed, 0)
-        units = len(outcome) if groups is None else len(np.unique(groups))
+        units = len(follow_up) if groups is None else len(np.unique(groups))
         if count > units:
             raise SettingError(
                 f"folds={count} is more than the {units:,} independent rows or clusters. Use fewer."
             )
-        return assign_folds(1 + outcome.event - outcome.unknown.astype(int), count, seed, groups)
+        classes = 1 - follow_up.unknown(self.question.horizon).astype(int)
+        for rank, target in enumerate(reversed(targets)):  # the earliest events are dealt first
+            classes[follow_up.event(target)] = min(2 + rank, 127)
+        return assign_folds(classes, count, seed, groups)
 
     def held_out(
         self, procedures: list[Procedure], partitions: list[Integers], jobs: Jobs
     ) -> tuple[Floats, list[str]]:
-        """Return risks by procedure, partition and row, NaN where there is none, and failures."""
-        plan = self.weighting.result.plan
+        """Return risks by procedure, partition, row and target, NaN where there is none.
+
+        The reasons for any failures come with them.
+        """
         cells = [
             (p, r, fold)
             for p in range(len(procedures))
             for r, folds in enumerate(partitions)
             for fold in np.unique(folds)
         ]
-        resolved = [procedure.with_plan(plan) for procedure in procedures]
+        resolved = [procedure.with_plan(self.working.censoring.plan) for procedure in procedures]
         sample = self.sample
         tasks = [(resolved[p], sample, self.imputer, partitions[r], fold) for p, r, fold in cells]
         results = jobs.map(_predict_fold, tasks, len(sample), "Cross-validating")
-        risks = np.full((len(procedures), len(partitions), len(sample)), np.nan)
+        shape = len(procedures), len(partitions), len(sample), len(self.question.targets)
+        risks = np.full(shape, np.nan)
         for (p, r, fold), result in zip(cells, results, strict=True):
             if not isinstance(result, str):
                 risks[p, r, partitions[r] == fold] = result
@@ -104,27 +122,33 @@ class Population:
             raise FitError(f"No fold could be predicted. {why}")
         return risks, failures
 
-    def judged(self, risks: Floats) -> tuple[Floats, LazyWeighting]:
-        """Keep the rows for which every row of `risks` has a prediction, and count the others."""
-        absent = any_in_row(np.isnan(risks).T)
+    def judged(self, risks: Floats, folds: Integers, basis: str) -> list[Predictions]:
+        """Return several models' risks on the rows that all predict, and count the other rows."""
+        absent, working = np.isnan(risks).any(axis=(0, 2)), self.working
         if absent.all():
             raise FitError("No row has a held-out prediction from every model. Simplify them.")
-        if not absent.any():
-            return risks, self.weighting
-        reason = "in a failed fold, or with a level that its training rows lacked"
-        sample = self.weighting.sample.without(absent, reason)
-        return risks[:, ~absent], LazyWeighting(sample, self.weighting.result.plan)
+        if absent.any():
+            reason = "in a failed fold, or with a level that its training rows lacked"
+            working = working.on(working.sample.without(absent, reason))
+            risks, folds = risks[:, ~absent], folds[~absent]
+        judging, rests_on = working.judging(risks), Basis(basis, "training")
+        return [Predictions(own, self.question.targets, judging, rests_on, folds) for own in risks]
 
 
 def _predict_fold(
     procedure: Procedure, sample: Sample, imputer: Imputer | None, folds: Integers, fold: int
 ) -> Floats | str:
-    train = sample.take(np.flatnonzero(folds != fold))
-    test = sample.frame.take(np.flatnonzero(folds == fold))
+    left_out = folds == fold
+    test = sample.frame.take(np.flatnonzero(left_out))
+    if sample.groups is not None:  # a cluster can span folds that the user chose, such as sites
+        left_out = np.isin(sample.groups, sample.groups[left_out])
+        if left_out.all():
+            return "Every cluster has rows in the held-out fold, so none is left to train on."
+    train = sample.take(np.flatnonzero(~left_out))
     try:
         if imputer is not None:
-            return imputer.held_out_risk(procedure, train, test)
-        return converged_run(procedure, train).predictor.risk(test, strict=False)
+            return imputer.held_out_risks(procedure, train, test)
+        return procedure.resample_run(train).risk_model.risks(test, strict=False)
     except SurvweightError as error:
         return str(error)
 
@@ -135,12 +159,3 @@ def failure_notes(failures: list[str], total: int, what: str) -> list[str]:
         return []
     reasons = (f"({count}) {reason}" for reason, count in Counter(failures).most_common(3))
     return [f"{len(failures):,} of {total:,} {what} failed and were left out. {' '.join(reasons)}"]
-
-
-def check_fit(fit: object) -> Fit:
-    """Require a fitted model."""
-    if not isinstance(fit, Fit):
-        raise SettingError(
-            f"A fitted model is needed, such as ipcw_glm returns; got {type(fit).__name__}."
-        )
-    return fit

@@ -8,17 +8,17 @@ import pandas as pd
 from survweight.base.checks import check_integer
 from survweight.base.parallel import job_map
 from survweight.data.outcome import response_parts
-from survweight.data.sample import Sample, snapshot
+from survweight.data.sample import Sample
+from survweight.data.source import Source, lazy_copy
 from survweight.errors import DataError, FitError, NotAvailableError, listing
 from survweight.formula.formula import bind, callers_scope
 from survweight.formula.frame import Frame, as_data_frame, column_names, read_frame
 from survweight.formula.screening import check_factor
 from survweight.formula.syntax import Name
 from survweight.formula.values import Column, Factor, as_factor, is_missing
-from survweight.model.arguments import Source
-from survweight.model.recipe import Procedure, converged_run, formulas_of
+from survweight.model.recipe import Procedure
 from survweight.numerics.arrays import Flags, Floats, Integers
-from survweight.workflow.chained import Chain, outcome_features
+from survweight.workflow.chained import ChainedEquations, outcome_features
 
 _MOST_IMPUTATIONS = 1_000
 
@@ -33,13 +33,13 @@ class Imputer:
     donors: int
     seed: int
 
-    def draw(self, chain: Chain, number: int) -> dict[str, Integers]:
+    def draw(self, chain: ChainedEquations, number: int) -> dict[str, Integers]:
         """Return the donors of one imputation."""
         return chain.draw(np.random.default_rng([self.seed, number]), self.iterations, self.donors)
 
     def incomplete(self, source: Source, sample: Sample, procedures: list[Procedure]) -> Sample:
         """Return a sample of the completed data with its gaps put back."""
-        formulas = formulas_of(*procedures)
+        formulas = [formula for procedure in procedures for formula in procedure.formulas]
         used = {name for formula in formulas for name in formula.predictors}
         others = sorted(used - set(self.original.columns))
         keys = column_names(source.frames[0])
@@ -55,9 +55,9 @@ class Imputer:
         columns = sample.frame.columns | raw.columns
         return replace(sample, frame=replace(sample.frame, columns=columns))
 
-    def held_out_risk(self, procedure: Procedure, train: Sample, test: Frame) -> Floats:
+    def held_out_risks(self, procedure: Procedure, train: Sample, test: Frame) -> Floats:
         """Fit to imputations of `train`, and predict `test`, whose outcomes play no part."""
-        names, outcome = list(self.original.columns), train.subjects.outcome
+        names, outcome = list(self.original.columns), train.follow_up
         features = outcome_features(outcome.time, outcome.status)
         own = _chain(
             {n: train.frame.columns[n] for n in names}, features, np.ones(len(train), bool)
@@ -68,10 +68,10 @@ class Imputer:
         for number in range(self.m):
             filled = {n: train.frame.columns[n][rows] for n, rows in self.draw(own, number).items()}
             frame = replace(train.frame, columns=train.frame.columns | filled)
-            predictor = converged_run(procedure, replace(train, frame=frame)).predictor
+            model = procedure.resample_run(replace(train, frame=frame)).risk_model
             donors = self.draw(blind, self.m + number)
             filled = {name: joined[name][rows[len(train) :]] for name, rows in donors.items()}
-            risks.append(predictor.risk(replace(test, columns=test.columns | filled), strict=False))
+            risks.append(model.risks(replace(test, columns=test.columns | filled), strict=False))
         return np.mean(risks, axis=0)
 
 
@@ -137,7 +137,7 @@ def impute(
     check_integer("iterations", iterations, 1)
     check_integer("donors", donors, 1)
     check_integer("seed", seed, 0)
-    data = snapshot(as_data_frame(data))
+    data = lazy_copy(as_data_frame(data))
     bound = bind(formula, data, callers_scope())
     frame, features = read_frame(data, bound.variables), None
     if bound.response is not None:
@@ -157,18 +157,18 @@ def impute(
     imputer = Imputer(replace(frame, columns=columns), m, iterations, donors, seed)
     chain = _chain(columns, features, np.ones(len(frame), bool))
     draws = job_map(imputer.draw, [(chain, k) for k in range(m)], n_jobs, "Imputing", progress)
-    frames, keys = [snapshot(data) for _ in draws], column_names(data)
+    frames, keys = [lazy_copy(data) for _ in draws], column_names(data)
     for completed, draw in zip(frames, draws, strict=True):
         for name, rows in draw.items():
             completed[keys[name]] = data[keys[name]].array.take(rows)
     return Imputations(frames, imputer)
 
 
-def _chain(columns: dict[str, Column], features: Floats | None, teach: Flags) -> Chain:
+def _chain(columns: dict[str, Column], features: Floats | None, teach: Flags) -> ChainedEquations:
     for name, column in columns.items():
         if is_missing(column)[teach].all():
             raise FitError(f"{name} has no observed value to impute from. Leave it out.")
-    return Chain(columns, features, teach)
+    return ChainedEquations(columns, features, teach)
 
 
 def _join(first: Column, second: Column) -> Column:

@@ -1,36 +1,56 @@
-"""A convex combination of models, weighted by their held-out predictions."""
+"""A convex combination of models, weighted by their held-out predictions.
+
+The shares a >= 0, which sum to 1, minimise the cross-validated Brier score of the average (Breiman,
+Mach Learn 1996, 24:49; van der Laan, Polley and Hubbard, Stat Appl Genet Mol Biol 2007, 6:25).
+"""
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import scipy
 
 from survweight.base.tags import saved
-from survweight.censoring.choice import CensoringPlan, LazyWeighting
+from survweight.censoring.plan import CensoringPlan
+from survweight.data.question import Question
 from survweight.data.sample import Sample
 from survweight.errors import FitError, SettingError
-from survweight.model.fit import Fit
-from survweight.model.recipe import Procedure, Recipe, Run, formulas_of
+from survweight.model.arguments import read_samples
+from survweight.model.fit import Fit, inside
+from survweight.model.fitted import Fitted
+from survweight.model.predictions import Predictions
+from survweight.model.recipe import HeldOut, Procedure, Recipe, Run
 from survweight.model.risk_models import Stack
 from survweight.numerics.arrays import Floats
 from survweight.numerics.linalg import weighted_gram
-from survweight.workflow.folds import Jobs, Population, check_fit, failure_notes
+from survweight.workflow.folds import Jobs, Resampler, failure_notes
 from survweight.workflow.together import check_one_question, named, shared_plan, shared_source
 
 
 @saved("stacking")
 @dataclass(frozen=True)
-class Stacking:
+class Stacking(Procedure):
     """The `Procedure` that cross-validates its members, and fits and averages them."""
 
     members: dict[str, Procedure]
     folds: int
     seed: int
 
-    title: ClassVar[str] = "Stack"
-    memorises: ClassVar[bool] = True
+    @property
+    def title(self) -> str:
+        """The kind of model."""
+        return "Stack"
+
+    @property
+    def memorises(self) -> bool:
+        """True: copies of a row would mislead its inner cross-validation."""
+        return True
+
+    @property
+    def asked(self) -> Question:
+        """What every member predicts."""
+        return next(iter(self.members.values())).asked
 
     @property
     def recipes(self) -> tuple[Recipe, ...]:
@@ -44,42 +64,49 @@ class Stacking:
 
     def run(self, sample: Sample, inference: bool = True) -> Run:
         """Find the shares on the sample, and fit the members to it."""
-        population = Population(sample, LazyWeighting(sample, self.recipes[0].plan))
-        return self.runs(population, [sample], Jobs())[0]
+        return self.runs(Resampler.within(sample, self), [sample], Jobs())[0]
 
-    def runs(self, population: Population, samples: list[Sample], jobs: Jobs) -> list[Run]:
+    def runs(self, resampler: Resampler, samples: list[Sample], jobs: Jobs) -> list[Run]:
         """Find the shares once, and fit the members to each completed sample."""
-        members, partition = list(self.members.values()), population.folds(self.folds, self.seed)
-        risks, failures = population.held_out(members, [partition], jobs)
+        members, folds = list(self.members.values()), resampler.folds(self.folds, self.seed)
+        risks, failures = resampler.held_out(members, [folds], jobs)
         for name, risk in zip(self.members, risks[:, 0], strict=True):
             if np.isnan(risk).all():
                 raise FitError(f"{name} failed in every fold. Leave it out. {failures[0]}")
-        judged, weighting = population.judged(risks[:, 0])
-        w, y = weighting.weights().total, weighting.sample.subjects.outcome.event
-        errors = weighted_gram(np.ascontiguousarray((judged - y).T), w / w.sum())
+        basis = f"{self.folds}-fold cross-validated predictions"
+        judged = resampler.judged(risks[:, 0], folds, basis)
+        errors, brier = _error_products(judged)
         shares = _least_on_simplex(errors)
 
         notes = failure_notes(failures, len(members) * self.folds, "stacking folds")
-        held_out = shares @ risks[:, 0]
-        if gaps := int(np.isnan(held_out).sum()):
-            held_out = np.nan_to_num(held_out, nan=float(w @ y / w.sum()))
-            notes.append(f"{gaps:,} row(s) had no held-out risk, and are judged by the mean risk.")
-        resolved = self.with_plan(population.weighting.result.plan)
-        runs: list[Run] = []
-        for sample in samples:
+        averaged = np.tensordot(shares, risks[:, 0], 1)
+        if (gaps := np.isnan(averaged).any(axis=1)).any():
+            averaged[gaps] = averaged[~gaps].mean(axis=0)
+            notes.append(
+                f"{gaps.sum():,} row(s) had no held-out risk, and are judged by the mean risk."
+            )
+        held_out = HeldOut(partial(np.copy, averaged), basis, folds)
+        resolved, runs = self.with_plan(resampler.working.censoring.plan), []
+        for number, sample in enumerate(samples):
             parts = {name: m.run(sample, inference=False) for name, m in resolved.members.items()}
-            stack = Stack(
-                {n: p.predictor for n, p in parts.items()}, shares, errors.diagonal().copy()
-            )
+            stack = Stack({name: part.risk_model for name, part in parts.items()}, shares, brier)
             own = (f"{name}: {note}" for name, part in parts.items() for note in part.notes)
-            first = next(iter(parts.values())).weighting
-            shared = first if runs else population.weighting.result
-            basis = f"{self.folds}-fold cross-validated predictions"
-            given = partial(np.copy, held_out)
-            runs.append(
-                Run(stack, sample, shared, shared.weights.ipc, given, basis, (*notes, *own))
-            )
+            working = resampler.working.on(sample) if number else resampler.working
+            weights = next(iter(parts.values())).weights
+            runs.append(Run(stack, working, weights, held_out, (*notes, *own)))
         return runs
+
+
+def _error_products(judged: list[Predictions]) -> tuple[Floats, Floats]:
+    """Return the mean product of each two members' errors, and each one's Brier score."""
+    products, constant = np.zeros((len(judged),) * 2), 0.0
+    for parts in zip(*(member.each for member in judged), strict=True):
+        response = parts[0].evaluation.response
+        errors = np.hstack([part.risks for part in parts]) - response.y[:, None]
+        share = response.w / response.w.sum() / len(judged[0].targets)
+        products += weighted_gram(errors, share)
+        constant += share @ (response.y * (1 - response.y))  # 0 unless y is augmented
+    return products, products.diagonal() + constant
 
 
 def _least_on_simplex(gram: Floats) -> Floats:
@@ -123,15 +150,15 @@ def stack(
     >>> print(f"{sw.stack({'glm': glm, 'tree': tree}).model.shares.sum():.6f}")
     1.000000
     """
-    fits = {name: check_fit(fit) for name, fit in named(fits).items()}
-    if len(fits) < 2:
-        raise SettingError(f"A stack needs at least two fits; got {len(fits)}.")
-    check_one_question(fits)
-    source, members = shared_source(fits), {name: fit.procedure for name, fit in fits.items()}
-    formulas = formulas_of(*members.values())
-    plan = shared_plan(fits, formulas)
-    procedure = Stacking(members, folds, seed).with_plan(plan)
-    samples = source.samples(formulas, procedure.recipes[0].question, plan)
-    population = Population.behind(source, LazyWeighting(samples[0], plan), [procedure])
-    runs = procedure.runs(population, samples, Jobs(n_jobs, progress))
-    return Fit.from_runs(procedure, source, runs)
+    fitted = {name: inside(fit) for name, fit in named(fits).items()}
+    if len(fitted) < 2:
+        raise SettingError(f"A stack needs at least two fits; got {len(fitted)}.")
+    check_one_question(fitted)
+    source = shared_source(fitted)
+    procedure = Stacking({name: fit.procedure for name, fit in fitted.items()}, folds, seed)
+    plan = shared_plan(fitted, procedure.formulas)
+    procedure = procedure.with_plan(plan)
+    samples = read_samples(source, procedure.formulas, procedure.asked, plan)
+    resampler = Resampler.behind(source, procedure.working_models(samples[0]), [procedure])
+    runs = procedure.runs(resampler, samples, Jobs(n_jobs, progress))
+    return Fit(Fitted.from_runs(procedure, source, runs))

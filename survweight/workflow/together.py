@@ -1,25 +1,33 @@
 """Several models on the same rows, under one censoring model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from survweight.censoring.choice import CensoringPlan, LazyWeighting
-from survweight.data.sample import Question
+from survweight.censoring.plan import CensoringPlan
+from survweight.censoring.working import WorkingModels
+from survweight.data.question import Question
+from survweight.data.source import Source
 from survweight.errors import DataError, SettingError, listing, warn
 from survweight.formula.formula import Formula, callers_scope
 from survweight.formula.frame import column_names
 from survweight.formula.syntax import quote
-from survweight.model.arguments import Source, carry_over, read_call
-from survweight.model.fit import Fit
-from survweight.model.recipe import formulas_of
-from survweight.model.scores import read_score
-from survweight.model.summary import Counts, Diagnostics, Predictions, row_lines
-from survweight.workflow.folds import Jobs, Population, failure_notes
+from survweight.metrics.evaluation import Grouping
+from survweight.model.arguments import carry_over, columns_used, read_call, read_samples
+from survweight.model.findings import Assessment
+from survweight.model.fit import Fit, inside
+from survweight.model.fitted import Fitted
+from survweight.model.predictions import NEW_DATA, Basis, Predictions
+from survweight.model.printing import row_lines
+from survweight.model.scores import read_scores
+from survweight.numerics.arrays import Floats
+from survweight.workflow.folds import Jobs, Resampler, failure_notes
 
 _FOLDS = 10
+_AS_GIVEN = Basis("scores as given, not cross-validated", "training", held_out=False)
 
 
 def named(models: object) -> dict[str, Any]:
@@ -30,7 +38,11 @@ def named(models: object) -> dict[str, Any]:
         several = isinstance(models, Sequence) and all(isinstance(m, Fit | str) for m in models)
         items = list(models) if several and not isinstance(models, str) else [models]  # type: ignore[call-overload]
         names = [
-            m if isinstance(m, str) else m.procedure.title if isinstance(m, Fit) else "score"
+            m
+            if isinstance(m, str)
+            else inside(m).procedure.title
+            if isinstance(m, Fit)
+            else "score"
             for m in items
         ]
         if len(set(names)) < len(names):
@@ -41,16 +53,16 @@ def named(models: object) -> dict[str, Any]:
     return result
 
 
-def check_one_question(fits: Mapping[str, Fit]) -> None:
-    """Require fits to predict the same outcome at the same horizon."""
+def check_one_question(fits: Mapping[str, Fitted]) -> None:
+    """Require fits to predict the same outcome at the same horizons."""
     (first_name, first), *others = fits.items()
 
-    def asked(fit: Fit) -> tuple[Any, ...]:
-        return fit.recipe.formula.response, fit.tau, fit.recipe.question.cause
+    def asked(fit: Fitted) -> tuple[Any, ...]:
+        return fit.recipe.formula.response, fit.question.targets, fit.question.tau_is_duration
 
-    def phrase(fit: Fit) -> str:
+    def phrase(fit: Fitted) -> str:
         response = fit.recipe.formula.response
-        return f"the {fit.recipe.question.target} from {response.text if response else ''}"
+        return f"the {fit.question.phrase} from {response.text if response else ''}"
 
     for name, fit in others:
         if asked(fit) != asked(first):
@@ -60,15 +72,27 @@ def check_one_question(fits: Mapping[str, Fit]) -> None:
             )
 
 
-def shared_plan(fits: Mapping[str, Fit], formulas: list[Formula]) -> CensoringPlan:
+def _check_sampling(fits: Mapping[str, Fitted], options: Mapping[str, Any]) -> None:
+    """Refuse to let the order of the fits decide how the rows are weighted or clustered."""
+    for argument in ("weights", "cluster"):
+        columns = {name: getattr(fit.question, argument) for name, fit in fits.items()}
+        if options.get(argument) is None and len(set(columns.values())) > 1:
+            found = listing(f"{name}: {column}" for name, column in columns.items())
+            raise SettingError(
+                f"The fits differ in {argument}= ({found}). Say by which to judge them all, with "
+                f"{argument}= here."
+            )
+
+
+def shared_plan(fits: Mapping[str, Fitted], formulas: list[Formula]) -> CensoringPlan:
     """Return the censoring model that the fits were given, or else the automatic one."""
-    plans = {fit.recipe.plan.text: fit.recipe.plan for fit in fits.values()}
-    if len(plans) == 1 and "auto" not in plans:
-        return next(iter(plans.values()))
-    return CensoringPlan.automatic(formulas)
+    plans = [fit.recipe.plan for fit in fits.values()]
+    alike = len({plan.text for plan in plans}) == 1 and not plans[0].tested
+    augment = plans[0].augment if len({plan.augment for plan in plans}) == 1 else "auto"
+    return replace(plans[0] if alike else CensoringPlan.automatic(formulas), augment=augment)
 
 
-def shared_source(fits: Mapping[str, Fit]) -> Source:
+def shared_source(fits: Mapping[str, Fitted]) -> Source:
     """Return the training data of fits that must share it."""
     (first_name, first), *others = fits.items()
     source = first.source.copy()
@@ -76,15 +100,13 @@ def shared_source(fits: Mapping[str, Fit]) -> Source:
         frames, ours = fit.source.frames, source.frames
         same = len(frames) == len(ours) and frames[0].index.equals(ours[0].index)
         keys = column_names(frames[0])
-        question, plan = fit.recipe.question, fit.recipe.plan
-        used = [name for formula in formulas_of(fit.procedure) for name in formula.variables]
-        used += filter(None, [question.weights, question.cluster, plan.column])
+        used = columns_used(fit.procedure.formulas, fit.question, fit.recipe.plan)
         for key in {keys[name] for name in used}:
             for theirs, own in zip(frames, ours, strict=False) if same else ():
                 if key not in own:
                     own[key] = theirs[key].array
                 same = same and own[key].equals(theirs[key])
-        sampling = [(f.recipe.question.weights, f.recipe.question.cluster) for f in (first, fit)]
+        sampling = [(f.question.weights, f.question.cluster) for f in (first, fit)]
         if not same or sampling[0] != sampling[1]:
             raise DataError(
                 f"{first_name} and {name} were fitted to different data, weights, clusters or "
@@ -98,18 +120,31 @@ class Panel:
     """Each model's predictions: one set, or one for each imputation of the data."""
 
     sets: dict[str, list[Predictions]]
-    basis: str
-    question: Question = field(default_factory=Question)
+    question: Question
 
     @property
     def first(self) -> list[Predictions]:
         """The first model's predictions."""
         return next(iter(self.sets.values()))
 
+    @property
+    def basis(self) -> str:
+        """What the predictions rest on, model by model if they differ."""
+        texts = {name: sets[0].basis.text for name, sets in self.sets.items()}
+        if len(set(texts.values())) == 1:
+            return self.first[0].basis.text
+        return "; ".join(f"{text} for {name}" for name, text in texts.items())
+
+    def each(self) -> "list[Panel]":
+        """Return the panel of each target."""
+        return [
+            Panel({name: [part.each[j] for part in sets] for name, sets in self.sets.items()}, one)
+            for j, one in enumerate(self.question.each())
+        ]
+
     def row_lines(self) -> list[str]:
-        """Describe the rows and their weights."""
-        weighting = self.first[0].weighting
-        return row_lines(Counts.of(weighting), Diagnostics.of(weighting))
+        """Describe the rows of a single target, and their weights."""
+        return row_lines(Assessment(self.first, Grouping(), False))
 
 
 def predict_together(
@@ -120,61 +155,80 @@ def predict_together(
     cause: Any = None,
     **options: Any,
 ) -> Panel:
-    """Predict the rows that every model can: new `data`, or else held-out training rows."""
-    if unknown := set(options) - {"censoring", "weights", "cluster"}:
+    """Predict the rows that every model can: those of `data`, or else held-out training rows."""
+    if unknown := set(options) - {"censoring", "augment", "weights", "cluster"}:
         raise SettingError(f"There is no argument {listing(sorted(unknown))} here.")
-    for name, model in models.items():
-        if not isinstance(model, Fit | str) and np.ndim(model) != 1:
-            raise SettingError(
-                f"{name} must be a fit, a column's name or one score for each row; got "
-                f"{type(model).__name__}."
-            )
-    fits = {name: model for name, model in models.items() if isinstance(model, Fit)}
-    if fits:
-        check_one_question(fits)
+    fits = {name: inside(model) for name, model in models.items() if isinstance(model, Fit)}
     if (outcome is None) == (not fits) or (fits and (tau is not None or cause is not None)):
         raise SettingError(
             'Give outcome="Surv(time, event)" and tau= when all the models are outside scores, '
             "and only then: fits bring their own."
         )
+    if fits:
+        check_one_question(fits)
     scope = callers_scope()
     source = shared_source(fits) if data is None and fits else Source.read(data)
-    scores = {}
-    for name, model in models.items():
-        if name not in fits:
-            column = source.column(model, f"score {name}") or ""
-            scores[name] = Formula(f"~ {quote(column)}", (column,))
-    formulas = [*formulas_of(*(fit.procedure for fit in fits.values())), *scores.values()]
+    _check_sampling(fits, options)
+    question = next(iter(fits.values())).question if fits else Question.read(tau, cause)
+    count = len(question.targets)
+    scores = {n: _score_formula(source, n, m, count) for n, m in models.items() if n not in fits}
+    formulas = [*(f for fit in fits.values() for f in fit.procedure.formulas), *scores.values()]
     if fits:
-        question, plan = next(iter(fits.values())).recipe.question, shared_plan(fits, formulas)
+        plan = shared_plan(fits, formulas)
     else:
-        bound, question, _ = read_call(f"{outcome} ~ 1", source, scope, tau, cause)
+        bound = read_call(f"{outcome} ~ 1", source, scope, tau=tau, cause=cause)[0]
         formulas, plan = [bound, *formulas], CensoringPlan.automatic(formulas)
     question, plan = carry_over(source, question, plan, formulas, scope, **options)
 
     sets: dict[str, list[Predictions]] = {name: [] for name in models}
-    samples = source.samples(formulas, question, plan)
-    for sample in samples[:1] if data is None else samples:
-        weighting = LazyWeighting(sample, plan)
-        risks = {name: read_score(score, sample.frame) for name, score in scores.items()}
+    samples = read_samples(source, formulas, question, plan)
+    for number, sample in enumerate(samples[:1] if data is None else samples):
+        working = WorkingModels(sample, plan, question.horizon, formulas)
+        given = {name: read_scores(score, sample.frame, count) for name, score in scores.items()}
         if data is None:
-            risks, weighting = _held_out(fits, risks, source, weighting)
+            found = _held_out(fits, given, source, working)
         else:
-            risks |= {name: fit.predictor.risk(sample.frame) for name, fit in fits.items()}
-        for name, risk in risks.items():
-            sets[name].append(Predictions(risk, weighting))
-    basis = f"{_FOLDS}-fold cross-validated predictions" if data is None else "new data"
-    return Panel(sets, basis, question)
+            found = {name: fit.predictions(working, number) for name, fit in fits.items()}
+            seen = any(part.basis.rows != "new" for part in found.values())
+            basis = _AS_GIVEN if seen else NEW_DATA
+            found |= {n: Predictions(r, question.targets, working, basis) for n, r in given.items()}
+            judging = working.judging(part.risks for part in found.values())
+            found = {name: replace(part, working=judging) for name, part in found.items()}
+        for name, part in found.items():
+            sets[name].append(part)
+    return Panel(sets, question)
+
+
+def _score_formula(source: Source, name: str, score: Any, count: int) -> Formula:
+    """Return the formula of an outside score: a column for each of `count` targets."""
+    if isinstance(score, pd.DataFrame):
+        parts = [column for _, column in score.items()]
+    elif isinstance(score, list | tuple) and all(isinstance(part, str) for part in score):
+        parts = list(score)
+    else:
+        parts = list(np.transpose(score)) if np.ndim(score) == 2 else [score]
+    if len(parts) != count or not (isinstance(parts[0], str) or np.ndim(parts[0]) == 1):
+        each = (
+            "a column's name or one score for each row"
+            if count == 1
+            else f"{count} columns of scores"
+        )
+        raise SettingError(f"{name} must be a fit, or {each}; got {type(score).__name__}.")
+    labels = [f"score {name}" + (f" {j + 1}" if count > 1 else "") for j in range(count)]
+    columns = [source.column(part, label) or "" for part, label in zip(parts, labels, strict=True)]
+    return Formula(f"~ {' + '.join(map(quote, columns))}", tuple(columns))
 
 
 def _held_out(
-    fits: Mapping[str, Fit], scores: dict[str, Any], source: Source, weighting: LazyWeighting
-) -> tuple[dict[str, Any], LazyWeighting]:
+    fits: Mapping[str, Fitted], scores: dict[str, Floats], source: Source, working: WorkingModels
+) -> dict[str, Predictions]:
     procedures = [fit.procedure for fit in fits.values()]
-    population = Population.behind(source, weighting, procedures)
-    folds = [population.folds(_FOLDS, seed=0)]
-    risks, failures = population.held_out(procedures, folds, Jobs(progress=True))
+    resampler = Resampler.behind(source, working, procedures)
+    folds = resampler.folds(_FOLDS, seed=0)
+    risks, failures = resampler.held_out(procedures, [folds], Jobs(progress=True))
     for note in failure_notes(failures, _FOLDS * len(fits), "folds"):
         warn(note)
-    judged, weighting = population.judged(np.vstack([risks[:, 0], *scores.values()]))
-    return dict(zip([*fits, *scores], judged, strict=True)), weighting
+    basis = f"{_FOLDS}-fold cross-validated predictions"
+    judged = resampler.judged(np.array([*risks[:, 0], *scores.values()]), folds, basis)
+    found = dict(zip([*fits, *scores], judged, strict=True))
+    return found | {name: replace(found[name], basis=_AS_GIVEN) for name in scores}

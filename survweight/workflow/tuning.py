@@ -10,15 +10,17 @@ import numpy as np
 
 from survweight.base.checks import check_choice, check_flag
 from survweight.base.tags import saved
-from survweight.censoring.choice import CensoringPlan, LazyWeighting
+from survweight.censoring.plan import CensoringPlan
 from survweight.data.sample import Sample
 from survweight.errors import FitError, SettingError
-from survweight.learners.tuning import TuningPath
-from survweight.metrics.evaluation import Evaluation, Grouping
-from survweight.model.fit import Fit
+from survweight.learners.tuning import TuningPath, cautious_choice
+from survweight.metrics.evaluation import Grouping
+from survweight.model.arguments import read_samples
+from survweight.model.fit import Fit, inside
+from survweight.model.fitted import Fitted
+from survweight.model.predictions import Predictions
 from survweight.model.recipe import Procedure, Recipe, Run
-from survweight.model.summary import Predictions
-from survweight.workflow.folds import Jobs, Population, check_fit, failure_notes
+from survweight.workflow.folds import Jobs, Resampler, failure_notes
 
 CRITERIA = {"brier": "Brier score", "c": "Harrell's C", "k": "K-calibration"}
 _MOST_CANDIDATES = 1_000
@@ -26,7 +28,7 @@ _MOST_CANDIDATES = 1_000
 
 @saved("tuning")
 @dataclass(frozen=True)
-class Tuning:
+class Tuning(Procedure):
     """The `Procedure` that tries every combination in `grid`, and fits the best.
 
     `recipe` holds the settings last chosen, and `tuning` the scores behind that choice.
@@ -38,7 +40,7 @@ class Tuning:
     folds: int
     one_se: bool
     seed: int
-    tuning: Any = None
+    tuning: TuningPath | None = None
 
     @property
     def recipes(self) -> tuple[Recipe, ...]:
@@ -48,19 +50,10 @@ class Tuning:
     @property
     def title(self) -> str:
         """The kind of model, and the settings chosen."""
+        assert self.tuning is not None
         best = self.tuning.chosen
         chosen = ", ".join(f"{name} = {self.tuning[name][best]}" for name in self.grid)
         return f"{self.recipe.title}, tuned to {chosen}"
-
-    @property
-    def score_name(self) -> str:
-        """What the scores in `tuning` are."""
-        return CRITERIA[self.by]
-
-    @property
-    def memorises(self) -> bool:
-        """Whether the learner can reproduce its training outcomes."""
-        return self.recipe.memorises
 
     def with_plan(self, plan: CensoringPlan) -> Self:
         """Return it with another censoring model."""
@@ -68,10 +61,10 @@ class Tuning:
 
     def run(self, sample: Sample, inference: bool = True) -> Run:
         """Tune on the sample, and fit to it."""
-        population = Population(sample, LazyWeighting(sample, self.recipe.plan))
-        return self.chosen(population, Jobs())[0].recipe.run(sample, inference)
+        resampler = Resampler.within(sample, self)
+        return self.chosen(resampler, Jobs())[0].recipe.run(sample, inference)
 
-    def chosen(self, population: Population, jobs: Jobs) -> tuple[Self, list[str]]:
+    def chosen(self, resampler: Resampler, jobs: Jobs) -> tuple[Self, list[str]]:
         """Return it with the best settings for these rows, and notes on any failed folds."""
         combinations = list(itertools.product(*self.grid.values()))
         settings = [dict(zip(self.grid, values, strict=True)) for values in combinations]
@@ -79,39 +72,46 @@ class Tuning:
             replace(self.recipe, learner=self.recipe.learner.with_settings(s)) for s in settings
         ]
         candidates: list[Procedure] = list(recipes)
-        risks, failures = population.held_out(
-            candidates, [population.folds(self.folds, self.seed)], jobs
-        )
-        working = ~np.isnan(risks[:, 0]).all(axis=1)
-        judged, weighting = population.judged(risks[working, 0])
+        folds = resampler.folds(self.folds, self.seed)
+        risks, failures = resampler.held_out(candidates, [folds], jobs)
+        usable = ~np.isnan(risks[:, 0]).all(axis=(1, 2))
+        judged = resampler.judged(risks[usable, 0], folds, "")
         score, se, spread = np.full((3, len(recipes)), np.nan)
-        scores = [self._score(Predictions(risk, weighting).evaluation) for risk in judged]
-        (score[working], se[working]), spread[working] = np.transpose(scores), judged.var(axis=1)
+        score[usable], se[usable] = np.transpose([self._score(own) for own in judged])
+        spread[usable] = [own.risks.var(axis=0).sum() for own in judged]
         if np.isnan(score).all():
             raise FitError(f"The {CRITERIA[self.by]} of no setting can be computed. Tune by Brier.")
 
         loss = -score if self.by == "c" else score
         best = int(np.nanargmin(loss))
         if self.one_se:
-            best = int(np.argmin(np.where(loss <= loss[best] + se[best], spread, np.inf)))
+            best = cautious_choice(loss, se[best], spread)
         path = dict(zip(self.grid, zip(*combinations, strict=True), strict=True))
         notes = failure_notes(failures, len(recipes) * self.folds, "tuning folds")
         return replace(
             self, recipe=recipes[best], tuning=TuningPath(path, score, best, CRITERIA[self.by], se)
         ), notes
 
-    def _score(self, evaluation: Evaluation) -> tuple[float, float]:
+    def _score(self, predictions: Predictions) -> tuple[float, float]:
+        """Return the criterion and its standard error, each averaged over the targets."""
+        evaluations = [part.evaluation for part in predictions.each]
         if self.by == "k":
-            test = evaluation.test("k_calibration", Grouping(None, 10, "groups"))
-            return test.statistic, math.sqrt(2 * test.df)
-        estimate = evaluation.estimate("harrell_c" if self.by == "c" else "brier")
-        return estimate.estimate, estimate.se
+            tests = [evaluation.test("k_calibration", Grouping()) for evaluation in evaluations]
+            pairs = [(test.statistic, math.sqrt(2 * test.df)) for test in tests]
+        else:
+            estimates = [
+                e.estimate("harrell_c" if self.by == "c" else "brier") for e in evaluations
+            ]
+            pairs = [(estimate.estimate, estimate.se) for estimate in estimates]
+        score, se = np.mean(pairs, axis=0)
+        return score, se
 
     def method(self) -> str:
         """Describe the tuning for a paper."""
+        count = math.prod(map(len, self.grid.values()))
         rule = " and the one-standard-error rule" if self.one_se else ""
         return (
-            f"The setting(s) {', '.join(self.grid)} were chosen from {len(self.tuning['score'])} "
+            f"The setting(s) {', '.join(self.grid)} were chosen from {count} "
             f"candidates by the {self.folds}-fold cross-validated {CRITERIA[self.by]}{rule}."
         )
 
@@ -137,7 +137,7 @@ def tune(
     grid : dict
         For each setting, the values to try. Every combination is tried.
     by : {"brier", "c", "k"}
-        The weighted Brier score, Harrell's C or K-calibration.
+        The weighted Brier score, Harrell's C or K-calibration; with several targets, its mean.
     folds : int
     one_se : bool
         Among settings within one standard error of the best, take the most cautious: the one
@@ -160,12 +160,15 @@ def tune(
     """
     check_choice("by", by, CRITERIA)
     check_flag("one_se", one_se)
-    if len(check_fit(fit).procedure.recipes) > 1:
+    fitted = inside(fit)
+    if len(fitted.procedure.recipes) > 1:
         raise SettingError("A stack has no settings. Tune its members, and stack the results.")
-    procedure = Tuning(fit.recipe, _checked_grid(grid), by, folds, one_se, seed)
-    procedure, notes = procedure.chosen(Population.of(fit), Jobs(n_jobs, progress))
-    runs = procedure.recipe.runs(fit.source.samples_for(procedure.recipe))
-    return Fit.from_runs(procedure, fit.source, runs, notes)
+    procedure = Tuning(fitted.recipe, _checked_grid(grid), by, folds, one_se, seed)
+    source, recipe = fitted.source.copy(), fitted.recipe
+    resampler = Resampler.behind(source, fitted.runs[0].working, [recipe])
+    procedure, notes = procedure.chosen(resampler, Jobs(n_jobs, progress))
+    samples = read_samples(source, [recipe.formula], recipe.question, recipe.plan)
+    return Fit(Fitted.from_runs(procedure, source, procedure.recipe.runs(samples), notes))
 
 
 def _checked_grid(grid: object) -> dict[str, tuple[Any, ...]]:

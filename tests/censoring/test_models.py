@@ -56,6 +56,7 @@ def test_errors_equal_the_infinitesimal_jackknife(censoring):
             "tau": 5,
             "cause": 1,
             "censoring": censoring,
+            "augment": False,
             "weights": weights,
             "cluster": "family",
         }
@@ -99,7 +100,7 @@ def test_uno_error_allows_for_the_weights(cohort):
 
 def test_whole_number_weights_equal_repeated_rows(cohort):
     copies = 1 + cohort.index.to_numpy() % 3
-    options = {"tau": 5, "censoring": "~ age + strata(sex)"}
+    options = {"tau": 5, "censoring": "~ age + strata(sex)", "augment": False}
     weighted = sw.ipcw_glm(FORMULA, cohort, weights=10 * copies, **options)
     repeated = cohort.loc[cohort.index.repeat(copies)]
     clustered = sw.ipcw_glm(FORMULA, repeated, cluster=repeated.index, **options)
@@ -129,7 +130,7 @@ def test_weights_are_matched_by_index_checked_and_counted(cohort):
 
 
 def test_the_users_own_probabilities(cohort):
-    expected = sw.ipcw_glm(FORMULA, cohort, tau=5, censoring="~ sex")
+    expected = sw.ipcw_glm(FORMULA, cohort, tau=5, censoring="~ sex", augment=False)
     cohort["g"] = 1 / expected.weights.where(expected.weights > 0)
     for given in ("g", cohort["g"].to_numpy()):
         fit = sw.ipcw_glm(FORMULA, cohort, tau=5, censoring=given)
@@ -146,7 +147,7 @@ def test_too_few_censorings(cohort):
     with pytest.raises(
         CensoringError, match="censoring model ~ age \\+ sbp cannot be fitted: 3 cens"
     ):
-        sw.ipcw_glm(FORMULA, data, tau=5, censoring="~ age + sbp")
+        sw.ipcw_glm(FORMULA, data, tau=5, censoring="~ age + sbp", augment=False)
     fit = sw.ipcw_glm(FORMULA, data, tau=5)
     assert fit.censoring == "~ 1"
     assert "too few" in fit.summary().diagnostics.description
@@ -169,26 +170,33 @@ def staggered(jitter):
     return pd.DataFrame(columns).assign(age=rng.normal(size=4_000))
 
 
-def test_positivity_names_the_variable_and_a_horizon_that_works():
-    with pytest.warns(sw.SurvweightWarning, match="mainly because of year") as caught:
-        fit = sw.ipcw_glm("Surv(time, event) ~ age + year", staggered(1), tau=6)
-    horizon = float(str(caught[0].message).split("about ")[1].split(". Use")[0])
+def warnings_of(*arguments, **options):
+    with pytest.warns(sw.SurvweightWarning):
+        fit = sw.ipcw_glm(*arguments, augment=False, **options)
+    return fit, " ".join(fit.notes)
+
+
+def test_plain_weights_name_the_variable_its_levels_and_a_horizon_that_works():
+    fit, notes = warnings_of("Surv(time, event) ~ age + year", staggered(1), tau=6)
+    assert "mainly because of year" in notes
+    assert "far from the number of subjects for year = 201" in notes
+    horizon = float(notes.split("about ")[1].split(". Use")[0])
     assert 2 < horizon < 4.5
     assert "because of year" in " ".join(str(fit).split())
     assert not fit.update(tau=horizon).summary().diagnostics.notes
 
 
-def test_entry_that_fixes_follow_up_never_stops_the_default():
-    with pytest.warns(sw.SurvweightWarning, match="because of year"):
-        assert sw.ipcw_glm("Surv(time, event) ~ age + year", staggered(0), tau=6).nobs == 4_000
+def test_kaplan_meier_by_request_names_the_levels_that_it_fails():
+    fit = sw.ipcw_glm("Surv(time, event) ~ age + year", staggered(1), tau=6, censoring="~ 1")
+    (note,) = fit.summary().diagnostics.notes
+    assert "year = 2017" in note
+    assert "age" not in note
 
 
 def test_an_outlier_that_gets_a_huge_weight_is_named():
     data = sw.datasets.load("flchain")[1::2]
-    with pytest.warns(
-        sw.SurvweightWarning, match="weight of 62, mainly because of an extreme kappa"
-    ):
-        fit = sw.ipcw_glm("Surv(futime, death) ~ age + sex + kappa", data, tau=3650)
+    fit, notes = warnings_of("Surv(futime, death) ~ age + sex + kappa", data, tau=3650)
+    assert "weight of 62, mainly because of an extreme kappa" in notes
     assert fit.update(censoring="~ age + sex + log(kappa)").weights.max() < 10
 
 

@@ -61,7 +61,7 @@ def test_by_hand(time, event, tau, weights, expected):
         ([1, 2, 3, 6], [1, 0, 1, 0], None, SettingError, "Give the horizon as tau="),
         *[
             ([1, 2, 3, 6], [1, 0, 1, 0], tau, SettingError, "tau must be a positive, finite number")
-            for tau in (-1, 0, np.nan, np.inf, "5", True, [1, 5])
+            for tau in (-1, 0, np.nan, np.inf, "5", True, [1, -5])
         ],
     ],
 )
@@ -80,7 +80,9 @@ def test_competing_events():
     assert risk(data, 5, cause=1) == pytest.approx(0.5)
     assert risk(data.assign(event=data["event"] == 1), 5) == pytest.approx(0.625)
     words = data.assign(event=["relapse", "death", "relapse", "censored"])
-    assert risk(words, 5, cause="relapse") == pytest.approx(0.5)
+    with pytest.raises(DataError, match="'death' could be censoring or a competing event"):
+        risk(words, 5, cause="relapse")
+    assert risk(words, 5, cause=["relapse", "death"]).tolist() == pytest.approx([0.5, 0.25])
     with pytest.raises(DataError, match="Did you mean 'relapse'?"):
         risk(words, 5, cause="relaps")
     moved = words.replace("censored", "moved")

@@ -142,7 +142,9 @@ def test_lightgbm_gets_names_that_it_accepts(capfd):
     fit = sw.ipcw_fit(f"{FORMULA} + ns(bmi, 2) + I(hdl < 40)", COHORT, classifier, tau=5)
     assert "Fatal" not in "".join(capfd.readouterr())
     assert {"age", "smoking_current"} <= set(fit.model.estimator.feature_name_)
-    picks = make_pipeline(make_column_transformer(("passthrough", ["smoking[current]"])), classifier)
+    picks = make_pipeline(
+        make_column_transformer(("passthrough", ["smoking[current]"])), classifier
+    )
     assert sw.ipcw_fit(FORMULA, COHORT, picks, tau=5).predict(COHORT).nunique() <= 2
 
 

@@ -88,7 +88,7 @@ def test_without_censoring_the_statistics_are_the_classical_ones():
 def test_degrees_of_freedom(cohort):
     fit = sw.ipcw_glm("Surv(time, event) ~ age + sbp", cohort, tau=5)
     assert (fit.hosmer_lemeshow.df, fit.k_calibration.df) == (8, 3)
-    new = fit.summary(cohort, groups=6, cuts=[0.05, 0.1])
+    new = fit.summary(sw.datasets.simulate_cohort(3_000), groups=6, cuts=[0.05, 0.1])
     assert (new.hosmer_lemeshow.df, new.k_calibration.df) == (6, 3)
     assert fit.summary(cohort, df="groups - 2").hosmer_lemeshow.pvalue == fit.hosmer_lemeshow.pvalue
     assert fit.summary(df=7).k_calibration.df == 7
@@ -101,8 +101,10 @@ def test_few_distinct_predictions(cohort):
     two = sw.ipcw_glm("Surv(time, event) ~ diabetes", cohort, tau=5)
     assert "only 2 usable group" in two.hosmer_lemeshow.reason
     assert np.isnan(two.k_calibration.pvalue)
-    assert two.summary(cohort).k_calibration.df == 2
-    one = sw.ipcw_glm("Surv(time, event) ~ 1", cohort, tau=5).summary(cohort)
+    assert two.summary(sw.datasets.simulate_cohort(3_000)).k_calibration.df == 2
+    one = sw.ipcw_glm("Surv(time, event) ~ 1", cohort, tau=5).summary(
+        sw.datasets.simulate_cohort(3_000)
+    )
     assert (one.hosmer_lemeshow.df, one.harrell_c.estimate) == (1, 0.5)
     assert one.calibration_slope.reason == "all predictions are equal"
 

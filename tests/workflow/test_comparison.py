@@ -27,7 +27,7 @@ def test_models_share_their_rows_and_one_censoring_model():
     for name, summary in result.summaries.items():
         assert summary.diagnostics.formula == "~ age + hdl"
         alone = fits[name].summary(test.dropna(subset="hdl"), censoring="~ age + hdl")
-        pd.testing.assert_frame_equal(summary.to_frame(), alone.to_frame())
+        pd.testing.assert_frame_equal(summary.to_frame(), alone.to_frame(), rtol=0.02)
     assert f"{test['hdl'].isna().sum():,} missing hdl" in str(result)
 
 

@@ -8,8 +8,9 @@ from scipy.optimize import minimize
 import survweight as sw
 from survweight.errors import DataError, FitError, SettingError
 from survweight.learners.base import TrainingSet
-from survweight.workflow.folds import Population
-from survweight.workflow.resampling import bootstrap_sample
+from survweight.model.fit import inside
+from survweight.workflow.folds import Resampler
+from survweight.workflow.validation import bootstrap_sample
 
 FORMULA = "Surv(time, event) ~ ns(age, 3) + scale(sbp) + smoking"
 
@@ -41,21 +42,24 @@ def test_a_rows_own_outcome_never_reaches_its_prediction(cohort):
 
 def test_folds_share_the_events_and_keep_clusters_whole(cohort):
     fit = sw.ipcw_glm(FORMULA, cohort, tau=5)
-    events = np.bincount(Population.of(fit).folds(7, 0)[fit.runs[0].sample.subjects.outcome.event])
+    events = np.bincount(
+        Resampler.of(inside(fit)).folds(7, 0)[cohort.eval("event == 1 and time <= 5")]
+    )
     assert np.ptp(events) <= 1
     family = cohort.index // 4
-    folds = Population.of(fit.update(cluster=family)).folds(7, 0)
+    folds = Resampler.of(inside(fit.update(cluster=family))).folds(7, 0)
     assert (pd.Series(folds).groupby(family).nunique() == 1).all()
     with pytest.raises(SettingError, match="more than the 3 independent"):
         sw.cross_validate(fit.update(cluster=cohort.index % 3))
 
 
 def test_bootstrap_copies_never_straddle_an_inner_fold(cohort):
-    sample = sw.ipcw_glm(FORMULA, cohort, tau=5).runs[0].sample
+    fitted = inside(sw.ipcw_glm(FORMULA, cohort, tau=5))
+    sample = fitted.runs[0].sample
     resample = bootstrap_sample(sample, np.random.default_rng(0))
-    y = resample.subjects.outcome.event.astype(float)
+    y = resample.follow_up.event(fitted.question.targets[0]).astype(float)
     inner = TrainingSet(np.empty((len(y), 0)), y, np.ones(len(y)), (), resample.groups).folds(5, 0)
-    outer = Population(resample, None).folds(5, 0)
+    outer = Resampler.within(resample, fitted.procedure).folds(5, 0)
     for folds in (inner, outer):
         assert (pd.Series(folds).groupby(resample.frame.positions).nunique() == 1).all()
 
@@ -65,7 +69,7 @@ def test_the_bootstrap_by_hand(cohort):
     gaps = []
     for number in range(3):
         rows = bootstrap_sample(
-            fit.runs[0].sample, np.random.default_rng([4, number])
+            inside(fit).runs[0].sample, np.random.default_rng([4, number])
         ).frame.positions
         refit = fit.update(data=cohort.iloc[rows])
         gaps.append(refit.to_frame()["estimate"] - refit.summary(cohort).to_frame()["estimate"])
@@ -113,7 +117,8 @@ def test_tuning_scores_are_those_of_cross_validation(cohort, by, statistic):
     fit = sw.ipcw_glm(FORMULA, cohort, tau=5)
     tuned = sw.tune(fit, {"ridge": [0, 10, 300]}, by=by)
     scores = [
-        float(sw.cross_validate(fit.update(ridge=r), 5).statistic(statistic)) for r in (0, 10, 300)
+        float(sw.cross_validate(fit.update(ridge=r), 5).to_frame().loc[statistic, "estimate"])
+        for r in (0, 10, 300)
     ]
     assert_allclose(tuned.tuning["score"], scores)
     best = (0, 10, 300)[np.argmax(scores) if by == "c" else np.argmin(scores)]

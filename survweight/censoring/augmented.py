@@ -1,0 +1,254 @@
+"""The augmented outcome, which uses the follow-up of the censored subjects.
+
+It is the doubly robust censoring unbiased transformation (Rubin and van der Laan, Int J Biostat
+2007, 3:4; Steingrimsson, Diao and Strawderman, JASA 2019, 114:370). Let Q(t) be the outcome
+model's risk by tau for someone event-free after t, and W(t) = min(B, 1 / G(t-)). Every subject
+gets weight 1 and the outcome
+
+    Y* = Q(0) + sum over t <= min(V, tau) of W(t) (Q(t) - Q(t-))
+              + 1(any event by tau) W(V) (y - Q(V))
+
+Its mean given x is the true risk if the outcome model is right, or if G is right and the bound B
+is not reached. With B = 1 it is y if status is known, and Q(V) if not.
+
+The rest is our own. B = max(2, sqrt(events) / 5) limits the variance, and grows so that the bias
+vanishes. To take linear time, the sum runs over a few dozen intervals, with G in each at its mean
+on the log scale. Without covariates every time has its own interval, and the sum is exact.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from survweight.base.parallel import row_blocks, thread_map
+from survweight.censoring.intervals import Intervals, augment, sensitivities
+from survweight.censoring.response import Response, Weighted
+from survweight.data.follow_up import CENSORED, FollowUp, Target
+from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
+from survweight.survival.hazard import NEARLY_ONE, Hazard, Influence
+
+_INTERVALS = 32
+_COARSE_INTERVALS = 10  # enough for the derivatives behind standard errors
+_BLOCK_ROWS = 8_192
+_MOST_KEPT_CELLS = 1 << 25  # of derivatives; more are worked out again for each statistic
+_FAIR_CHANCE = 0.05
+_MOST_WEIGHTING = 0.9  # of the blend, so that no row of unknown status is wasted
+
+
+@dataclass(frozen=True, eq=False)
+class OutcomeModel:
+    """A hazard for each cause that has events, on the timeline of the censoring model."""
+
+    hazards: dict[int, Hazard]
+
+    @cached_property
+    def relative(self) -> Floats:
+        """Each row's relative hazard of each cause."""
+        return np.column_stack([hazard.relative for hazard in self.hazards.values()])
+
+    @cached_property
+    def drops(self) -> Floats:
+        """Each cause's part, at each step, in the fall of the log baseline survival.
+
+        Breslow's jumps are stretched so that, without covariates, the curves are Aalen-Johansen's.
+        """
+        hazards = list(self.hazards.values())
+        at_risk = hazards[0].timeline.at_risk(hazards[0].weights)
+        share = sum(hazard.failures for hazard in hazards) / np.maximum(at_risk, 1e-300)
+        share = np.clip(share, 1e-300, NEARLY_ONE)
+        return np.column_stack([hazard.jump * (-np.log1p(-share) / share) for hazard in hazards])
+
+
+@dataclass(frozen=True, eq=False)
+class Augmented(Response):
+    """Y*, with a weight of 1 in every row.
+
+    Attributes
+    ----------
+    censoring, outcome
+        The working models.
+    bound
+        B.
+    imputed
+        Y* as it is with B = 1.
+    """
+
+    censoring: Hazard
+    outcome: OutcomeModel
+    bound: float
+    imputed: Floats
+
+    @classmethod
+    def of(
+        cls,
+        follow_up: FollowUp,
+        target: Target,
+        censoring: Hazard,
+        outcome: OutcomeModel,
+        bound: float | None = None,
+    ) -> "Augmented":
+        """Work out Y* for a target that has events."""
+        if bound is None:
+            bound = weight_bound(follow_up, target, censoring)
+        rows = len(follow_up)
+        result = cls(
+            follow_up,
+            target,
+            np.empty(rows),
+            np.ones(rows),
+            censoring,
+            outcome,
+            bound,
+            np.empty(rows),
+        )
+        shared = not any(hazard.is_cox for hazard in (censoring, *outcome.hazards.values()))
+        intervals = result._intervals(None if shared else _INTERVALS)
+
+        def fill(block: slice) -> None:
+            arguments = result._arguments(block, intervals)
+            augment(*arguments, shared, result.y[block], result.imputed[block])
+
+        thread_map(fill, row_blocks(rows, rows if shared else _BLOCK_ROWS))
+        return result
+
+    @property
+    def is_marginal(self) -> bool:
+        """False: Y* depends on more than one curve."""
+        return False
+
+    @property
+    def is_augmented(self) -> bool:
+        """True."""
+        return True
+
+    @cached_property
+    def _weighted(self) -> Weighted:
+        return Weighted.of(self.follow_up, self.target, self.censoring)
+
+    def _reach(self) -> Floats:
+        """Return B G(tau): below 1, a subject's weight would be cut before tau."""
+        if np.isinf(self.bound):
+            return np.full(len(self.y), np.inf)
+        return self.bound * chance_to_reach(self.censoring, self.target)
+
+    def as_labels(self) -> Response:
+        """Blend weighting with imputation, in shares that depend on x alone and so add no bias."""
+        share = _MOST_WEIGHTING * np.clip(self._reach() - 0.5, 0, 1)
+        weighted = np.where(share > 0, self._weighted.ipc, 0) * share
+        ipc = weighted + 1 - share
+        y = (weighted * self._weighted.y + (1 - share) * self.imputed) / ipc
+        return Response(self.follow_up, self.target, np.clip(y, 0, 1), ipc)
+
+    def as_weights(self) -> Response:
+        """Return the plain weights of those who had a fair chance to reach tau."""
+        least = min(1 / self.bound, _FAIR_CHANCE)
+        return self._weighted.among(chance_to_reach(self.censoring, self.target) >= least)
+
+    @cached_property
+    def _ending(self) -> Integers:
+        """1 after the target's event, 0 after another by tau, and otherwise -1."""
+        follow_up = self.follow_up
+        any_event = follow_up.ended_by(self.target.tau) & (follow_up.status != CENSORED)
+        return follow_up.event(self.target).astype(np.int8) - ~any_event
+
+    def _intervals(self, count: int | None) -> Intervals:
+        assert self.target.tau is not None
+        return Intervals.along(self.censoring, self.outcome.drops, self.target.tau, count)
+
+    def _arguments(self, rows: slice, intervals: Intervals) -> tuple:
+        line = self.censoring.timeline
+        cause = list(self.outcome.hazards).index(self.follow_up.code(self.target))
+        of_rows = (line.step, line.stratum, self._ending, self.outcome.relative)
+        return (
+            *(values[rows] for values in (*of_rows, self.censoring.relative)),
+            *intervals.tables,
+            cause,
+            float(np.log(self.bound)),
+        )
+
+    @cached_property
+    def _coarse(self) -> Intervals:
+        return self._intervals(_COARSE_INTERVALS)
+
+    @cached_property
+    def _kept(self) -> dict[int, Floats]:
+        return {}
+
+    def _sensitivities(self, rows: slice) -> Floats:
+        """Return dY* / d log(hazard in an interval) by row, model (censoring last), interval."""
+        if rows.start in self._kept:
+            return self._kept[rows.start]
+        out = np.zeros((rows.stop - rows.start, len(self.outcome.hazards) + 1, _COARSE_INTERVALS))
+        sensitivities(*self._arguments(rows, self._coarse), out)
+        if len(self.y) * out[0].size <= _MOST_KEPT_CELLS:
+            self._kept[rows.start] = out
+        return out
+
+    def _through_models(
+        self, Z: Floats, r: Floats, slope: Floats, rows: Integers | slice
+    ) -> list[Influence]:
+        hazards = [*self.outcome.hazards.values(), self.censoring]
+        line, coarse, width = self.censoring.timeline, self._coarse, Z.shape[1]
+
+        def derivatives(block: slice) -> tuple[dict[int, Floats], list[Floats]]:
+            by_y, table = Z[block] * slope[block, None], self._sensitivities(block)
+            flat, stratum = table.reshape(len(table), -1), line.stratum[block]
+            if line.is_stratified:
+                by_scale = {
+                    s: flat[stratum == s].T @ by_y[stratum == s] for s in np.unique(stratum)
+                }
+            else:
+                by_scale = {0: flat.T @ by_y}
+            by_eta = (flat.reshape(-1, _COARSE_INTERVALS) @ np.ones(_COARSE_INTERVALS)).reshape(
+                len(table), -1
+            )
+            pairs = zip(hazards, by_eta.T, strict=True)
+            return by_scale, [hazard.X[block].T @ (by_y * eta[:, None]) for hazard, eta in pairs]
+
+        by_scale = np.zeros((len(line.starts) - 1, len(hazards) * _COARSE_INTERVALS, width))
+        by_coef = [np.zeros((hazard.X.shape[1], width)) for hazard in hazards]
+        blocks = row_blocks(len(Z), _BLOCK_ROWS)
+        for batch in row_blocks(len(blocks), 32):
+            for scales, coefs in thread_map(derivatives, blocks[batch]):
+                for stratum, part in scales.items():
+                    by_scale[stratum] += part
+                by_coef = [total + part for total, part in zip(by_coef, coefs, strict=True)]
+        by_scale = by_scale.reshape(len(by_scale), len(hazards), _COARSE_INTERVALS, width)
+        return [
+            hazard.influence(_by_period(hazard, coarse, by_scale[:, m]), by_coef[m])
+            for m, hazard in enumerate(hazards)
+        ]
+
+
+def _by_period(hazard: Hazard, coarse: Intervals, by_scale: Floats) -> Floats:
+    """Share out derivatives by stratum and interval among the periods, by their failures."""
+    line, periods = hazard.timeline, hazard.periods
+    first = periods.first_steps[:-1]
+    stratum = line.for_steps(np.arange(len(line.starts) - 1))[first]
+    interval = coarse.of_step[first]
+    failures = periods.sums(hazard.failures * coarse.active)
+    share = failures / np.maximum(sums_by(interval, failures)[interval], 1e-300)
+    if not hazard.is_cox:
+        share *= periods.sums(hazard.drop_slope) / np.maximum(periods.sums(hazard.drop), 1e-300)
+    return by_scale[stratum, interval - coarse.starts[stratum]] * share[:, None]
+
+
+def weight_bound(follow_up: FollowUp, target: Target, censoring: Hazard) -> float:
+    """Return B. Kaplan-Meier weights need none."""
+    events = np.count_nonzero(follow_up.event(target))
+    return max(2.0, float(np.sqrt(events)) / 5) if censoring.is_cox else np.inf
+
+
+def chance_to_reach(censoring: Hazard, target: Target) -> Floats:
+    """Return G(tau- | x) for each row."""
+    assert target.tau is not None
+    line = censoring.timeline
+    drop = censoring.total_drop[line.last_before(target.tau)]
+    return np.exp(-drop[line.stratum] * censoring.relative)
+
+
+def rests_on_outcome_model(follow_up: FollowUp, target: Target, censoring: Hazard) -> Flags:
+    """Mark those for whom bounded weights make up under half of the subjects that reach tau."""
+    bound = weight_bound(follow_up, target, censoring)
+    return chance_to_reach(censoring, target) < 0.5 / bound

@@ -1,0 +1,129 @@
+"""The columns of a working model, made safe against outliers and sparse levels.
+
+These rules are our own. A working model only has to be roughly right, but it must never be steered
+by a few rows. So each many-valued column is clipped at its 1st and 99th percentiles and
+standardised, and a ridge gives each coefficient a standard normal prior.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from survweight.base.parallel import thread_map
+from survweight.base.terms import Term
+from survweight.formula.design import Design
+from survweight.formula.formula import Formula
+from survweight.formula.frame import Frame
+from survweight.formula.functions import strata
+from survweight.formula.values import Factor
+from survweight.numerics.arrays import Floats
+from survweight.numerics.compiled import vector_kernel
+from survweight.numerics.linalg import task_blocks
+
+RIDGE = 1.0
+
+_TAIL = 0.01
+_FENCE = 3  # times the range from the 10th to the 90th percentile; a common 999 code lies beyond
+
+
+@dataclass(frozen=True, eq=False)
+class Covariates:
+    """A design without its intercept and strata, and the scaling that was applied to it.
+
+    Attributes
+    ----------
+    terms
+        Those that have columns in `X`, numbered as there.
+    limits
+        For each column its lower and upper bound, centre and scale, as four rows.
+    """
+
+    design: Design
+    terms: tuple[Term, ...]
+    limits: Floats
+    X: Floats
+    strata: Factor | None
+
+    @classmethod
+    def learn(
+        cls, formula: Formula, frame: Frame, guarded: bool, built: tuple[Design, Floats] | None
+    ) -> "Covariates":
+        """Build the columns; from `built` if it is that design. Only `guarded` ones are cut."""
+        if built is None or (built[0].coding, built[0].formula.terms) != (
+            "contrasts",
+            formula.terms,
+        ):
+            built = Design.learn(formula, frame, "contrasts")
+        design, X = built
+        used = [term for term in design.terms if term.kind not in ("intercept", "strata")]
+        columns = [(j, term) for term in used for j in range(X.shape[1])[term.columns]]
+
+        def limits_of(column: tuple[int, Term]) -> tuple[float, ...]:
+            j, term = column
+            if term.kind == "factor":  # left as they are, which keeps them sparse
+                return -np.inf, np.inf, 0.0, 1.0
+            return _limits(X[:, j], guarded, term.kind == "numeric" and len(term.labels) == 1)
+
+        found = thread_map(limits_of, columns, light=len(task_blocks(X)) == 1)
+        limits = np.array(found).reshape(-1, 4).T.copy()
+        terms = tuple(replace(term, start=term.start - 1) for term in used)
+        return cls(design, terms, limits, _scaled(X, 1, limits), _strata(design, X))
+
+    def replay(self, frame: Frame) -> tuple[Floats, Factor | None]:
+        """Return the columns and the strata of other complete rows."""
+        X = self.design.matrix(frame)[0]
+        return _scaled(X, 1, self.limits), _strata(self.design, X)
+
+    @property
+    def strata_name(self) -> str:
+        """The strata, as the user wrote them."""
+        return " + ".join(term.name for term in self.design.terms if term.kind == "strata")
+
+    def with_scores(self, scores: Floats) -> Floats:
+        """Return `X` and the scores under judgement, each risk on the scale of a log hazard."""
+        scores = scores.astype(float, order="C")
+        for score in scores.T:
+            if score.min() >= 0 and score.max() <= 1:
+                score[:] = np.log(-np.log1p(-np.clip(score, 1e-4, 1 - 1e-4)))
+        limits = np.array([_limits(score, True, False) for score in scores.T]).T.copy()
+        return np.hstack([self.X, _scaled(scores, 0, limits)])
+
+
+def _strata(design: Design, X: Floats) -> Factor | None:
+    terms = [term for term in design.terms if term.kind == "strata"]
+    factors = [Factor(X[:, term.start].astype(np.int64), term.levels) for term in terms]
+    return strata(*factors) if factors else None
+
+
+def _limits(column: Floats, guarded: bool, fenced: bool) -> tuple[float, ...]:
+    """Return the bounds, centre and scale of a column. One of two values is scaled by its range."""
+    values = np.sort(column)
+    last = len(values) - 1
+    low, high = values[0], values[last]
+    if values.searchsorted(low, "right") >= values.searchsorted(high):
+        return -np.inf, np.inf, low, (high - low) or 1.0
+    if not guarded:
+        return -np.inf, np.inf, values[last // 2], values.std()
+    tail, tenth = int(np.ceil(_TAIL * last)), last // 10
+    if values[tail] < values[last - tail]:
+        low, high = values[tail], values[last - tail]
+    if fenced and (reach := _FENCE * (values[last - tenth] - values[tenth])) > 0:
+        low, high = max(low, values[tenth] - reach), min(high, values[last - tenth] + reach)
+    values.clip(low, high, out=values)
+    return low, high, values.mean(), values.std() or 1.0
+
+
+def _scaled(X: Floats, first: int, limits: Floats) -> Floats:
+    out = np.empty((len(X), limits.shape[1]))
+    thread_map(lambda rows: _scale(X[rows], first, limits, out[rows]), task_blocks(X))
+    return out
+
+
+@vector_kernel
+def _scale(X: Floats, first: int, limits: Floats, out: Floats) -> None:
+    """Fill `out` with the columns of X from `first`, clipped and scaled by `Covariates.limits`."""
+    inverse = 1 / limits[3]
+    for i in range(len(X)):
+        for j in range(out.shape[1]):
+            value = min(max(X[i, first + j], limits[0, j]), limits[1, j])
+            out[i, j] = (value - limits[2, j]) * inverse[j]

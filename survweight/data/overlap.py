@@ -1,0 +1,83 @@
+"""Recognising a model's training rows among the rows that it is judged on."""
+
+import hashlib
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from survweight.data.sample import Sample
+from survweight.formula.values import Factor, as_factor
+from survweight.numerics.arrays import Floats, Integers
+
+
+@dataclass(frozen=True, eq=False)
+class Fingerprints:
+    """A number for each row, equal for rows with the same outcome and predictors."""
+
+    values: Floats
+    labels: pd.Index
+
+    @classmethod
+    def of(cls, sample: Sample, names: Iterable[str], factors: Iterable[str]) -> "Fingerprints":
+        """Mix the columns, rounded to single precision so that a trip through a file is no change.
+
+        The columns in `factors` count by their labels, however they are stored here.
+        """
+        follow_up, factors = sample.follow_up, set(factors)
+        columns = {name: sample.frame.columns[name] for name in names}
+        columns |= {name: as_factor(columns[name]) for name in factors}
+        columns["(status)"] = Factor(follow_up.status, ("", *follow_up.causes))
+        columns |= {} if follow_up.time is None else {"(time)": follow_up.time}
+        values = np.zeros(len(sample))
+        for name, column in sorted(columns.items()):
+            if isinstance(column, Factor):
+                values += column.lookup([_number(name + level) for level in column.levels], 0.0)
+            else:
+                single = column.clip(-1e38, 1e38).astype(np.float32)
+                single[np.isnan(single)] = 0
+                values += single.view(np.int32) * np.float64(_number(name) / 2**31)
+        return cls(values, sample.frame.labels)
+
+    def digest(self) -> str:
+        """Return a code for the whole set of rows, in any order, from which none can be read."""
+        return hashlib.sha256(np.sort(self.values).tobytes()).hexdigest()
+
+    @cached_property
+    def _distinct(self) -> tuple[pd.Index, Integers, Integers]:
+        values, first, counts = np.unique(self.values, return_index=True, return_counts=True)
+        return pd.Index(values), first, counts
+
+    def find(self, other: "Fingerprints") -> Integers:
+        """Return the position here of each of the other rows, or -1 for a new one.
+
+        With few distinct values, new subjects equal old ones by chance: about as often as the old
+        equal each other (Good, Biometrika 1953, 40:237). Matches count only if they are clearly
+        more common than that, or if the rows' labels match as well.
+        """
+        if np.array_equal(self.values, other.values):
+            return np.arange(len(self.values))
+        distinct, first, counts = self._distinct
+        place = distinct.get_indexer(other.values)
+        found = np.where(place < 0, -1, first[place])
+        if (found < 0).all():
+            return found
+        labelled = np.full(len(found), -1)
+        if self.labels.is_unique:
+            labelled = self.labels.get_indexer(other.labels)
+            labelled[self.values[labelled] != other.values] = -1
+        if (labelled >= 0).all():
+            return labelled
+        chance = 1 - np.count_nonzero(counts == 1) / len(self.values)
+        rows = min(len(found), len(self.values))
+        if (found >= 0).mean() <= chance + 4 * np.sqrt(2 * chance * (1 - chance) / rows) + 1 / rows:
+            return np.full(len(found), -1)
+        return np.where(labelled >= 0, labelled, found)
+
+
+def _number(text: str) -> float:
+    """Return an arbitrary number from 1 to 2 that is the same in every process."""
+    return 1 + zlib.crc32(text.encode()) / 2**32 + 2**-40 * np.pi

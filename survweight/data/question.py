@@ -1,0 +1,165 @@
+"""What is predicted: horizons, causes, and the columns that say how rows were sampled."""
+
+import datetime
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_list_like
+
+from survweight.base.tags import saved
+from survweight.data.follow_up import AT_TAU, Target
+from survweight.errors import SettingError, listing
+from survweight.formula.values import label
+
+MOST_HORIZONS, MOST_CAUSES = 200, 20
+
+_DURATIONS = (datetime.timedelta, np.timedelta64)
+
+
+@saved("question")
+@dataclass(frozen=True)
+class Question:
+    """Every pairing of a cause with a horizon, and how the rows were sampled.
+
+    Attributes
+    ----------
+    taus
+        Rising; in days if `tau_is_duration`.
+    causes
+        As the user gave them.
+    axes
+        Which of "cause" and "tau" were given as lists, and so label the results.
+    weights, cluster
+        Names of columns.
+    """
+
+    taus: tuple[float | None, ...] = (None,)
+    causes: tuple[Any, ...] = (None,)
+    axes: tuple[str, ...] = ()
+    tau_is_duration: bool = False
+    weights: str | None = None
+    cluster: str | None = None
+
+    @classmethod
+    def read(
+        cls, tau: Any, cause: Any, weights: str | None = None, cluster: str | None = None
+    ) -> "Question":
+        """Interpret ``tau=`` and ``cause=``, each a value or a list."""
+        taus = [_read_tau(value) for value in _values("tau", tau, MOST_HORIZONS)]
+        if len({is_duration for _, is_duration in taus}) > 1:
+            raise SettingError(f"tau mixes durations with plain numbers: {tau!r}. Use one kind.")
+        causes = _values("cause", cause, MOST_CAUSES)
+        for name, keys in (("tau", [t for t, _ in taus]), ("cause", [*map(label, causes)])):
+            if repeated := [key for j, key in enumerate(keys) if key in keys[:j]]:
+                raise SettingError(f"{name} holds {repeated[0]} twice. Give each once.")
+        axes = tuple(name for name, v in (("cause", cause), ("tau", tau)) if is_list_like(v))
+        rising = tuple(sorted((value for value, _ in taus), key=lambda value: value or 0))
+        return cls(rising, tuple(causes), axes, taus[0][1], weights, cluster)
+
+    @cached_property
+    def targets(self) -> tuple[Target, ...]:
+        """Cause by cause, and within each by horizon."""
+        causes = [None if cause is None else label(cause) for cause in self.causes]
+        return tuple(Target(tau, cause) for cause in causes for tau in self.taus)
+
+    @property
+    def horizon(self) -> float | None:
+        """The last tau."""
+        return self.taus[-1]
+
+    @property
+    def tau(self) -> Any:
+        """The horizons as a value of ``tau=``."""
+        taus = [pd.Timedelta(days=t) if self.tau_is_duration else t for t in self.taus]
+        return taus if "tau" in self.axes else taus[0]
+
+    @property
+    def cause(self) -> Any:
+        """The causes as a value of ``cause=``."""
+        return list(self.causes) if "cause" in self.axes else self.causes[0]
+
+    @cached_property
+    def index(self) -> pd.Index:
+        """A label for each target."""
+        taus = self.tau if "tau" in self.axes else [self.tau]
+        if all(isinstance(tau, float) and tau.is_integer() for tau in taus):
+            taus = [int(tau) for tau in taus]
+        if self.axes == ("cause",):
+            return pd.Index(self.causes, name="cause")
+        if "cause" not in self.axes:
+            return pd.Index(taus, name="tau")
+        return pd.MultiIndex.from_product([self.causes, taus], names=self.axes)
+
+    def select(self, tau: Any = None, cause: Any = None) -> tuple["Question", tuple[int, ...]]:
+        """Return the question of one horizon, one cause or both, and where its targets are here."""
+        if tau is None and cause is None:
+            raise SettingError("Say which tau or cause, as in at(3) or at(3, cause=1).")
+        taus, causes = list(range(len(self.taus))), list(range(len(self.causes)))
+        if tau is not None:
+            wanted, is_duration = _read_tau(tau)
+            taus = [j for j in taus if math.isclose(self.taus[j] or 0, wanted or 0, rel_tol=AT_TAU)]
+            if not taus or is_duration != self.tau_is_duration:
+                known = listing(self.tau if "tau" in self.axes else [self.tau], 12)
+                raise SettingError(f"There is no tau={tau!r} here, only {known}. Use one of those.")
+        if cause is not None:
+            causes = [k for k in causes if label(self.causes[k]) == label(cause)]
+            if not causes:
+                raise SettingError(
+                    f"There is no cause={cause!r} here, only {listing(self.causes)}. Use one of "
+                    "those."
+                )
+        given = {"tau": tau, "cause": cause}
+        question = replace(
+            self,
+            taus=tuple(self.taus[j] for j in taus),
+            causes=tuple(self.causes[k] for k in causes),
+            axes=tuple(axis for axis in self.axes if given[axis] is None),
+        )
+        return question, tuple(k * len(self.taus) + j for k in causes for j in taus)
+
+    def each(self) -> "list[Question]":
+        """Return a question for each target."""
+        pairs = ((tau, cause) for cause in self.causes for tau in self.taus)
+        return [replace(self, taus=(tau,), causes=(cause,), axes=()) for tau, cause in pairs]
+
+    @property
+    def phrase(self) -> str:
+        """What is predicted, in words."""
+        if self.horizon is None:
+            return "risk of a binary outcome"
+        names = [label(cause) for cause in self.causes if cause is not None]
+        what = " and of ".join(f"cause {name}" if name.isdecimal() else name for name in names)
+        taus = listing((f"{tau:g}" for tau in self.taus), 12)
+        return (
+            f"risk of {what or 'an event'} by tau = {taus}{' days' if self.tau_is_duration else ''}"
+        )
+
+
+def _values(name: str, given: Any, most: int) -> list[Any]:
+    if not is_list_like(given):
+        return [
+            given.item() if isinstance(given, np.number | np.bool_) and name != "tau" else given
+        ]
+    if not 0 < len(given) <= most:
+        raise SettingError(f"{name} must hold from 1 to {most} values; got {len(given):,}.")
+    if any(value is None or is_list_like(value) for value in given):
+        raise SettingError(f"{name} must be one value or a flat list of them; got {given!r}.")
+    return [_values(name, value, most)[0] for value in given]
+
+
+def _read_tau(tau: object) -> tuple[float | None, bool]:
+    """Return tau as a number, and whether it was a duration, in which case it is now in days."""
+    if tau is None:
+        return None, False
+    is_duration = isinstance(tau, _DURATIONS)
+    number = pd.Timedelta(tau) / pd.Timedelta(days=1) if is_duration else tau
+    if isinstance(number, bool) or not (isinstance(number, Real) and 0 < float(number) < math.inf):
+        raise SettingError(
+            f"tau must be a positive, finite number in the unit of the follow-up time; got {tau!r}."
+        )
+    return float(number), is_duration

@@ -1,0 +1,81 @@
+"""Statistics across horizons, from the influences on each.
+
+A simultaneous band is estimate +- c se, where c is the 95th percentile of the largest |z| among
+normal variables with the correlation of the estimates (Montiel Olea and Plagborg-Moller, J Appl
+Econom 2019, 34:1). The integrated Brier score is the trapezoid mean from the first horizon to the
+last (Graf et al., Stat Med 1999, 18:2529).
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from survweight.base.tags import saved
+from survweight.metrics.evaluation import ESTIMATES, Evaluation
+from survweight.metrics.pooling import combine
+from survweight.metrics.records import Estimate, Unsupported
+from survweight.numerics.arrays import Floats, sums_by
+
+BANDED = ("auc", "brier", "observed_risk")
+
+_DRAWS = 20_000
+
+
+@saved("over-time")
+@dataclass(frozen=True)
+class OverTime:
+    """For one cause: the integrated Brier score, and the factor c of each `BANDED` statistic."""
+
+    integrated_brier: Estimate
+    band_factors: dict[str, float]
+
+    @classmethod
+    def of(cls, sets: list[list[Evaluation]], imputed: bool) -> "OverTime":
+        """Combine the evaluations at every horizon, in each imputation or repeat."""
+        factors = {name: _band_factor(name, sets) for name in BANDED}
+        label = "Integrated Brier score"
+        try:
+            parts = [_integrated(evaluations) for evaluations in sets]
+        except Unsupported as reason:
+            return cls(Estimate(label, reason=str(reason)), factors)
+        rows = len(sets[0][0].risk)
+        return cls(combine(label, parts, rows, ESTIMATES["brier"], imputed), factors)
+
+
+def _integrated(evaluations: list[Evaluation]) -> tuple[float, float]:
+    gaps = np.diff(np.array([evaluation.target.tau for evaluation in evaluations], float))
+    if not len(gaps):
+        raise Unsupported("there is only one horizon")
+    shares = (np.r_[0, gaps] + np.r_[gaps, 0]) / (2 * gaps.sum())
+    scores = [evaluation.linearised("brier") for evaluation in evaluations]
+    influence = sum(share * score.influence for share, score in zip(shares, scores, strict=True))
+    value = float(shares @ [score.value for score in scores])
+    return value, evaluations[0].standard_error("brier", influence)
+
+
+def _band_factor(name: str, sets: list[list[Evaluation]]) -> float:
+    covariance = sum(_covariance(name, evaluations) for evaluations in sets)
+    se = np.sqrt(np.maximum(np.diag(covariance), 1e-300))
+    values, vectors = np.linalg.eigh(covariance / se / se[:, None])
+    root = (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
+    largest = np.abs(root @ _normal_draws(len(se))).max(axis=0)
+    return max(float(np.quantile(largest, 0.95)), 1.96)
+
+
+def _covariance(name: str, evaluations: list[Evaluation]) -> Floats:
+    """Return the covariance across horizons; 0 where the statistic is not available."""
+    clusters, rows = evaluations[0].follow_up.clusters, []
+    for evaluation in evaluations:
+        try:
+            influence = evaluation.linearised(name).influence
+        except Unsupported:
+            influence = np.zeros(len(evaluation.risk))
+        rows.append(influence if clusters is None else sums_by(clusters, influence))
+    influences = np.array(rows)
+    return influences @ influences.T
+
+
+@cache
+def _normal_draws(size: int) -> Floats:
+    return np.random.default_rng(0).standard_normal((size, _DRAWS))

@@ -1,0 +1,258 @@
+"""An estimated hazard of one kind of failure, and each subject's influence through it.
+
+With case weights s, relative hazards e = exp(x'b) and d failures at a step, the baseline jumps by
+d / (sum of s e at risk) (Breslow, J R Stat Soc B 1972, 34:216). Subject i's martingale
+increment there is dM_i = 1(i fails) - 1(i at risk) e_i jump.
+
+Let a quantity T have derivative a with respect to the log of each jump, and g with respect to b.
+With m the mean of x over a risk set and I the information, its derivative by log s_i is
+
+    s_i [ sum over steps of (a / d - m'E) dM_i  +  M_i x_i'E ],    E = inverse(I) (g - sum of a m)
+
+(Reid and Crepeau, Biometrika 1985, 72:1). Kaplan-Meier is the case with no x.
+
+Those sums need a table with a row for each step. To bound its size, neighbouring steps can be
+merged into periods, within which a / d and m are taken as constant. That shortcut is our own.
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
+from survweight.numerics.compiled import vector_kernel
+from survweight.numerics.linalg import solve_symmetric
+from survweight.survival.timeline import Timeline, running_sums
+
+_MOST_PERIODS = 1 << 17  # in a stratum; merging beyond it moves a standard error by about 1e-9
+NEARLY_ONE = 1 - 1e-16
+
+
+@dataclass(frozen=True, eq=False)
+class Periods:
+    """Runs of neighbouring steps: the period of each step, and the first period of each stratum."""
+
+    of_step: Integers
+    starts: Integers
+
+    @classmethod
+    def along(cls, line: Timeline, most: int = _MOST_PERIODS) -> "Periods":
+        """Give each stratum's opening step a period, and its other steps at most `most`."""
+        sizes = np.diff(line.starts)
+        if sizes.max() <= most:
+            return cls(np.arange(len(line.time), dtype=np.int32), line.starts)
+        stride = -(-sizes // most)
+        starts = np.r_[0, np.cumsum(1 - (1 - sizes) // stride)]
+        place = np.arange(len(line.time)) - line.for_steps(line.starts[:-1])
+        of_step = line.for_steps(starts[:-1]) - -place // line.for_steps(stride)
+        return cls(of_step.astype(np.int32), starts)
+
+    @property
+    def are_steps(self) -> bool:
+        """Whether nothing is merged."""
+        return bool(self.starts[-1] == len(self.of_step))
+
+    @cached_property
+    def first_steps(self) -> Integers:
+        """The first step of each period, then the number of steps."""
+        return np.flatnonzero(np.diff(self.of_step, prepend=-1, append=self.starts[-1]))
+
+    def sums(self, by_step: Floats) -> Floats:
+        """Add up a value within each period."""
+        return by_step if self.are_steps else sums_by(self.of_step, by_step)
+
+
+@dataclass(frozen=True, eq=False)
+class Hazard:
+    """The hazard of the rows marked `failed`.
+
+    Attributes
+    ----------
+    weights, relative
+        Each row's case weight and relative hazard.
+    failures, at_risk
+        At each step, the sum of the failures' weights, and of weight times relative hazard.
+    X, coef, information
+        Of a Cox model, the information including any penalty. Kaplan-Meier has no columns.
+    """
+
+    timeline: Timeline
+    periods: Periods
+    failed: Flags
+    weights: Floats
+    relative: Floats
+    failures: Floats
+    at_risk: Floats
+    X: Floats
+    coef: Floats = field(default_factory=lambda: np.zeros(0))
+    information: Floats = field(default_factory=lambda: np.zeros((0, 0)))
+
+    @classmethod
+    def kaplan_meier(
+        cls, line: Timeline, failed: Flags, weights: Floats, most_periods: int = _MOST_PERIODS
+    ) -> "Hazard":
+        """Estimate one curve for each stratum."""
+        counts = line.leaving(weights * failed), line.at_risk(weights)
+        ones, no_columns = np.ones(len(failed)), np.empty((len(failed), 0))
+        periods = Periods.along(line, most_periods)
+        return cls(line, periods, failed, weights, ones, *counts, no_columns)
+
+    def given(self, X: Floats, coef: Floats, relative: Floats) -> "Hazard":
+        """Return Breslow's estimate for the same failures, given relative hazards."""
+        at_risk = self.timeline.at_risk(self.weights * relative)
+        return replace(self, relative=relative, at_risk=at_risk, X=X, coef=coef)
+
+    @property
+    def is_cox(self) -> bool:
+        """Whether it has covariates."""
+        return self.X.shape[1] > 0
+
+    @cached_property
+    def jump(self) -> Floats:
+        """The baseline hazard at each step."""
+        return self.failures / np.maximum(self.at_risk, 1e-300)
+
+    @cached_property
+    def drop(self) -> Floats:
+        """The fall in the log of the baseline survival curve at each step."""
+        return self.jump if self.is_cox else -np.log1p(-np.minimum(self.jump, NEARLY_ONE))
+
+    @cached_property
+    def drop_slope(self) -> Floats:
+        """The derivative of `drop` with respect to the log of `jump`."""
+        return self.jump if self.is_cox else self.jump / (1 - np.minimum(self.jump, NEARLY_ONE))
+
+    @cached_property
+    def total_drop(self) -> Floats:
+        """Minus the log of the baseline survival curve, just after each step."""
+        return self.timeline.cumulative(self.drop)
+
+    def expected(self) -> Floats:
+        """Return each row's cumulative hazard over its time at risk."""
+        return self.timeline.cumulative(self.jump)[self.timeline.step] * self.relative
+
+    @cached_property
+    def _share(self) -> Floats:
+        """The share of its period's hazard that has passed by the end of each step."""
+        if self.periods.are_steps:
+            return np.ones(len(self.jump))
+        passed = running_sums(self.jump.copy(), self.periods.first_steps)
+        whole = self.periods.sums(self.jump)[self.periods.of_step]
+        return np.divide(passed, whole, out=np.ones(len(whole)), where=whole > 0)
+
+    def at_risk_sums(self, Z: Floats, factor: Floats, step: Integers) -> Floats:
+        """Sum ``factor[i] * Z[i]`` over each period's risk set, for rows that leave at `step`."""
+        sums = np.zeros((self.periods.starts[-1], Z.shape[1]))
+        _add_leavers(sums, step, self.periods.of_step, self._share, Z, factor)
+        return running_sums(sums, self.periods.starts, backward=True)
+
+    @cached_property
+    def means(self) -> Floats:
+        """The mean of X over each period's risk set, or 0 in a period without failures."""
+        sums = self.at_risk_sums(self.X, self.weights * self.relative, self.timeline.step)
+        sums *= self._per_failure(self.periods.sums(self.jump))[:, None]
+        return sums
+
+    def _per_failure(self, by_period: Floats | float) -> Floats:
+        failures = self.periods.sums(self.failures)
+        return np.divide(by_period, failures, out=np.zeros(len(failures)), where=failures > 0)
+
+    def influence(self, by_log_jump: Floats, by_coef: Floats | None = None) -> "Influence":
+        """Return the influence on some quantities, one in each column, given their derivatives.
+
+        `by_log_jump` has a row for each period, and is overwritten. `by_coef` has one for each
+        coefficient, and holds the baseline fixed.
+        """
+        effect = None
+        if self.is_cox:
+            effect = solve_symmetric(self.information, by_coef - self.means.T @ by_log_jump)
+        by_log_jump *= self._per_failure(1.0)[:, None]
+        return self._integral(by_log_jump, effect)
+
+    def score_residuals(self) -> "Influence":
+        """Return each row's influence on the score of the partial likelihood."""
+        return self._integral(np.zeros(self.means.shape), np.eye(self.X.shape[1]))
+
+    def _integral(self, on_failure: Floats, effect: Floats | None) -> "Influence":
+        if effect is not None:
+            on_failure -= self.means @ effect
+        jumps = self.periods.sums(self.jump)
+        compensator = running_sums(on_failure * jumps[:, None], self.periods.starts)
+        residual = None if effect is None else self._martingale_residual
+        return Influence(self, on_failure, compensator, effect, residual)
+
+    @cached_property
+    def _martingale_residual(self) -> Floats:
+        return self.weights * (self.failed - self.expected())
+
+
+@dataclass(frozen=True, eq=False)
+class Influence:
+    """The formula at the head of this module, as tables that give any block of rows.
+
+    Attributes
+    ----------
+    on_failure, compensator
+        By period: a / d - m'E, and its cumulative sum weighted by the jumps.
+    effect, residual
+        For a Cox model, E and each row's s M.
+    """
+
+    hazard: Hazard
+    on_failure: Floats
+    compensator: Floats
+    effect: Floats | None
+    residual: Floats | None
+
+    def add_to(self, out: Floats, rows: slice) -> None:
+        """Add the influences of some rows to `out`, which has a row for each."""
+        hazard = self.hazard
+        of_rows = (hazard.timeline.step, hazard.failed, hazard.weights, hazard.relative)
+        tables = (hazard.periods.of_step, hazard._share, self.on_failure, self.compensator)
+        _add_martingale(out, *(values[rows] for values in of_rows), *tables)
+        if self.residual is not None:
+            out += (hazard.X[rows] @ self.effect) * self.residual[rows, None]
+
+
+@vector_kernel
+def _add_leavers(
+    sums: Floats, step: Integers, period: Integers, share: Floats, Z: Floats, factor: Floats
+) -> None:
+    """Add ``factor[i] * Z[i]`` to the row of `sums` for the period in which row i leaves.
+
+    `period` and `share` are by step. A row that is at risk for only a share of its last period
+    gives the rest to the period before, so that backward sums count it by that share.
+    """
+    for i in range(len(step)):
+        own, part = period[step[i]], share[step[i]]
+        for j in range(Z.shape[1]):
+            sums[own, j] += part * factor[i] * Z[i, j]
+        if part < 1:
+            for j in range(Z.shape[1]):
+                sums[own - 1, j] += (1 - part) * factor[i] * Z[i, j]
+
+
+@vector_kernel
+def _add_martingale(
+    out: Floats,
+    step: Integers,
+    failed: Flags,
+    weights: Floats,
+    relative: Floats,
+    period: Integers,
+    share: Floats,
+    on_failure: Floats,
+    compensator: Floats,
+) -> None:
+    """Add to each row of `out` its weight times the sum over steps of `on_failure` dM.
+
+    The next four arguments are by row, `period` and `share` by step, and the tables by period.
+    """
+    for i in range(len(step)):
+        own, part = period[step[i]], share[step[i]]
+        before = own - 1 if part < 1 else own
+        observed, mass = weights[i] * failed[i], weights[i] * relative[i]
+        for j in range(out.shape[1]):
+            passed = part * compensator[own, j] + (1 - part) * compensator[before, j]
+            out[i, j] += observed * on_failure[own, j] - mass * passed
