@@ -135,6 +135,7 @@ def ipcw_gam(
     cluster: Any = None,
     criterion: Literal["reml", "aic"] = "reml",
     sp: float | Sequence[float] | None = None,
+    shrink: bool | None = None,
 ) -> Fit:
     """Fit an additive logistic model, with terms ``s(x)``, ``s(x, k=)`` and ``s(x, by=)``.
 
@@ -148,6 +149,10 @@ def ipcw_gam(
     sp : float or sequence of float, optional
         Fixes the smoothing parameters instead: one for all curves, or one for each in the order
         printed. They mean what they do in mgcv with ``bs = "cr"``; 0 is no penalty.
+    shrink : bool, optional
+        Whether a curve may be removed altogether, the other terms are shrunk as far as the
+        events call for, and intervals allow for the choice of the penalties. By default it is on,
+        unless `sp` is given or `criterion` is "aic". False gives mgcv's model.
 
     Returns
     -------
@@ -515,7 +520,7 @@ def ipcw_svm(
     degree : int
         Of the polynomial kernel.
     memory_mb : float
-        Megabytes for the fit. Kernel values that do not fit are computed again when needed.
+        Megabytes for the fit. SVMKernel values that do not fit are computed again when needed.
         Whatever the budget, a fit needs up to five times the size of its predictors.
     tolerance : float
         The largest KKT violation to accept. It is tightened, up to 100-fold, in step with the
@@ -592,7 +597,7 @@ def tc_svm(
     degree : int
         Of the polynomial kernel.
     memory_mb : float
-        Megabytes for the fit. Kernel values that do not fit are computed again when needed.
+        Megabytes for the fit. SVMKernel values that do not fit are computed again when needed.
         Whatever the budget, a fit needs up to five times the size of its predictors.
     tolerance : float
         The largest KKT violation to accept. It is tightened, up to 100-fold, in step with the
@@ -665,7 +670,7 @@ def oc_svm(
     degree : int
         Of the polynomial kernel.
     memory_mb : float
-        Megabytes for the fit. Kernel values that do not fit are computed again when needed.
+        Megabytes for the fit. SVMKernel values that do not fit are computed again when needed.
         Whatever the budget, a fit needs up to five times the size of its predictors.
     tolerance : float
         The largest KKT violation to accept. It is tightened, up to 100-fold, in step with the
@@ -738,7 +743,7 @@ def op_svm(
     degree : int
         Of the polynomial kernel.
     memory_mb : float
-        Megabytes for the fit. Kernel values that do not fit are computed again when needed.
+        Megabytes for the fit. SVMKernel values that do not fit are computed again when needed.
         Whatever the budget, a fit needs up to five times the size of its predictors.
     tolerance : float
         The largest KKT violation to accept. It is tightened, up to 100-fold, in step with the
