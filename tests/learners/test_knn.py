@@ -154,6 +154,30 @@ def test_factors_act_as_their_indicators(metric):
     np.testing.assert_allclose(first, second, atol=1e-9)
 
 
+@pytest.mark.parametrize(("rows", "columns"), [(400, 0), (400, 1), (400, 30), (9_000, 2)])
+@pytest.mark.parametrize("levels", [(40,), (17, 5, 60)])
+def test_large_factors_need_no_indicators_to_be_as_far_apart(rows, columns, levels):
+    base = simulate(rows, columns + 1)
+    codes = np.random.default_rng(0).integers(levels, size=(rows, len(levels)))
+    X = np.column_stack([base.X[:, :columns], codes])
+    factors = tuple(
+        Term(f"f{j}", "factor", j, (f"f{j}",), tuple(map(str, range(count))))
+        for j, count in enumerate(levels, columns)
+    )
+    trained = KNN(k=25, metric="euclidean").fit(
+        replace(base, X=X, terms=base.terms[:columns] + factors)
+    )
+    blocks = [*X[:, :columns].T[:, :, None], *(c[:, None] == np.unique(c) for c in codes.T)]
+    points = np.hstack([block / np.sqrt(block.var(axis=0).sum()) for block in blocks])
+    apart = scipy.spatial.distance.cdist(points[:60], points)
+    expected = [brute_force(row, base.y, base.w, 25) for row in apart]
+    np.testing.assert_allclose(trained.model.risk(X[:60]), expected, atol=1e-9)
+    np.fill_diagonal(apart, np.inf)
+    expected = [brute_force(row, base.y, base.w, 25) for row in apart]
+    np.testing.assert_allclose(trained.held_out()[:60], expected, atol=1e-9)
+    assert trained.model.points.shape[1] <= columns + 7
+
+
 def test_supervised_leave_one_out_does_not_see_the_outcome_through_the_metric():
     rng = np.random.default_rng(0)
     y = rng.random(400) < 0.3

@@ -92,13 +92,24 @@ class KNN(Learner):
         y = np.where(w > 0, training.y, 0.0)
         coordinates = Coordinates.learn(X, training.terms)
         projection, ridge, cross_fit = None, 0.0, None
+        gaps: tuple[float, ...] = ()
         if self.metric == "supervised":
             projection, ridge, cross_fit = self._supervise(training, y, coordinates)
         elif self.metric == "mahalanobis":
             projection = metrics.whitening(coordinates, X)
+        else:
+            coordinates, gaps = metrics.without_large_factors(coordinates)
         points = metrics.place(coordinates, projection, X)
         model = KNNModel(
-            int(self.k or 1), self.metric, ridge, coordinates, projection, points, y, w
+            int(self.k or 1),
+            self.metric,
+            ridge,
+            coordinates,
+            projection,
+            points,
+            y,
+            w,
+            level_gaps=gaps,
         )
         leave_out = _LeaveOut(training.groups, cross_fit)
         if self.k is None or self.calibrate:
@@ -120,6 +131,9 @@ class KNN(Learner):
             term.name: len(term.levels) if len(term.levels) > 2 else len(term.labels)
             for term in training.terms
         }
+        if self.metric == "euclidean":
+            large = (t.name for t in training.terms if len(t.levels) > metrics.MOST_INDICATORS)
+            widths |= dict.fromkeys(large, 1)
         size, widest = sum(widths.values()), max(widths, key=widths.__getitem__)
         source = f"The predictors make {size:,} coordinates ({widths[widest]:,} from {widest})"
         if self.metric != "euclidean" and size > _MOST_COORDINATES:
@@ -164,7 +178,9 @@ class KNN(Learner):
             points = metrics.place(model.coordinates, model.projection, validation.X)
             rows, w = _sample_known(points, validation.y, validation.w, self.seed)
             y = validation.y[rows]
-            sums = Neighbours(model.points, model.y, model.w).sums(points[rows], ks)
+            sums = Neighbours(model.points, model.y, model.w, model.level_gaps).sums(
+                points[rows], ks
+            )
 
         links: list[Recalibration | None] = [None] * len(ks)
         if self.calibrate is None or self.calibrate:
@@ -220,7 +236,7 @@ class _LeaveOut:
             codes = np.unique(self.groups, return_inverse=True)[1]
 
         def search(points: Floats, asked: Integers) -> Floats:
-            neighbours = Neighbours(points, model.y, model.w)
+            neighbours = Neighbours(points, model.y, model.w, model.level_gaps)
             return neighbours.sums(points[asked], ks, (codes, codes[asked]))
 
         if self.cross_fit is None:

@@ -57,6 +57,17 @@ def _window_sums(
     ks: Integers,
     tolerance: float,
 ) -> Floats:
+    """Return the sums of `Neighbours.sums` for points on a line.
+
+    Parameters
+    ----------
+    line, totals
+        The sorted rows, and the running totals of their count, w and w y.
+    own_line, own_totals, spans
+        The same for the omitted rows. Query i must not see those at spans[i, 0]:spans[i, 1].
+    queries, ks, tolerance
+        Places on the line, numbers of neighbours, and the relative distance within which they tie.
+    """
     sums = np.zeros((len(queries), len(ks), 2))
     n = len(line)
     for i, x in enumerate(queries):
@@ -116,7 +127,10 @@ def _net(
     x: float,
     radius: float,
 ) -> tuple[float, float, float]:
-    """Return the masses within `radius` of x, less those of the omitted rows."""
+    """Return the masses within `radius` of x, less those of the omitted rows `first`:`last`.
+
+    The window of `size` rows from `start` is a first guess. The rest is as in `_window_sums`.
+    """
     a, b = _within(line, 0, len(line), start, start + size, x, radius)
     c, d = _within(own_line, first, last, first, last, x, radius)
     return (

@@ -7,6 +7,8 @@ from survweight.base.parallel import row_blocks
 from survweight.learners.coordinates import Coordinates
 from survweight.numerics.arrays import Floats, Integers
 
+MOST_INDICATORS = 16
+
 _BLOCK_ENTRIES = 2**19
 _NEGLIGIBLE_VARIANCE = 1e-10  # relative to the largest
 _RIDGES = 10.0 ** np.arange(-5, 1.01, 0.25)
@@ -25,6 +27,24 @@ def place(coordinates: Coordinates, projection: Floats | None, X: Floats) -> Flo
             table = effects[block] - coordinates.centre[block] @ effects[block]
             points[rows] += table.take(X[rows, column].astype(np.intp), axis=0)
     return points
+
+
+def without_large_factors(coordinates: Coordinates) -> tuple[Coordinates, tuple[float, ...]]:
+    """Swap each large factor's indicators for its level number, as one of the last coordinates.
+
+    Also return the squared distance between any two levels of each, which is all that their
+    indicators would have told the Euclidean metric.
+    """
+    large = np.bincount(coordinates.source)[coordinates.source] > MOST_INDICATORS
+    firsts = np.flatnonzero(large & (coordinates.level == 0))
+    added = (0, len(firsts))
+    narrow = Coordinates(
+        np.append(coordinates.source[~large], coordinates.source[firsts]),
+        np.pad(coordinates.level[~large], added, constant_values=-1),
+        np.pad(coordinates.centre[~large], added),
+        np.pad(coordinates.scale[~large], added, constant_values=1),
+    )
+    return narrow, tuple((2 / coordinates.scale[firsts] ** 2).tolist())
 
 
 def whitening(coordinates: Coordinates, X: Floats) -> Floats:

@@ -41,6 +41,9 @@ class KNNModel(Model):
     tuning
         The path that chose `k`: "k", its held-out cross-entropy "score", and "se", the standard
         error of its difference from the best. None if `k` was given.
+    level_gaps
+        The squared distance between two levels of each large factor. Their level numbers are the
+        last coordinates.
     """
 
     k: int
@@ -53,6 +56,7 @@ class KNNModel(Model):
     w: Floats
     recalibration: Recalibration | None = None
     tuning: TuningPath | None = None
+    level_gaps: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         rows, size = len(self.points), len(self.coordinates.source)
@@ -60,6 +64,7 @@ class KNNModel(Model):
         if not (
             self.points.shape == (rows, width)
             and self.y.shape == self.w.shape == (rows,)
+            and len(self.level_gaps) <= width
             and 1 <= self.k <= rows
             and np.abs([self.points.min(), self.points.max()]).max() < 1e12
             and self.w.min() >= 0
@@ -74,7 +79,8 @@ class KNNModel(Model):
 
     @cached_property
     def _neighbours(self) -> Neighbours:
-        return Neighbours(np.require(self.points, np.float64, ["C", "W"]), self.y, self.w)
+        points = np.require(self.points, np.float64, ["C", "W"])
+        return Neighbours(points, self.y, self.w, self.level_gaps)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the search index out of a pickle."""

@@ -15,17 +15,17 @@ _FARTHEST = 1e6  # standard deviations; keeps a wild value from overflowing a di
 
 
 class Neighbours:
-    """The training rows, ready to be searched."""
+    """The training rows, ready to be searched. `level_gaps` is that of `SpaceIndex`."""
 
-    def __init__(self, points: Floats, y: Floats, w: Floats) -> None:
-        self._points = points
+    def __init__(self, points: Floats, y: Floats, w: Floats, level_gaps: tuple[float, ...]) -> None:
+        self._points, self._level_gaps = points, level_gaps
         self._masses = row_masses(y, w)
         self._known = w > 0
-        self._index = _index(points, self._masses)
+        self._index = _index(points, self._masses, level_gaps)
 
     @cached_property
     def _known_index(self) -> LineIndex | SpaceIndex:
-        return _index(self._points[self._known], self._masses[self._known])
+        return _index(self._points[self._known], self._masses[self._known], self._level_gaps)
 
     def sums(
         self, queries: Floats, ks: Integers, groups: tuple[Integers, Integers] | None = None
@@ -46,8 +46,10 @@ class Neighbours:
         return sums
 
 
-def _index(points: Floats, masses: Floats) -> LineIndex | SpaceIndex:
-    return (LineIndex if points.shape[1] == 1 else SpaceIndex)(points, masses)
+def _index(points: Floats, masses: Floats, level_gaps: tuple[float, ...]) -> LineIndex | SpaceIndex:
+    if points.shape[1] == 1 and not level_gaps:
+        return LineIndex(points, masses)
+    return SpaceIndex(points, masses, level_gaps)
 
 
 def event_share(sums: Floats, ks: Integers | int, y: Floats, w: Floats) -> Floats:

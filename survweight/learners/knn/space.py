@@ -20,21 +20,28 @@ _PRUNED_DIMENSIONS = 24  # with more, hardly any box is out of reach
 
 
 class SpaceIndex:
-    """Holds each distinct point once, with the total mass of its rows."""
+    """Holds each distinct point once, with the total mass of its rows.
 
-    def __init__(self, points: Floats, masses: Floats) -> None:
-        self._order, self._point_of_row = _arrange(points)
+    The last coordinates are level numbers, one for each of `level_gaps`. Two points that differ
+    in such a coordinate are that much further apart in squared distance.
+    """
+
+    def __init__(self, points: Floats, masses: Floats, level_gaps: tuple[float, ...]) -> None:
+        self._level_gaps = np.array(level_gaps, np.float64)
+        self._numbers = numbers = points.shape[1] - len(level_gaps)
+        self._order, self._point_of_row = _arrange(points, numbers)
         starts = np.flatnonzero(np.diff(self._point_of_row, prepend=-1))
         self._row_masses = masses.take(self._order, axis=0)
         self._masses = np.add.reduceat(self._row_masses, starts)
         self._points = points.take(self._order.take(starts), axis=0)
         size, dimensions = self._points.shape
-        # With (-2 q, 1), a row (x, |x|^2) multiplies out to |x - q|^2 - |q|^2.
+        placed = self._points[:, :numbers]
+        # With (1, -2 q), a row (|x|^2, x) multiplies out to |x - q|^2 - |q|^2.
         self._lifted = np.zeros((-(-size // _BOX) * _BOX, dimensions + 1), np.float32)
-        self._lifted[:size, :-1] = self._points
-        self._lifted[:size, -1] = np.einsum("ij,ij->i", self._points, self._points)
-        self._lifted[size:, -1] = _FAR
-        self._corners = _corners(self._points) if dimensions <= _PRUNED_DIMENSIONS else None
+        self._lifted[:size, 1:] = self._points
+        self._lifted[:size, 0] = np.einsum("ij,ij->i", placed, placed)
+        self._lifted[size:, 0] = _FAR
+        self._corners = _corners(placed) if 0 < numbers <= _PRUNED_DIMENSIONS else None
 
     def sums(
         self, queries: Floats, ks: Integers, groups: tuple[Integers, Integers] | None
@@ -44,7 +51,7 @@ class SpaceIndex:
         own_points = self._point_of_row.take(omitted.rows)
         own_masses = self._row_masses.take(omitted.rows, axis=0)
         block_size = 256 if self._corners is None else 32
-        order = _box_order(queries, block_size)
+        order = _box_order(queries, self._numbers, block_size)
         sums = np.empty((len(queries), len(ks), 2))
 
         def search(block: slice) -> None:
@@ -76,10 +83,11 @@ class SpaceIndex:
         if self._corners is None or 4 * first > len(boxes):
             return boxes, self._lifted
         low, high = self._corners
-        gaps = _gaps(low, high, queries.mean(axis=0))
-        _, limits = _screen(queries, self._take(np.argpartition(gaps, first)[:first]), wanted)
-        limits = limits + np.einsum("ij,ij->i", queries, queries)
-        boxes = np.flatnonzero(_reachable(low, high, queries, limits))
+        placed = np.ascontiguousarray(queries[:, : self._numbers])
+        gaps = _gaps(low, high, placed.mean(axis=0))
+        _, limits = self._screen(queries, self._take(np.argpartition(gaps, first)[:first]), wanted)
+        limits = limits + np.einsum("ij,ij->i", placed, placed)
+        boxes = np.flatnonzero(_reachable(low, high, placed, limits))
         return boxes, self._take(boxes)
 
     def _take(self, boxes: Integers) -> Floats:
@@ -90,66 +98,68 @@ class SpaceIndex:
         self, queries: Floats, boxes: Integers, lifted: Floats, wanted: int
     ) -> tuple[Integers, Floats]:
         """Return each query's candidate points, ascending, and their exact squared distances."""
-        rough, limits = _screen(queries, lifted, wanted)
+        rough, limits = self._screen(queries, lifted, wanted)
         masks, most = _flag(rough, limits.astype(np.float32))
-        return _measure(self._points, queries, boxes, masks, most)
+        return _measure(self._points, self._level_gaps, queries, boxes, masks, most)
+
+    def _screen(self, queries: Floats, lifted: Floats, wanted: int) -> tuple[Floats, Floats]:
+        """Return rough values of |x - q|^2 - |q|^2, and a limit for each query.
+
+        A query's `wanted` nearest points, and any tied with them, are sure to be under its limit.
+        """
+        placed = queries[:, : self._numbers]
+        factors = np.ones((len(queries), 1 + self._numbers), np.float32)
+        factors[:, 1:] = -2 * placed
+        rough = factors @ lifted[:, : 1 + self._numbers].T
+        for j, gap in enumerate(self._level_gaps.astype(np.float32), self._numbers):
+            rough += gap * (queries[:, [j]].astype(np.float32) != lifted[:, 1 + j].copy())
+        if wanted > len(lifted) - _BOX:
+            return rough, np.full(len(queries), _FAR / 2)
+        # The minima of disjoint sets of points bound an order statistic at a fraction of its cost.
+        size = max(len(lifted) // (3 * wanted + _BOX), 1)
+        sets = len(lifted) // size
+        minima = rough[:, : size * sets].reshape(len(queries), size, sets).min(axis=1)
+        minima.partition(wanted - 1, axis=1)
+        bound = minima[:, wanted - 1].astype(np.float64)
+        norms = np.einsum("ij,ij->i", placed, placed)
+        # A point that matters has |x| <= |q| + radius, which bounds the error of its product.
+        magnitude = (2 * np.sqrt(norms) + np.sqrt(np.abs(bound + norms))) ** 2
+        error = (lifted.shape[1] + 4) * np.finfo(np.float32).eps * magnitude
+        return rough, bound + 2 * error + 4 * TIE_TOLERANCE
 
 
-def _screen(queries: Floats, lifted: Floats, wanted: int) -> tuple[Floats, Floats]:
-    """Return rough values of |x - q|^2 - |q|^2, and a limit for each query.
-
-    A query's `wanted` nearest points, and any tied with them, are sure to be under its limit.
-    """
-    factors = np.ones((len(queries), lifted.shape[1]), np.float32)
-    factors[:, :-1] = -2 * queries
-    rough = factors @ lifted.T
-    if wanted > len(lifted) - _BOX:
-        return rough, np.full(len(queries), _FAR / 2)
-    # The minima of disjoint sets of points bound an order statistic at a fraction of its cost.
-    sets = min(3 * wanted + _BOX + 1, len(lifted))
-    minima = _strided_minima(rough, sets)
-    minima.partition(wanted - 1, axis=1)
-    bound = minima[:, wanted - 1].astype(np.float64)
-    norms = np.einsum("ij,ij->i", queries, queries)
-    # A point that matters has |x| <= |q| + radius, which bounds the error of its product.
-    magnitude = (2 * np.sqrt(norms) + np.sqrt(np.abs(bound + norms))) ** 2
-    error = (lifted.shape[1] + 4) * np.finfo(np.float32).eps * magnitude
-    return rough, bound + 2 * error + 4 * TIE_TOLERANCE
-
-
-def _arrange(points: Floats) -> tuple[Integers, Integers]:
+def _arrange(points: Floats, numbers: int) -> tuple[Integers, Integers]:
     """Order the rows box by box with equal points adjacent, and number the distinct points."""
     key = np.einsum("ij,j->i", points, np.random.default_rng(0).normal(size=points.shape[1]))
     by_key = np.argsort(key)
     is_new = _differs_from_previous(points, by_key)
     distinct = by_key[is_new]
     place = np.arange(len(distinct))
-    if points.shape[1] <= _PRUNED_DIMENSIONS:
-        place[_box_order(points.take(distinct, axis=0), _BOX)] = place.copy()
+    place[_box_order(points.take(distinct, axis=0), numbers, _BOX)] = place.copy()
     point_of_row = place.take(np.cumsum(is_new) - 1)
     order = np.argsort(point_of_row)
     return by_key.take(order), point_of_row.take(order)
 
 
-def _box_order(points: Floats, size: int) -> Integers:
-    """Order points as a k-d tree does, so that each run of `size` is compact."""
+def _box_order(points: Floats, numbers: int, size: int) -> Integers:
+    """Order points as a k-d tree on their first `numbers` coordinates does, in runs of `size`."""
     order = np.arange(len(points))
-    pending = [order] if points.shape[1] <= _PRUNED_DIMENSIONS else []
+    pending = [order] if 0 < numbers <= _PRUNED_DIMENSIONS else []
     while pending:
         rows = pending.pop()
         if len(rows) > size:
             half = -(-len(rows) // (2 * size)) * size
-            rows[:] = rows.take(np.argpartition(_widest_coordinate(points, rows), half))
+            rows[:] = rows.take(np.argpartition(_widest_coordinate(points, numbers, rows), half))
             pending += [rows[:half], rows[half:]]
     return order
 
 
 @kernel
-def _widest_coordinate(points: Floats, rows: Integers) -> Floats:
-    """Return these rows' values of the coordinate that varies most in a sample of them."""
+def _widest_coordinate(points: Floats, numbers: int, rows: Integers) -> Floats:
+    """Return these rows' values of whichever of the first `numbers` coordinates varies most."""
     step = len(rows) // 64 + 1
     widest, most = 0, -1.0
-    for j in range(points.shape[1]):
+    for j in range(numbers):
         count = total = squares = 0.0
         for i in range(0, len(rows), step):
             count += 1
@@ -165,6 +175,7 @@ def _widest_coordinate(points: Floats, rows: Integers) -> Floats:
 
 @kernel
 def _differs_from_previous(points: Floats, order: Integers) -> Flags:
+    """Mark the rows of `points`, taken in `order`, that are not copies of the one before."""
     differs = np.ones(len(order), np.bool_)
     for i in range(1, len(order)):
         j = 0
@@ -183,7 +194,7 @@ def _corners(points: Floats) -> tuple[Floats, Floats]:
 
 @vector_kernel
 def _gaps(low: Floats, high: Floats, query: Floats) -> Floats:
-    """Return the squared distance from a point to each box."""
+    """Return the squared distance from a point to each box, given by `_corners`."""
     gaps = np.zeros(low.shape[1])
     for j, x in enumerate(query):
         for box in range(len(gaps)):
@@ -193,25 +204,13 @@ def _gaps(low: Floats, high: Floats, query: Floats) -> Floats:
 
 @vector_kernel
 def _reachable(low: Floats, high: Floats, queries: Floats, limits: Floats) -> Flags:
+    """Mark the boxes, given by `_corners`, within some query's limit of squared distance."""
     reached = np.zeros(low.shape[1], np.bool_)
     for i, limit in enumerate(limits):
         gaps = _gaps(low, high, queries[i])
         for box in range(len(gaps)):
             reached[box] |= gaps[box] <= limit
     return reached
-
-
-@vector_kernel
-def _strided_minima(values: Floats, sets: int) -> Floats:
-    """Return, for each row, the minimum over columns j, j + sets, j + 2 sets and so on."""
-    minima = np.full((len(values), sets), np.inf, np.float32)
-    for i in range(len(values)):
-        least = minima[i]
-        for start in range(0, values.shape[1], sets):
-            part = values[i, start : start + sets]
-            for j in range(len(part)):
-                least[j] = min(least[j], part[j])
-    return minima
 
 
 @vector_kernel
@@ -242,9 +241,19 @@ def _bit_count(mask: int) -> int:
 
 @vector_kernel
 def _measure(
-    points: Floats, queries: Floats, boxes: Integers, masks: Integers, width: int
+    points: Floats,
+    level_gaps: Floats,
+    queries: Floats,
+    boxes: Integers,
+    masks: Integers,
+    width: int,
 ) -> tuple[Integers, Floats]:
-    """Return the flagged points and their squared distances, padded with -1 and _FAR."""
+    """Return the flagged points and their squared distances, padded with -1 and _FAR.
+
+    `masks` comes from `_flag`, and its bits run through the points of `boxes`. `width` is the most
+    that any query has. `level_gaps` is that of `SpaceIndex`.
+    """
+    numbers = points.shape[1] - len(level_gaps)
     found = np.full((len(queries), width), -1, np.int32)
     distances = np.full((len(queries), width), _FAR)
     for i in range(len(queries)):
@@ -258,8 +267,10 @@ def _measure(
                 size += 1
         for place in range(size):
             point, total = found[i, place], 0.0
-            for j in range(points.shape[1]):
+            for j in range(numbers):
                 total += (points[point, j] - queries[i, j]) ** 2
+            for j in range(numbers, points.shape[1]):
+                total += level_gaps[j - numbers] if points[point, j] != queries[i, j] else 0.0
             distances[i, place] = total
     return found, distances
 
@@ -276,6 +287,21 @@ def _nearest_sums(
     ks: Integers,
     tolerance: float,
 ) -> Floats:
+    """Return the sums of `Neighbours.sums` from each query's shortlist.
+
+    Parameters
+    ----------
+    found, distances
+        From `_measure`: a row of ascending point numbers for each query, and squared distances.
+    ranking
+        Sorts each row of `distances`.
+    masses
+        The count, w and w y at each point.
+    own_points, own_masses, spans
+        Query i must not see the rows at spans[i, 0]:spans[i, 1] of the first two.
+    ks, tolerance
+        The ascending numbers of neighbours, and the relative distance within which they tie.
+    """
     sums = np.zeros((len(found), len(ks), 2))
     net = np.empty((found.shape[1], 3))
     totals = np.zeros((found.shape[1] + 1, 3))
