@@ -180,7 +180,8 @@ def test_default_nodes_are_indifferent_to_skew_and_outliers(cohort):
     fit = sw.ipcw_bayesnet("Surv(time, event) ~ age + bmi", cohort, tau=5, censoring="~ 1")
     logged = fit.update(". ~ age + log(bmi)")
     np.testing.assert_allclose(logged.predict(cohort), fit.predict(cohort), atol=0.003)
-    wild = fit.predict(pd.DataFrame({"age": 60, "bmi": [cohort["bmi"].max(), 1e9]}))
+    with pytest.warns(sw.SurvweightWarning, match="units"):
+        wild = fit.predict(pd.DataFrame({"age": 60, "bmi": [cohort["bmi"].max(), 1e9]}))
     assert wild[0] == wild[1]
 
 
