@@ -149,12 +149,13 @@ def test_tiny_samples_and_wild_values_give_sane_risks(rows, seed, constant):
     assert ((risks > 1e-4) & (risks < 1 - 1e-4)).all()
 
 
-def test_the_threads_do_not_matter_but_the_seed_does(monkeypatch):
+def test_the_threads_do_not_matter_but_the_seed_does(monkeypatch, capfd):
     training, risks = simulate(3_000, 0)[0], []
     for threads, seed in [(1, 0), (3, 0), (3, 1)]:
         monkeypatch.setenv("SURVWEIGHT_THREADS", str(threads))
         risks.append(Boost(rounds=20, seed=seed).fit(training).model.risk(training.X).tolist())
     assert risks[0] == risks[1] != risks[2]
+    assert capfd.readouterr() == ("", "")
 
 
 def test_a_saved_model_predicts_without_lightgbm(tmp_path, monkeypatch, capfd):

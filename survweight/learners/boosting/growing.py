@@ -1,5 +1,6 @@
 """LightGBM's trees for each fold, grown a few rounds at a time and read into plain arrays."""
 
+import threading
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +25,23 @@ _PARAMETERS = {
     "num_threads": 1,  # the folds share the threads, so that sums never depend on their number
     "verbosity": -1,
 }
+
+
+class _Silence(threading.local):
+    """LightGBM keeps its log level for each thread, and sets it only on reading parameters."""
+
+    kept = False
+
+    def keep(self) -> None:
+        """Stop it from printing on this thread."""
+        if not self.kept:
+            import lightgbm
+
+            lightgbm.Dataset(np.zeros((1, 1)), params={"verbosity": -1}).construct()
+            self.kept = True
+
+
+_silence = _Silence()
 
 
 class BinnedRows:
@@ -80,6 +98,7 @@ class FoldBooster:
         """Add some rounds, and bring `log_odds` up to date."""
         if self._booster is None:
             return
+        _silence.keep()
         for _ in range(rounds):
             self._booster.update(fobj=self._derivatives)
             self._trees_after.append(self._booster.current_iteration())

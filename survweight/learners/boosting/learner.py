@@ -71,8 +71,7 @@ class Boost(Learner):
     --------
     >>> import survweight as sw
     >>> cohort = sw.datasets.simulate_cohort(5_000, seed=1)
-    >>> from survweight.learners.boosting import Boost
-    >>> boost = Boost(monotone={"age": 1})
+    >>> boost = sw.Boost(monotone={"age": 1})
     >>> fit = sw.ipcw_fit("Surv(time, event) ~ age + sbp + smoking", cohort, boost, tau=5)
     >>> importance = fit.model.importance()
     >>> max(importance, key=importance.get)
@@ -177,13 +176,15 @@ class _Sequences:
         self.features = StartFeatures.learn(training.X, level_counts)
         self._Z = self.features.matrix(X)
         regression = StartRegression(self._Z, y, self._w, signs[self.features.column])
+        # By chance alone, the best split of a factor gains in proportion to its levels, and does
+        # the more harm. The power is our own choice, from simulations.
+        self._discount = (_FREE_LEVELS / level_counts.clip(min=_FREE_LEVELS)) ** 1.5
         parameters = {
             "learning_rate": self._rate,
             "num_leaves": self.leaves,
             "min_data_in_leaf": int(settings.min_leaf),
             "monotone_constraints": signs.tolist() if signs.any() else None,
-            # By chance alone, the best split of a factor gains in proportion to its levels.
-            "feature_contri": (_FREE_LEVELS / level_counts.clip(min=_FREE_LEVELS)).tolist(),
+            "feature_contri": self._discount.tolist(),
         }
         binned = BinnedRows(X, y, self._w, np.flatnonzero(level_counts), parameters)
         self._light = len(y) < _ROWS_WORTH_THREADS
@@ -228,7 +229,8 @@ class _Sequences:
         y, w, coef = self._y, self._w, np.mean(self._coefs, axis=0)
         residuals = w * (2 * y - w @ y / w.sum() - expit(self._Z @ coef))
         by_slopes = sums_by(self.features.column, (coef * (residuals @ self._Z))[1:], self._width)
-        by_splits = sum(gains for _, gains in grown) * self._rate * (2 - self._rate)
+        split_gains = sum(gains for _, gains in grown) / self._discount
+        by_splits = split_gains * self._rate * (2 - self._rate)
         return parts, (by_slopes + by_splits / (len(parts) - 1)) / w.sum()
 
 
