@@ -22,9 +22,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from time import process_time
+from typing import Any, NamedTuple
 
-import joblib
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -44,10 +44,12 @@ HELD_BACK = tuple(
 kind of event, 200 to 5,000 rows and at most 100 columns, the thirteen with the fewest events by
 the horizon for each column."""
 
+KEPT = Path(tempfile.gettempdir()) / "survweight-cohorts"
+"""Where the peers' trials are kept. Delete it to run them again."""
+
 _FOLDS = 5
 _RARE_LEVEL = 5  # rows; a level with fewer could be absent from a training set
 _MANY_VALUES = 20
-_stored = joblib.Memory(Path(tempfile.gettempdir()) / "survweight-cohorts", verbose=0).cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,28 +134,48 @@ def _common_levels(column: pd.Series) -> pd.Series:
     return labels.where(common, labels.mode()[0]).astype("category")
 
 
-def held_out_risks(method: Method, cohort: Cohort, seed: int = 0) -> np.ndarray:
-    """Return each row's risk from the other folds. The method never sees a test row's outcome."""
-    folds, risk = cohort.folds(seed), np.empty(len(cohort.data))
+class Trial(NamedTuple):
+    """Each row's risk from the other folds, and the CPU seconds to fit and predict one fold."""
+
+    risk: np.ndarray
+    seconds: float
+
+
+def trial(method: Method, name: str, seed: int = 0) -> Trial:
+    """Cross-validate a method on a cohort. The method never sees a test row's outcome.
+
+    The peers are slow and do not change with this package, so their trials are kept in `KEPT`.
+    """
+    if method not in PEERS.values():
+        return _cross_validate(method, load(name), seed)
+    path = KEPT / f"{method.__name__}-{name}-{seed}.npz"
+    if not path.exists():
+        KEPT.mkdir(parents=True, exist_ok=True)
+        np.savez(path, **_cross_validate(method, load(name), seed)._asdict())
+    with np.load(path) as kept:
+        return Trial(kept["risk"], float(kept["seconds"]))
+
+
+def _cross_validate(method: Method, cohort: Cohort, seed: int) -> Trial:
+    folds, risk, seconds = cohort.folds(seed), np.empty(len(cohort.data)), []
     for fold in range(_FOLDS):
         test = cohort.data[folds == fold].drop(columns=["time", "event"])
+        start = process_time()
         risk[folds == fold] = method(cohort.data[folds != fold], test, cohort)
+        seconds.append(process_time() - start)
     if not ((risk >= 0) & (risk <= 1)).all():
         raise ValueError(f"On {cohort.name}, some risks are missing or outside 0 to 1.")
-    return risk
+    return Trial(risk, float(np.median(seconds)))  # the first fold may pay for imports
+
+
+def above_cox(risk: np.ndarray, name: str, seed: int = 0) -> float:
+    """Return the points by which some held-out risks beat those of plain Cox regression."""
+    return load(name).scaled_brier(risk) - load(name).scaled_brier(trial(cox, name, seed).risk)
 
 
 def score(method: Method, cohorts: Iterable[str] = TUNING, seed: int = 0) -> pd.Series:
     """Return a method's points above plain Cox regression in each cohort; `seed` sets the folds."""
-    return pd.Series(
-        {name: _points(method, name, seed) - _points(cox, name, seed) for name in cohorts}
-    )
-
-
-def _points(method: Method, name: str, seed: int) -> float:
-    # The peers are slow and do not change with this package, so their risks are kept on disk.
-    run = _stored(held_out_risks) if method in PEERS.values() else held_out_risks
-    return load(name).scaled_brier(run(method, load(name), seed))
+    return pd.Series({c: above_cox(trial(method, c, seed).risk, c, seed) for c in cohorts})
 
 
 def ours(fit: Callable[..., sw.Fit], *, smooth: bool = False, **settings: Any) -> Method:
@@ -181,7 +203,7 @@ def survival_forest(train: pd.DataFrame, test: pd.DataFrame, cohort: Cohort) -> 
     """scikit-survival's random survival forest, at its defaults."""
     from sksurv.ensemble import RandomSurvivalForest
 
-    model = RandomSurvivalForest(random_state=0, n_jobs=-1)
+    model = RandomSurvivalForest(random_state=0)
     return _scikit_survival_risk(model, train, test, cohort)
 
 
