@@ -19,7 +19,7 @@ from survweight.survival.covariance import covariance_of
 from survweight.survival.hazard import Hazard
 
 _CONSTANT = 1e-9  # a column whose variation within risk sets is this small a share of its size
-_LARGEST_LOG_HAZARD = 300
+LARGEST_LOG_HAZARD = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +40,8 @@ class CoxLikelihood:
         coef = np.zeros(self.X.shape[1])
         hazard = replace(self.baseline, X=self.X, coef=coef)
         point, gram = self._point(hazard, 0.0)
-        kept = point.information.diagonal() > _CONSTANT * gram.diagonal()
-        if not self.ridge:
-            kept = independent_columns(point.information * np.outer(kept, kept), _CONSTANT)
-        return _restricted(point, kept), kept, hazard
+        kept = estimable(point.information, gram.diagonal(), penalised=bool(self.ridge))
+        return restricted(point, kept), kept, hazard
 
     def score_variance(self, clusters: Integers | None) -> Floats:
         """Return the variance of the score at 0, robustly (Lin and Wei, JASA 1989, 84:1074)."""
@@ -61,7 +59,7 @@ class CoxLikelihood:
         null, kept, _ = self.null
 
         def evaluate(coef: Floats) -> Point:
-            return _restricted(self._point(*self._hazard(coef))[0], kept) if coef.any() else null
+            return restricted(self._point(*self._hazard(coef))[0], kept) if coef.any() else null
 
         penalty = self.ridge * np.eye(len(kept))
         ascent = ascend(
@@ -72,7 +70,7 @@ class CoxLikelihood:
 
     def _hazard(self, coef: Floats) -> tuple[Hazard, float]:
         """Return the hazard at some coefficients, and the failures' sum of s x'b."""
-        eta = np.clip(self.X @ coef, -_LARGEST_LOG_HAZARD, _LARGEST_LOG_HAZARD)
+        eta = np.clip(self.X @ coef, -LARGEST_LOG_HAZARD, LARGEST_LOG_HAZARD)
         return self.baseline.given(self.X, coef, np.exp(eta)), float(self._observed @ eta)
 
     @cached_property
@@ -88,6 +86,18 @@ class CoxLikelihood:
         return Point(hazard.coef, 2 * (of_risk_sets - of_failures), score, information), gram
 
 
-def _restricted(point: Point, kept: Flags) -> Point:
+def estimable(information: Floats, size: Floats, penalised: bool) -> Flags:
+    """Mark the columns that vary within risk sets and, unless `penalised`, repeat no others.
+
+    `size` is what the information's diagonal would be without subtracting the risk sets' means.
+    """
+    kept = information.diagonal() > _CONSTANT * size
+    if penalised or not kept.any():
+        return kept
+    return independent_columns(information * np.outer(kept, kept), _CONSTANT)
+
+
+def restricted(point: Point, kept: Flags) -> Point:
+    """Return a point from which Newton's method moves only the `kept` coefficients."""
     information = point.information * np.outer(kept, kept)
     return Point(point.coef, point.deviance, point.score * kept, information)

@@ -101,7 +101,7 @@ def running_sums(values: Floats, starts: Integers, backward: bool = False) -> Fl
 
     `starts` holds the first row of each run, then the number of rows.
     """
-    _run(values.reshape(len(values), -1), starts, backward)
+    _run(values if values.ndim == 2 else values[:, None], starts, backward)
     return values
 
 

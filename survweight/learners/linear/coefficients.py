@@ -3,12 +3,14 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import scipy
 
 from survweight.base.tables import P_VALUE, Table
 from survweight.base.terms import Term, column_labels
+from survweight.errors import NotAvailableError
 from survweight.learners.base import Model
 from survweight.numerics.arrays import Flags, Floats
 from survweight.numerics.linalg import wald_statistic
@@ -18,7 +20,7 @@ _BASIS_COLUMN = re.compile(r"(^|:)(bs|ns|rcs|lsp|poly?)\(")
 
 @dataclass(frozen=True)
 class Coefficients:
-    """Log odds ratios. `terms` name them, one label for each.
+    """Log odds ratios or log hazard ratios, as `ratio` says. `terms` have a label for each.
 
     An aliased coefficient has a NaN `estimate`. One without a valid standard error, aliased or
     separated, has NaN in its row and column of `vcov`. `df` holds the degrees of freedom of
@@ -31,6 +33,7 @@ class Coefficients:
     vcov: Floats
     df: Floats | None = None
     selected: bool = False
+    ratio: Literal["odds", "hazard"] = "odds"
 
     @property
     def labels(self) -> list[str]:
@@ -39,7 +42,7 @@ class Coefficients:
 
     @property
     def is_ratio(self) -> Flags:
-        """Mark the coefficients that compare two patients, and so have an odds ratio.
+        """Mark the coefficients that compare two patients, and so have a ratio.
 
         The intercept does not. Nor does a piece of a spline or polynomial, alone or in an
         interaction, because no patient can change in one piece while the others stay.
@@ -74,23 +77,36 @@ class Coefficients:
         return self.estimate - margin, self.estimate + margin
 
     def odds_ratios(self, level: float) -> dict[str, Floats]:
-        """Return the odds ratios and their limits, NaN where they have no meaning."""
+        """Return `ratios`, which must be of odds."""
+        if self.ratio != "odds":
+            raise NotAvailableError("A Cox model has no odds ratios. Use hazard_ratios().")
+        return self.ratios(level)
+
+    def hazard_ratios(self, level: float) -> dict[str, Floats]:
+        """Return `ratios`, which must be of hazards."""
+        if self.ratio != "hazard":
+            raise NotAvailableError("Only a Cox model has hazard ratios. Use odds_ratios().")
+        return self.ratios(level)
+
+    def ratios(self, level: float) -> dict[str, Floats]:
+        """Return the odds or hazard ratios and their limits, NaN where they have no meaning."""
         shown = (
             self.estimate if self.selected else np.where(np.isnan(self.se), np.nan, self.estimate)
         )
         with np.errstate(over="ignore"):
             ratios = np.where(self.is_ratio, np.exp([shown, *self.limits(level)]), np.nan)
-        return dict(zip(("odds_ratio", "lower", "upper"), ratios, strict=True))
+        return dict(zip((f"{self.ratio}_ratio", "lower", "upper"), ratios, strict=True))
 
     def table(self) -> Table:
         """Return the coefficient table of a summary."""
-        ratio, lower, upper = self.odds_ratios(0.95).values()
+        ratio, lower, upper = self.ratios(0.95).values()
+        name = f"{self.ratio} ratio"
         if self.selected:
             kept = np.flatnonzero(self.estimate)
             labels = np.array(self.labels)[kept].tolist()
-            return Table({"": labels, "coef": self.estimate[kept], "odds ratio": ratio[kept]})
+            return Table({"": labels, "coef": self.estimate[kept], name: ratio[kept]})
         columns = {"": self.labels, "coef": self.estimate, "se": self.se}
-        columns |= {"odds ratio": ratio, "lower 95%": lower, "upper 95%": upper}
+        columns |= {name: ratio, "lower 95%": lower, "upper 95%": upper}
         columns |= {"z" if self.df is None else "t": self.estimate / self.se, "p": self.pvalue}
         return Table(columns, formats={"z": ".2f", "t": ".2f", "p": P_VALUE})
 

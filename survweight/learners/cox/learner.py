@@ -1,0 +1,153 @@
+"""Cox regression (Cox, J R Stat Soc B 1972, 34:187): its settings, and the way to a model.
+
+    hazard of cause k at t = baseline of k in the row's stratum at t * exp(x'b_k + offset)
+
+The equations are in `survweight.survival.efron`, `estimation` and `incidence`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from survweight.base.checks import check_number
+from survweight.base.tags import saved
+from survweight.base.terms import Coding, Term, column_labels
+from survweight.data.follow_up import CENSORED
+from survweight.errors import listing
+from survweight.learners.base import Learner, Trained, TrainingSet
+from survweight.learners.cox.columns import CoxColumns
+from survweight.learners.cox.estimation import CauseFit, CoxRows
+from survweight.learners.cox.incidence import JointBaseline
+from survweight.learners.cox.model import CauseHazard, CoxModel
+from survweight.learners.linear.identification import aliasing_note
+from survweight.numerics.arrays import sums_by
+
+
+@saved("cox")
+@dataclass(frozen=True)
+class Cox(Learner):
+    """Cox regression on all follow-up, with Efron's rule for ties.
+
+    Parameters
+    ----------
+    ridge : float or "auto"
+        Adds `ridge` times the sum of the squared standardised coefficients to the deviance,
+        for many predictors with few events. "auto" maximises the marginal likelihood.
+
+    Examples
+    --------
+    >>> import survweight as sw
+    >>> cohort = sw.datasets.simulate_cohort(2_000)
+    >>> fit = sw.ipcw_fit("Surv(time, event) ~ age + sbp", cohort, sw.Cox(ridge="auto"), tau=5)
+    >>> list(fit.coef.index)
+    ['age', 'sbp']
+    """
+
+    ridge: float | Literal["auto"] = 0.0
+
+    title: ClassVar[str] = "Cox regression"
+    coding: ClassVar[Coding] = "contrasts"
+    special_terms: ClassVar[frozenset[str]] = frozenset({"offset", "strata"})
+    memorises: ClassVar[bool] = False
+    models_times: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.ridge, str) and self.ridge == "auto"):
+            check_number('ridge, unless "auto",', self.ridge, closed=True)
+
+    def fit(self, training: TrainingSet) -> Trained:
+        """Fit the model of one target."""
+        return self.fit_targets([training])[0]
+
+    def fit_targets(self, trainings: Sequence[TrainingSet]) -> list[Trained]:
+        """Fit each cause's hazard once, for all horizons."""
+        first, follow_up = trainings[0], trainings[0].follow_up
+        assert follow_up is not None
+        taus = sorted({training.target.tau or 0.0 for training in trainings})
+        columns = CoxColumns.learn(first.terms, first.X)
+        rows = CoxRows.of(columns, first.X, follow_up)
+        line = rows.timeline
+
+        seen = follow_up.ended_by(taus[-1]) & (follow_up.weights > 0)
+        codes = [k for k in np.flatnonzero(np.bincount(follow_up.status[seen])) if k != CENSORED]
+        names = [follow_up.causes[code - 1] for code in codes]
+        fits = [CauseFit.of(rows, code, self.ridge) for code in codes]
+        inference = first.score_covariance is not None
+        hazards = tuple(_hazard(f, name, inference) for f, name in zip(fits, names, strict=True))
+        jumps = [sums_by(f.hazard.slots.step, f.hazard.jump, len(line.time)) for f in fits]
+        joint = JointBaseline.of(line, np.column_stack(jumps), taus) if len(fits) > 1 else None
+        notes = _notes(fits, names, columns.covariate_terms)
+
+        def trained(training: TrainingSet) -> Trained:
+            cause, tau = codes.index(follow_up.code(training.target)), training.target.tau or 0.0
+            baseline = line.cumulative(jumps[cause])[line.last_step(line.by(tau))]
+            model = CoxModel(
+                *(columns, hazards, cause, tuple(taus), taus.index(tau), baseline, joint),
+                robust=rows.is_robust,
+                tuned=self.ridge == "auto",
+            )
+            own = (*notes, *_strata_notes(model, rows))
+            return Trained(model, notes=own, converged=all(fit.converged for fit in fits))
+
+        return [trained(training) for training in trainings]
+
+
+def _hazard(fit: CauseFit, cause: str, inference: bool) -> CauseHazard:
+    coef, inference = fit.hazard.coef, inference and fit.converged
+    return CauseHazard(
+        cause,
+        np.where(fit.kept, coef, np.nan),
+        fit.hazard.level + float(fit.rows.shift @ coef),
+        fit.covariance if inference else np.zeros((len(coef),) * 2),
+        fit.kept & (fit.runaway == 0) & inference,
+        fit.ridge,
+        len(fit.hazard.slots.failures),
+    )
+
+
+def _notes(fits: list[CauseFit], causes: list[str], terms: tuple[Term, ...]) -> tuple[str, ...]:
+    """Return what went wrong, naming the cause unless it concerns them all."""
+    by_cause: list[list[str]] = []
+    for fit in fits:
+        notes = [] if fit.kept.all() else [aliasing_note(terms, ~fit.kept)]
+        if fit.runaway.any():
+            notes.append(
+                "Separation: the likelihood rises without limit, as when a level has no events. "
+                "There is no finite estimate, standard error or p-value for "
+                f"{listing(np.array(column_labels(terms))[fit.runaway != 0])}. Merge levels, drop "
+                'the term, or set ridge="auto".'
+            )
+        if not fit.converged:
+            notes.append(
+                "The fit did not converge, so no standard errors are given. Look for extreme "
+                'values of the predictors, use fewer terms, or set ridge="auto".'
+            )
+        by_cause.append(notes)
+    return tuple(
+        note
+        if all(note in all_ for all_ in by_cause)
+        else f"In the hazard of cause {cause}: {note}"
+        for cause, notes in zip(causes, by_cause, strict=True)
+        for note in notes
+    )
+
+
+def _strata_notes(model: CoxModel, rows: CoxRows) -> list[str]:
+    """Name the strata whose own rows say too little of the risk by the horizon."""
+    if not model.columns.strata_terms:
+        return []
+    tau, size = model.taus[model.horizon], len(model.baseline)
+    followed = sums_by(rows.timeline.stratum, ~rows.follow_up.ended_before(tau) * 1.0, size) > 0
+    problems = {
+        "There is no event by tau with {}, so the risk there is 0.": model.baseline == 0,
+        "Nobody with {} was followed as far as tau, so the risk there is that at the end of "
+        "their follow-up, which is too low.": ~followed & (model.baseline > 0),
+    }
+    return [
+        text.format(listing([model.columns.name(row) for row in model.columns.strata[marked]]))
+        + " The hazard ratios are not affected. For risks, merge strata or use a covariate."
+        for text, marked in problems.items()
+        if marked.any()
+    ]

@@ -1,0 +1,164 @@
+"""A fitted Cox model, at one horizon and for one cause.
+
+    F(tau | x) = 1 - exp(-H(tau) exp((x - centre)'b + offset))
+
+where H is the cumulative baseline hazard of the row's stratum. With competing events the risk
+depends on every cause's hazard: see `incidence`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from survweight.base.tables import Block
+from survweight.base.tags import saved
+from survweight.errors import NotAvailableError
+from survweight.learners.cox.columns import CoxColumns
+from survweight.learners.cox.incidence import JointBaseline
+from survweight.learners.linear.coefficients import Coefficients, LinearModel
+from survweight.numerics.arrays import Flags, Floats
+from survweight.survival.cox import LARGEST_LOG_HAZARD
+
+
+@saved("cox-hazard")
+@dataclass(frozen=True)
+class CauseHazard:
+    """The relative hazard of one cause, exp(x'b + offset - level).
+
+    Attributes
+    ----------
+    cause
+        As the data mark it.
+    estimate
+        b, with NaN for an aliased column.
+    level
+        The mean of x'b + offset in training, which is where the baseline hazard applies.
+    covariance, valid
+        Of b, finite throughout; and which coefficients have a standard error.
+    ridge
+        The penalty used.
+    events
+        How many it was fitted to.
+    """
+
+    cause: str
+    estimate: Floats
+    level: float
+    covariance: Floats
+    valid: Flags
+    ridge: float
+    events: int
+
+    def relative(self, columns: CoxColumns, X: Floats) -> Floats:
+        """Return the relative hazard of each row of a model matrix."""
+        eta, offset = columns.covariates(X) @ np.nan_to_num(self.estimate), columns.offset(X)
+        eta = eta - self.level if offset is None else eta + offset - self.level
+        return np.exp(eta.clip(-LARGEST_LOG_HAZARD, LARGEST_LOG_HAZARD))
+
+
+@saved("cox-model")
+@dataclass(frozen=True, repr=False)
+class CoxModel(LinearModel):
+    """A fitted Cox model. It keeps no event times.
+
+    Attributes
+    ----------
+    columns
+        The terms and the strata.
+    hazards, cause
+        One for each cause in the data, and the position of this model's among them.
+    taus, horizon
+        Those of the whole fit, and the position of this model's among them.
+    baseline
+        This cause's cumulative baseline hazard by this horizon, in each stratum.
+    joint
+        All causes' baseline hazards if there are competing events, and otherwise None.
+    robust, tuned
+        Whether the covariance is a sandwich, and whether the ridge was chosen from the data.
+    """
+
+    columns: CoxColumns
+    hazards: tuple[CauseHazard, ...]
+    cause: int
+    taus: tuple[float, ...]
+    horizon: int
+    baseline: Floats
+    joint: JointBaseline | None
+    robust: bool
+    tuned: bool
+
+    @property
+    def hazard(self) -> CauseHazard:
+        """That of its own cause."""
+        return self.hazards[self.cause]
+
+    @property
+    def coefficients(self) -> Coefficients:
+        """The log hazard ratios."""
+        hazard = self.hazard
+        vcov = np.where(np.outer(hazard.valid, hazard.valid), hazard.covariance, np.nan)
+        return Coefficients(self.columns.covariate_terms, hazard.estimate, vcov, ratio="hazard")
+
+    def risk(self, X: Floats) -> Floats:
+        """Return the risk for each row."""
+        return self.risks([self], X)[:, 0]
+
+    @classmethod
+    def risks(cls, models: Sequence[Self], X: Floats) -> Floats:
+        """Return a column of risks for each target of one fit."""
+        first = models[0]
+        stratum = first.columns.stratum(X)
+        relative = np.column_stack([part.relative(first.columns, X) for part in first.hazards])
+        if first.joint is None:
+            baselines = np.column_stack([model.baseline for model in models])
+            return -np.expm1(-relative * baselines[stratum])
+        risks = first.joint.risks(relative, stratum)
+        return risks[:, [model.cause for model in models], [model.horizon for model in models]]
+
+    def log_odds(self, X: Floats) -> tuple[Floats, Floats]:
+        """Return the log odds of each row's risk, and its standard error."""
+        raise NotAvailableError("A Cox model has no intervals for its risks.")
+
+    def describe(self) -> list[Block]:
+        """Return the table of hazard ratios, and what they rest on."""
+        hazard, strata = self.hazard, self.columns.strata_terms
+        what = "Hazard ratios"
+        if self.joint is not None:
+            what = f"Cause-specific hazard ratios for cause {hazard.cause}"
+        sentences = [f"{what}, from all follow-up ({hazard.events:,} events)."]
+        if strata:
+            names = " and ".join(term.name for term in strata)
+            sentences.append(f"Each of {len(self.baseline):,} {names} has its own baseline hazard.")
+        if self.robust:
+            sentences.append("Standard errors are robust.")
+        if hazard.ridge:
+            sentences.append(
+                f"Ridge penalty {hazard.ridge:.3g}: the coefficients are shrunk toward zero."
+            )
+        if self.joint is not None:
+            sentences.append("The risk also depends on the hazards of the competing events.")
+        if not len(hazard.estimate):
+            return ["There is no covariate, and so no hazard ratio.", *sentences[1:]]
+        return [self.coefficients.table(), " ".join(sentences)]
+
+    def method(self) -> str:
+        """Describe the fit for a paper."""
+        strata = [name for term in self.columns.strata_terms for name in term.variables]
+        sentences = [
+            "The model was a Cox regression on all follow-up, with Efron's rule for ties"
+            + (f", stratified by {' and '.join(strata)}." if strata else ".")
+        ]
+        if self.joint is not None:
+            sentences.append(
+                f"One was fitted to the hazard of each of {len(self.hazards)} causes, and they "
+                "were combined into absolute risks by the product-limit formula."
+            )
+        if self.hazard.ridge:
+            sentences.append(
+                f"It had a ridge penalty of {self.hazard.ridge:.3g} on the standardised "
+                f"coefficients{', chosen by marginal likelihood' if self.tuned else ''}."
+            )
+        kind = "of the sandwich type" if self.robust else "from the information matrix"
+        return " ".join([*sentences, f"Standard errors are {kind}."])
