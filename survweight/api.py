@@ -59,6 +59,8 @@ def ipcw_glm(
     cause: Any = None,
     weights: Any = None,
     cluster: Any = None,
+    id: str | None = None,
+    landmarks: Any = None,
     ridge: float | Literal["auto"] = 0.0,
     lasso: float | Literal["auto"] = 0.0,
     firth: bool = False,
@@ -93,6 +95,11 @@ def ipcw_glm(
         Sampling weights. Only their ratios matter.
     cluster : str or array, optional
         Marks correlated rows, for standard errors and folds.
+    id : str, optional
+        With ``Surv(start, stop, event)``, the column that says whose row it is.
+    landmarks : list, optional
+        The times from which to predict, for repeated measurements or late entry. Each uses the
+        subject's latest row, `tau` counts from it, and the formula knows it as ``landmark``.
     ridge : float or "auto"
         Adds `ridge` times the sum of the squared standardised coefficients to the deviance,
         for many predictors with few events. "auto" maximises the marginal likelihood.
@@ -133,6 +140,8 @@ def ipcw_gam(
     cause: Any = None,
     weights: Any = None,
     cluster: Any = None,
+    id: str | None = None,
+    landmarks: Any = None,
     criterion: Literal["reml", "aic"] = "reml",
     sp: float | Sequence[float] | None = None,
     shrink: bool | None = None,
@@ -141,7 +150,7 @@ def ipcw_gam(
 
     Parameters
     ----------
-    formula, data, tau, censoring, augment, strategy, cause, weights, cluster
+    formula, data, tau, censoring, augment, strategy, cause, weights, cluster, id, landmarks
         As in `ipcw_glm`.
     criterion : {"reml", "aic"}
         What the smoothing parameters minimise. "aic" is the weighted AIC (UBRE) of the IPCW
@@ -181,6 +190,8 @@ def ipcw_tree(
     cause: Any = None,
     weights: Any = None,
     cluster: Any = None,
+    id: str | None = None,
+    landmarks: Any = None,
     min_leaf: float | None = None,
     min_gain: float = 0.0,
     max_depth: int = 30,
@@ -197,7 +208,7 @@ def ipcw_tree(
 
     Parameters
     ----------
-    formula, data, tau, censoring, augment, strategy, cause, weights, cluster
+    formula, data, tau, censoring, augment, strategy, cause, weights, cluster, id, landmarks
         As in `ipcw_glm`.
     min_leaf : float, optional
         The least weight in a leaf. Censoring weights add up to the number of subjects, so this
@@ -254,6 +265,8 @@ def ipcw_forest(
     cause: Any = None,
     weights: Any = None,
     cluster: Any = None,
+    id: str | None = None,
+    landmarks: Any = None,
     trees: int = 500,
     min_leaf: float | None = None,
     mtry: int | None = None,
@@ -267,7 +280,7 @@ def ipcw_forest(
 
     Parameters
     ----------
-    formula, data, tau, censoring, augment, strategy, cause, weights, cluster
+    formula, data, tau, censoring, augment, strategy, cause, weights, cluster, id, landmarks
         As in `ipcw_glm`.
     trees : int
         The number of trees, at least 2.
@@ -316,6 +329,8 @@ def ipcw_bayesnet(
     cause: Any = None,
     weights: Any = None,
     cluster: Any = None,
+    id: str | None = None,
+    landmarks: Any = None,
     parents: Mapping[str, Sequence[str]] | str | None = None,
     distributions: Mapping[str, str] | None = None,
     bins: Mapping[str, int | Sequence[float]] | None = None,
@@ -328,7 +343,7 @@ def ipcw_bayesnet(
 
     Parameters
     ----------
-    formula, data, tau, censoring, augment, strategy, cause, weights, cluster
+    formula, data, tau, censoring, augment, strategy, cause, weights, cluster, id, landmarks
         As in `ipcw_glm`.
     parents : dict or "learn", optional
         Each node's parents among the predictors: ``{"sbp": ["age", "sex"]}``. A continuous node
@@ -380,6 +395,8 @@ def ipcw_knn(
     cause: Any = None,
     weights: Any = None,
     cluster: Any = None,
+    id: str | None = None,
+    landmarks: Any = None,
     k: int | None = None,
     metric: str = "supervised",
     calibrate: bool | None = None,
@@ -391,7 +408,7 @@ def ipcw_knn(
 
     Parameters
     ----------
-    formula, data, tau, censoring, augment, strategy, cause, weights, cluster
+    formula, data, tau, censoring, augment, strategy, cause, weights, cluster, id, landmarks
         As in `ipcw_glm`.
     k : int, optional
         Number of neighbours. By default, the one with the least leave-one-out cross-entropy.
@@ -436,6 +453,8 @@ def ipcw_mars(
     cause: Any = None,
     weights: Any = None,
     cluster: Any = None,
+    id: str | None = None,
+    landmarks: Any = None,
     degree: int = 2,
     max_terms: int = 60,
     penalty: float = 2.0,
@@ -444,7 +463,7 @@ def ipcw_mars(
 
     Parameters
     ----------
-    formula, data, tau, censoring, augment, strategy, cause, weights, cluster
+    formula, data, tau, censoring, augment, strategy, cause, weights, cluster, id, landmarks
         As in `ipcw_glm`.
     degree : int
         The most predictors in one term. 1 gives an additive model.
@@ -482,6 +501,8 @@ def ipcw_svm(
     cause: Any = None,
     weights: Any = None,
     cluster: Any = None,
+    id: str | None = None,
+    landmarks: Any = None,
     cost: float | Sequence[float] | None = None,
     sigma: float | Sequence[float] | None = None,
     one_se: bool = False,
@@ -499,7 +520,7 @@ def ipcw_svm(
 
     Parameters
     ----------
-    formula, data, tau, censoring, augment, strategy, cause, weights, cluster
+    formula, data, tau, censoring, augment, strategy, cause, weights, cluster, id, landmarks
         As in `ipcw_glm`.
     cost_sensitive : bool
         Multiply the cost for each class by the share of the other, so that both count equally.
@@ -559,6 +580,8 @@ def tc_svm(
     cause: Any = None,
     weights: Any = None,
     cluster: Any = None,
+    id: str | None = None,
+    landmarks: Any = None,
     cost: float | Sequence[float] | None = None,
     sigma: float | Sequence[float] | None = None,
     one_se: bool = False,
@@ -576,7 +599,7 @@ def tc_svm(
 
     Parameters
     ----------
-    formula, data, tau, censoring, augment, strategy, cause, weights, cluster
+    formula, data, tau, censoring, augment, strategy, cause, weights, cluster, id, landmarks
         As in `ipcw_glm`.
     cost_sensitive : bool
         Multiply the cost for each class by the share of the other, so that both count equally.
@@ -635,6 +658,8 @@ def oc_svm(
     cause: Any = None,
     weights: Any = None,
     cluster: Any = None,
+    id: str | None = None,
+    landmarks: Any = None,
     cost: float | Sequence[float] | None = None,
     sigma: float | Sequence[float] | None = None,
     one_se: bool = True,
@@ -651,7 +676,7 @@ def oc_svm(
 
     Parameters
     ----------
-    formula, data, tau, censoring, augment, strategy, cause, weights, cluster
+    formula, data, tau, censoring, augment, strategy, cause, weights, cluster, id, landmarks
         As in `ipcw_glm`.
     rows : {"all", "non-events"}
         The rows that show what is usual. Tuning and calibration use the outcomes of all.
@@ -708,6 +733,8 @@ def op_svm(
     cause: Any = None,
     weights: Any = None,
     cluster: Any = None,
+    id: str | None = None,
+    landmarks: Any = None,
     cost: float | Sequence[float] | None = None,
     sigma: float | Sequence[float] | None = None,
     one_se: bool = True,
@@ -724,7 +751,7 @@ def op_svm(
 
     Parameters
     ----------
-    formula, data, tau, censoring, augment, strategy, cause, weights, cluster
+    formula, data, tau, censoring, augment, strategy, cause, weights, cluster, id, landmarks
         As in `ipcw_glm`.
     cost_sensitive : bool
         Multiply the cost for each class by the share of the other, so that both count equally.
@@ -782,6 +809,8 @@ def ipcw_fit(
     cause: Any = None,
     weights: Any = None,
     cluster: Any = None,
+    id: str | None = None,
+    landmarks: Any = None,
     validation: Data | None = None,
     **settings: Any,
 ) -> Fit:
@@ -789,7 +818,7 @@ def ipcw_fit(
 
     Parameters
     ----------
-    formula, data, tau, censoring, augment, strategy, cause, weights, cluster
+    formula, data, tau, censoring, augment, strategy, cause, weights, cluster, id, landmarks
         As in `ipcw_glm`.
     estimator : Learner or scikit-learn classifier
         Such as ``Tree(min_leaf=100)``, or a classifier or pipeline that takes `sample_weight` and

@@ -18,11 +18,12 @@ from survweight.censoring.models import CensoringModel, EstimatedCensoring, Supp
 from survweight.censoring.plan import CensoringPlan
 from survweight.censoring.positivity import check_strata
 from survweight.data.follow_up import FollowUp
+from survweight.data.question import LANDMARK
 from survweight.data.sample import Sample
 from survweight.errors import CensoringError, DataError, SurvweightError
 from survweight.formula.design import Design
 from survweight.formula.functions import strata
-from survweight.formula.values import Factor, as_factor, as_numbers
+from survweight.formula.values import as_factor, as_numbers
 from survweight.numerics.arrays import Floats
 from survweight.numerics.linalg import independent_columns, solve_symmetric
 from survweight.survival.cox import CoxLikelihood
@@ -52,7 +53,7 @@ def fit_censoring(
     if not plan.tested and plan.formula.factors:
         covariates = Covariates.learn(plan.formula, sample.frame, bool(plan.augment), built)
         return _as_given(sample, plan, tau, covariates)
-    baseline = _kaplan_meier(follow_up, tau, None)
+    baseline = _kaplan_meier(sample, tau, None)
     marginal = EstimatedCensoring(sample, plan.resolved(), "Kaplan-Meier", hazard=baseline)
     if not plan.formula.factors:
         return marginal
@@ -76,7 +77,7 @@ def fit_censoring(
 def _as_given(
     sample: Sample, plan: CensoringPlan, tau: float, covariates: Covariates
 ) -> CensoringModel:
-    baseline = _kaplan_meier(sample.follow_up, tau, covariates)
+    baseline = _kaplan_meier(sample, tau, covariates)
     description = f"{'Cox model' if covariates.terms else 'Kaplan-Meier'} {plan.formula.text}"
     model = EstimatedCensoring(sample, plan, description, hazard=baseline, covariates=covariates)
     if not covariates.X.shape[1]:
@@ -88,11 +89,11 @@ def _as_given(
     return _with_cox(model, likelihood, tau)
 
 
-def _kaplan_meier(follow_up: FollowUp, tau: float, covariates: Covariates | None) -> Hazard:
-    """Estimate G within the strata of the follow-up and of the formula."""
-    parts: dict[str, Factor] = {}
+def _kaplan_meier(sample: Sample, tau: float, covariates: Covariates | None) -> Hazard:
+    """Estimate G within each landmark, and within the strata of the formula."""
+    follow_up, parts = sample.follow_up, {}
     if follow_up.strata is not None:
-        parts["the landmarks"] = as_factor(follow_up.strata + 1.0)
+        parts[LANDMARK] = as_factor(sample.frame.columns[LANDMARK])
     if covariates is not None and covariates.strata is not None:
         parts[covariates.strata_name] = covariates.strata
     combined = strata(*parts.values()) if len(parts) > 1 else next(iter(parts.values()), None)

@@ -9,6 +9,7 @@ from survweight.censoring.augmented import chance_to_reach
 from survweight.censoring.covariates import Covariates
 from survweight.censoring.response import Response, Weighted
 from survweight.data.follow_up import FollowUp, Target
+from survweight.data.question import LANDMARK
 from survweight.errors import CensoringError, listing
 from survweight.formula.frame import Frame
 from survweight.formula.values import Column, Factor, as_factor
@@ -30,6 +31,11 @@ def check_strata(hazard: Hazard, tau: float, name: str, levels: tuple[str, ...])
     if len(ended):
         longest = line.time[last[ended]]
         others = f", as in {len(ended) - 1} other strata" if len(ended) > 1 else ""
+        if name == LANDMARK:
+            raise CensoringError(
+                f"Nobody is followed for tau={tau:g} after landmark {levels[ended[0]]}. Leave that "
+                f"landmark out, or use a horizon of up to {longest.min():g}."
+            )
         raise CensoringError(
             f"In {name}, nobody at level {levels[ended[longest.argmin()]]!r} is followed to "
             f"tau={tau:g}{others}, so their risk cannot be estimated within strata. The data "

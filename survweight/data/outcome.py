@@ -16,9 +16,12 @@ from survweight.numerics.arrays import Floats
 # These can only mean that no event was seen. They are used only if every other value is a cause.
 _NO_EVENT = {"0", "false", "no", "none", "no event", "alive", "censor", "censored"}
 
+_SYNONYMS = {"cens.code": "censored", "entry": "start"}  # of prodlim's Hist
+_KINDS = [Literal(kind, "") for kind in ("right", "mstate", "counting")]
+
 
 def response_parts(formula: Formula) -> dict[str, Node]:
-    """Return the expressions for "event" and, in a ``Surv``, "time" and perhaps "censored"."""
+    """Return the expressions for "event" and, in a ``Surv``, "time", "start" and "censored"."""
     left = formula.response
     if left is None:
         raise FormulaError(
@@ -27,19 +30,35 @@ def response_parts(formula: Formula) -> dict[str, Node]:
         )
     if not (isinstance(left, Call) and left.function in ("Surv", "Hist")):
         return {"event": left}
-    parts = {"censored" if key == "cens.code" else key: node for key, node in left.keywords}
-    if parts.get("type") in (Literal("right", ""), Literal("mstate", "")):
-        del parts["type"]
-    unnamed = [name for name in ("time", "event") if name not in parts]
-    if len(left.arguments) > len(unnamed) or {"time2", "type", "entry"} & set(parts):
+    parts = {_SYNONYMS.get(key, key): node for key, node in left.keywords}
+    if parts.pop("type", _KINDS[0]) not in _KINDS:
         raise FormulaError(
-            f"{left.text} describes delayed entry or interval censoring, which is not supported. "
-            "Use one row per subject and Surv(time, event), with time counted from the moment "
-            "of prediction."
+            f"{left.text} describes left or interval censoring, which is not supported. Use "
+            "Surv(time, event), with the time at which the event was found."
         )
-    if len(left.arguments) < len(unnamed) or set(parts) - {"time", "event", "censored"}:
-        raise FormulaError(f"{left.text} must be written Surv(time, event).")
-    return parts | dict(zip(unnamed, left.arguments, strict=True))
+    slots = ["time", "event"]
+    if "start" not in parts and len(left.arguments) + len(parts.keys() - {"censored"}) > 2:
+        slots.insert(1, "time2")
+    unnamed = [name for name in slots if name not in parts]
+    if len(left.arguments) != len(unnamed) or parts.keys() - {*slots, "start", "censored"}:
+        raise FormulaError(
+            f"{left.text} must be written Surv(time, event) or Surv(start, stop, event)."
+        )
+    parts |= zip(unnamed, left.arguments, strict=True)
+    if "time2" in parts:
+        parts["start"], parts["time"] = parts["time"], parts.pop("time2")
+    return parts
+
+
+def refuse_late_entry(formula: Formula) -> None:
+    """Refuse ``Surv(start, stop, event)`` where every row is taken for a subject."""
+    if "start" in response_parts(formula) and formula.response is not None:
+        raise FormulaError(
+            f"{formula.response.text} describes repeated measurements, late entry or age as the "
+            "time scale. A risk is predicted from a given moment, so fit or assess with id=, the "
+            "column of subjects, and landmarks=, the times or ages from which to predict. Or "
+            "count time from entry, as in Surv(stop - start, event)."
+        )
 
 
 def read_outcome(formula: Formula, frame: Frame, question: Question) -> FollowUp:

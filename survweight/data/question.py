@@ -16,7 +16,10 @@ from survweight.data.follow_up import AT_TAU, Target
 from survweight.errors import SettingError, listing
 from survweight.formula.values import label
 
-MOST_HORIZONS, MOST_CAUSES = 200, 20
+MOST_HORIZONS, MOST_CAUSES, MOST_LANDMARKS = 200, 20, 100
+
+LANDMARK = "landmark"
+"""The name by which a formula knows the time of prediction."""
 
 _DURATIONS = (datetime.timedelta, np.timedelta64)
 
@@ -34,8 +37,10 @@ class Question:
         As the user gave them.
     axes
         Which of "cause" and "tau" were given as lists, and so label the results.
-    weights, cluster
+    weights, cluster, id
         Names of columns.
+    landmarks
+        The times from which risks are predicted, rising and in the unit of `taus`.
     """
 
     taus: tuple[float | None, ...] = (None,)
@@ -44,6 +49,8 @@ class Question:
     tau_is_duration: bool = False
     weights: str | None = None
     cluster: str | None = None
+    id: str | None = None
+    landmarks: tuple[float, ...] = ()
 
     @classmethod
     def read(
@@ -60,6 +67,49 @@ class Question:
         axes = tuple(name for name, v in (("cause", cause), ("tau", tau)) if is_list_like(v))
         rising = tuple(sorted((value for value, _ in taus), key=lambda value: value or 0))
         return cls(rising, tuple(causes), axes, taus[0][1], weights, cluster)
+
+    def at_landmarks(self, id: object, landmarks: Any) -> "Question":
+        """Interpret ``id=`` and ``landmarks=``."""
+        if id is None and landmarks is None:
+            return self
+        if landmarks is None:
+            raise SettingError(
+                f"id={id!r} needs landmarks=, the times from which to predict. To mark rows that "
+                "are only correlated, use cluster=."
+            )
+        if not isinstance(id, str):
+            found = "nothing" if id is None else type(id).__name__
+            raise SettingError(
+                f"landmarks= needs id=, the name of the column of subjects; got {found}."
+            )
+        times = []
+        for value in _values("landmarks", landmarks, MOST_LANDMARKS):
+            time, is_duration = _as_number(value)
+            if not math.isfinite(time) or (time and is_duration != self.tau_is_duration):
+                kind = "durations" if self.tau_is_duration else "finite numbers"
+                raise SettingError(f"landmarks must be {kind}, as tau is; got {value!r}.")
+            if time in times:
+                raise SettingError(f"landmarks holds {value} twice. Give each once.")
+            times.append(time)
+        return replace(self, id=id, landmarks=tuple(sorted(times)))
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The arguments that ask it."""
+        names = ("tau", "cause", "weights", "cluster", "id")
+        landmarks = self.landmark_values or None
+        return {name: getattr(self, name) for name in names} | {"landmarks": landmarks}
+
+    def _as_typed(self, times: tuple[Any, ...]) -> list[Any]:
+        if self.tau_is_duration:
+            return [pd.Timedelta(days=time) for time in times]
+        whole = all(isinstance(time, float) and time.is_integer() for time in times)
+        return [int(time) if whole else time for time in times]
+
+    @property
+    def landmark_values(self) -> list[Any]:
+        """The landmarks as a value of ``landmarks=``."""
+        return self._as_typed(self.landmarks)
 
     @cached_property
     def targets(self) -> tuple[Target, ...]:
@@ -86,9 +136,7 @@ class Question:
     @cached_property
     def index(self) -> pd.Index:
         """A label for each target."""
-        taus = self.tau if "tau" in self.axes else [self.tau]
-        if all(isinstance(tau, float) and tau.is_integer() for tau in taus):
-            taus = [int(tau) for tau in taus]
+        taus = self._as_typed(self.taus)
         if self.axes == ("cause",):
             return pd.Index(self.causes, name="cause")
         if "cause" not in self.axes:
@@ -135,16 +183,15 @@ class Question:
         names = [label(cause) for cause in self.causes if cause is not None]
         what = " and of ".join(f"cause {name}" if name.isdecimal() else name for name in names)
         taus = listing((f"{tau:g}" for tau in self.taus), 12)
-        return (
-            f"risk of {what or 'an event'} by tau = {taus}{' days' if self.tau_is_duration else ''}"
-        )
+        unit = " days" if self.tau_is_duration else ""
+        since = " after each landmark" if self.landmarks else ""
+        return f"risk of {what or 'an event'} by tau = {taus}{unit}{since}"
 
 
 def _values(name: str, given: Any, most: int) -> list[Any]:
     if not is_list_like(given):
-        return [
-            given.item() if isinstance(given, np.number | np.bool_) and name != "tau" else given
-        ]
+        plain = isinstance(given, np.number | np.bool_) and not isinstance(given, _DURATIONS)
+        return [given.item() if plain else given]
     if not 0 < len(given) <= most:
         raise SettingError(f"{name} must hold from 1 to {most} values; got {len(given):,}.")
     if any(value is None or is_list_like(value) for value in given):
@@ -152,14 +199,19 @@ def _values(name: str, given: Any, most: int) -> list[Any]:
     return [_values(name, value, most)[0] for value in given]
 
 
+def _as_number(time: object) -> tuple[float, bool]:
+    """Return a time as a number or NaN, and whether it was a duration, which is now in days."""
+    if isinstance(time, _DURATIONS):
+        return pd.Timedelta(time) / pd.Timedelta(days=1), True
+    return float(time) if isinstance(time, Real) and not isinstance(time, bool) else math.nan, False
+
+
 def _read_tau(tau: object) -> tuple[float | None, bool]:
-    """Return tau as a number, and whether it was a duration, in which case it is now in days."""
     if tau is None:
         return None, False
-    is_duration = isinstance(tau, _DURATIONS)
-    number = pd.Timedelta(tau) / pd.Timedelta(days=1) if is_duration else tau
-    if isinstance(number, bool) or not (isinstance(number, Real) and 0 < float(number) < math.inf):
+    number, is_duration = _as_number(tau)
+    if not 0 < number < math.inf:
         raise SettingError(
             f"tau must be a positive, finite number in the unit of the follow-up time; got {tau!r}."
         )
-    return float(number), is_duration
+    return number, is_duration

@@ -2,19 +2,25 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from survweight.base.tags import saved
 from survweight.data.follow_up import CENSORED, FollowUp
-from survweight.data.outcome import named_censoring, read_outcome, response_parts, status_values
+from survweight.data.landmarks import Visits, check_known_in_time
+from survweight.data.outcome import (
+    named_censoring,
+    read_outcome,
+    refuse_late_entry,
+    response_parts,
+    status_values,
+)
 from survweight.data.question import Question
 from survweight.errors import DataError
 from survweight.formula.formula import Formula
 from survweight.formula.frame import Frame, read_frame, read_labels
-from survweight.formula.values import as_numbers, is_missing
+from survweight.formula.values import Factor, as_numbers, is_missing
 from survweight.numerics.arrays import Flags, Floats, Integers
 
 _NEARLY_ALL = 0.95
@@ -79,8 +85,17 @@ def read_sample(
     parts = list(response_parts(outcome).values())
     sampling = [] if question.weights is None else [question.weights]
     predictors = [name for formula in covariates for name in formula.predictors]
-    frame = read_frame(data, [*outcome.columns_in(*parts), *predictors, *sampling, *carried])
-    if not len(frame):
+    names = [*outcome.columns_in(*parts), *predictors, *sampling, *carried]
+    stacked, dropped = None, Dropped()
+    if question.landmarks:
+        visits = Visits.read(data, names, outcome, question)
+        check_known_in_time(outcome, predictors)
+        frame, stacked, absent = visits.stacked_with_outcome()
+        dropped = Dropped(absent, {"at risk at no landmark": absent} if absent else {})
+    else:
+        refuse_late_entry(outcome)
+        frame = read_frame(data, names)
+    if not (total := len(frame)):
         raise DataError("The data has no rows.")
 
     gaps = outcome.incomplete_rows(frame, parts)
@@ -89,28 +104,31 @@ def read_sample(
         gaps |= {name: rows | gaps.get(name, False) for name, rows in found.items()}
     gaps |= {name: is_missing(frame.columns[name]) for name in sampling}
     labels = None if question.cluster is None else read_labels(data, question.cluster)
-    gaps |= {} if labels is None else {str(question.cluster): is_missing(labels)}
+    if labels is not None:
+        gaps[str(question.cluster)] = is_missing(_of_rows(labels, frame))
     unusable = {f"missing {name}": rows for name, rows in gaps.items()}
     if question.weights is not None:
         unusable[f"{question.weights} of 0"] = _case_weights(frame, question.weights) == 0
     reasons = {reason: count for reason, rows in unusable.items() if (count := int(rows.sum()))}
     if reasons:
         _check_gaps(frame, outcome, question, gaps)
-        frame = frame.take(np.flatnonzero(~np.any(list(unusable.values()), axis=0)))
-    if not len(frame):
-        reason = max(reasons, key=reasons.__getitem__)
-        raise DataError(
-            f"No row is complete: {reasons[reason]:,} of {len(data):,} have {reason}. Leave that "
-            "column out or, if only some values are missing, fill them with impute()."
-        )
+        kept = np.flatnonzero(~np.any(list(unusable.values()), axis=0))
+        if not len(kept):
+            reason = max(reasons, key=reasons.__getitem__)
+            raise DataError(
+                f"No row is complete: {reasons[reason]:,} of {total:,} have {reason}. Leave that "
+                "column out or, if only some values are missing, fill them with impute()."
+            )
+        frame, stacked = frame.take(kept), None if stacked is None else stacked.take(kept)
 
     weights = None if question.weights is None else _case_weights(frame, question.weights)
+    follow_up = read_outcome(outcome, frame, question) if stacked is None else stacked
     follow_up = replace(
-        read_outcome(outcome, frame, question),
+        follow_up,
         case_weights=None if weights is None else weights / weights.mean(),
-        clusters=None if question.cluster is None else _clusters(frame, question.cluster, labels),
+        clusters=_clusters(frame, question, labels, follow_up.clusters),
     )
-    sample = Sample(frame, follow_up, Dropped(len(data) - len(frame), reasons))
+    sample = Sample(frame, follow_up, dropped.plus(total - len(frame), reasons))
     _check_blank_status(sample, outcome.columns_in(response_parts(outcome)["event"]))
     return sample
 
@@ -159,8 +177,23 @@ def _case_weights(frame: Frame, name: str) -> Floats:
     return weights
 
 
-def _clusters(frame: Frame, name: str, labels: Any) -> Integers:
-    column = labels if frame.positions is None else labels[frame.positions]
+def _of_rows(labels: Factor, frame: Frame) -> Factor:
+    return labels if frame.positions is None else labels[frame.positions]
+
+
+def _clusters(
+    frame: Frame, question: Question, labels: Factor | None, subjects: Integers | None
+) -> Integers | None:
+    """Return the user's clusters, which must hold subjects whole, or else the subjects."""
+    if labels is None:
+        return None if subjects is None else pd.factorize(subjects)[0]
+    name, column = question.cluster, _of_rows(labels, frame)
+    if subjects is not None:
+        for row in np.flatnonzero((np.diff(subjects) == 0) & (np.diff(column.codes) != 0))[:1]:
+            raise DataError(
+                f"{question.id} = {frame.labels[row][0]} has several values of {name}, but a "
+                "cluster must hold whole subjects. Give each subject one, such as the first."
+            )
     codes, distinct = pd.factorize(column.codes)
     if len(distinct) < 2:
         raise DataError(

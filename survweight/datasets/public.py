@@ -6,7 +6,7 @@ import pandas as pd
 
 from survweight.base.checks import check_choice
 
-_NAMES = ("banana", "flchain", "gbsg", "mgus2", "rotterdam")
+_NAMES = ("banana", "flchain", "gbsg", "mgus2", "pbcseq", "rotterdam")
 
 
 def load(name: str) -> pd.DataFrame:
@@ -24,6 +24,10 @@ def load(name: str) -> pd.DataFrame:
         ``"mgus2"``
             1,384 patients whose progression competes with death; months. Kyle et al.,
             N Engl J Med 2002, 346:564.
+        ``"pbcseq"``
+            1,945 visits of 312 patients with primary biliary cholangitis, each on a `day`;
+            `status` by `futime` days is 1 for a transplant and 2 for death. Murtaugh et al.,
+            Hepatology 1994, 20:126.
         ``"banana"``
             5,300 synthetic points in two classes. Rätsch, Onoda and Müller, Machine Learning
             2001, 42:287.

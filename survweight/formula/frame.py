@@ -46,6 +46,8 @@ class Frame:
         As they were written, the columns of text that were read as numbers or flags.
     warned_of
         The columns whose range has had its warning, shared by all parts of this frame.
+    own_labels
+        Of rows that the package made from the user's, such as a subject at each landmark.
     """
 
     columns: dict[str, Column]
@@ -54,6 +56,7 @@ class Frame:
     kinds: dict[str, ColumnKind] = field(default_factory=dict)
     texts: dict[str, Factor] = field(default_factory=dict)
     warned_of: set[str] = field(default_factory=set)
+    own_labels: pd.Index | None = None
 
     def __len__(self) -> int:
         return len(self.index if self.positions is None else self.positions)
@@ -66,7 +69,8 @@ class Frame:
             positions = self.positions[rows]
         else:
             positions = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
-        return replace(self, columns=columns, positions=positions, texts=texts)
+        labels = None if self.own_labels is None else self.own_labels[rows]
+        return replace(self, columns=columns, positions=positions, texts=texts, own_labels=labels)
 
     @property
     def temporal(self) -> frozenset[str]:
@@ -75,7 +79,9 @@ class Frame:
 
     @property
     def labels(self) -> pd.Index:
-        """The user's index for these rows."""
+        """The index of results for these rows."""
+        if self.own_labels is not None:
+            return self.own_labels
         return self.index if self.positions is None else self.index[self.positions]
 
     def row_name(self, row: int | np.integer) -> str:

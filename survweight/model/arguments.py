@@ -4,17 +4,23 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
+
 from survweight.censoring.plan import CensoringPlan
-from survweight.data.question import Question
+from survweight.data.landmarks import Visits, with_landmark_column
+from survweight.data.outcome import response_parts
+from survweight.data.question import LANDMARK, Question
 from survweight.data.sample import Sample, read_sample
 from survweight.data.source import Source, only_columns
-from survweight.errors import DataError, SettingError, warn
+from survweight.errors import DataError, SettingError, listing, warn
 from survweight.formula.formula import Formula, Scope, bind
-from survweight.formula.frame import as_data_frame, column_names, snapshot
+from survweight.formula.frame import Frame, as_data_frame, column_names, read_frame, snapshot
 from survweight.learners.base import Learner
 from survweight.model.recipe import Recipe
 
-SHARED_ARGUMENTS = ("tau", "cause", "censoring", "augment", "strategy", "weights", "cluster")
+SHARED_ARGUMENTS = tuple(
+    "tau censoring augment strategy cause weights cluster id landmarks".split()
+)
 """Those of every model function, which with "validation" are no settings of the learner."""
 
 NO_VALIDATION = (
@@ -32,21 +38,32 @@ def read_call(
     cause: object = None,
     weights: object = None,
     cluster: object = None,
+    id: object = None,
+    landmarks: object = None,
     censoring: object = "auto",
     augment: Any = "auto",
 ) -> tuple[Formula, Question, CensoringPlan]:
     """Interpret the arguments that every function with a formula shares."""
     sampling = source.column(weights, "weights"), source.column(cluster, "cluster")
-    question = Question.read(tau, cause, *sampling)
-    roles = [name for name in (*sampling, censoring) if isinstance(name, str)]
-    bound = bind(formula, source.frames[0], scope, not_in_dot=[*roles, "(censoring)"])
-    return bound, question, replace(_read_plan(source, censoring, scope, [bound]), augment=augment)
+    question = Question.read(tau, cause, *sampling).at_landmarks(id, landmarks)
+    roles = [name for name in (*sampling, id, censoring) if isinstance(name, str)]
+    columns = with_landmark_column(source.frames[0], question)
+    bound = bind(formula, columns, scope, not_in_dot=[*roles, "(censoring)"])
+    plan = _read_plan(source, question, censoring, scope, [bound])
+    return bound, question, replace(plan, augment=augment)
 
 
 def _read_plan(
-    source: Source, censoring: object, scope: Scope, models: list[Formula]
+    source: Source, question: Question, censoring: object, scope: Scope, models: list[Formula]
 ) -> CensoringPlan:
-    return [CensoringPlan.read(censoring, frame, scope, models) for frame in source.frames][-1]
+    frames = [with_landmark_column(frame, question) for frame in source.frames]
+    plan = [CensoringPlan.read(censoring, frame, scope, models) for frame in frames][-1]
+    if plan.column is not None and question.landmarks:
+        raise SettingError(
+            "Probabilities given as censoring= hold from one moment, but there are landmarks. Give "
+            "censoring= as a formula."
+        )
+    return plan
 
 
 def read_recipe(
@@ -80,9 +97,28 @@ def read_recipe(
 
 
 def columns_used(formulas: Iterable[Formula], question: Question, plan: CensoringPlan) -> list[str]:
-    """Return every column that an analysis reads."""
+    """Return every column of the user's that an analysis reads."""
     names = [name for formula in (*formulas, plan.formula) for name in formula.variables]
-    return [*names, *filter(None, [question.weights, question.cluster, plan.column])]
+    names += filter(None, [question.weights, question.cluster, question.id, plan.column])
+    return [name for name in names if name != LANDMARK or not question.landmarks]
+
+
+def read_predictors(
+    data: pd.DataFrame, names: list[str], outcome: Formula, question: Question
+) -> Frame:
+    """Read the rows to predict: each as it is or, from a table of visits, at each landmark."""
+    present = column_names(data)
+    if question.landmarks and LANDMARK not in present:
+        parts = response_parts(outcome)
+        layout = [str(question.id), *outcome.columns_in(parts["start"], parts["time"])]
+        if all(name in present for name in layout):
+            return Visits.read(data, names, outcome, question).stacked()
+        if LANDMARK in names:
+            raise DataError(
+                f"This model predicts from a landmark. Add a column {LANDMARK!r} with the time of "
+                f"each prediction, or pass a table of visits with {listing(layout)}."
+            )
+    return read_frame(data, names)
 
 
 def read_samples(
@@ -129,7 +165,7 @@ def carry_over(
         columns[argument] = inherited if given is None else source.column(given, argument)
     augment = plan.augment if augment is None else augment
     if censoring is not None:
-        plan = _read_plan(source, censoring, scope, formulas)
+        plan = _read_plan(source, question, censoring, scope, formulas)
     elif plan.tested or (plan.column is not None and not source.has(plan.column)):
         plan = CensoringPlan.automatic(formulas)
     question = replace(question, weights=columns["weights"], cluster=columns["cluster"])

@@ -13,7 +13,7 @@ from survweight.censoring.working import WorkingModels
 from survweight.data.source import Data, Source
 from survweight.errors import NotAvailableError, SettingError
 from survweight.formula.formula import callers_scope, data_from_scope, updated_text
-from survweight.formula.frame import Frame, as_data_frame, read_frame
+from survweight.formula.frame import Frame, as_data_frame
 from survweight.learners.linear.coefficients import Coefficients
 from survweight.metrics.evaluation import Grouping
 from survweight.model.arguments import carry_over, read_recipe, read_samples
@@ -185,7 +185,9 @@ class Fit(Displayable):
         Parameters
         ----------
         data : DataFrame, dict or list of DataFrames, optional
-            The training data by default. Risks are averaged over a list of completed frames.
+            The training data by default. Risks are averaged over a list of completed frames. For
+            a fit with landmarks, either rows with a column ``landmark``, or a table of visits,
+            which gives a row for each subject at each landmark.
         interval : bool
             Also give pointwise limits (GLM and GAM). With several targets they are those of each
             target's own regression, stretched if need be to hold the coherent risk.
@@ -203,7 +205,7 @@ class Fit(Displayable):
         if level != 0.95 and not interval:
             raise SettingError(f"level={level} has no effect without interval=True. Add that.")
         question, model, frames = self._fitted.question, self._fitted.risk_model, self._frames(data)
-        index = frames[0].index
+        index = frames[0].labels
         risks = sum((model.risks(frame) for frame in frames[1:]), model.risks(frames[0])) / len(
             frames
         )
@@ -232,7 +234,7 @@ class Fit(Displayable):
         return self._each(
             lambda model: pd.Series(
                 np.mean([model.score(frame) for frame in frames], axis=0),
-                frames[0].index,
+                frames[0].labels,
                 name="score",
             )
         )
@@ -242,7 +244,7 @@ class Fit(Displayable):
             tables = (self._fitted.source if data is None else Source.read(data)).frames
         else:
             tables = [as_data_frame(data)]
-        return [read_frame(table, self._fitted.predictors) for table in tables]
+        return [self._fitted.rows_to_predict(table) for table in tables]
 
     def summary(
         self,
@@ -359,8 +361,7 @@ class Fit(Displayable):
                 f"The probabilities given as censoring= hold for tau={question.tau}. Pass new ones "
                 'with the new tau, or censoring="auto".'
             )
-        shared = {"tau": question.tau, "cause": question.cause, "strategy": recipe.strategy}
-        shared |= {"weights": question.weights, "cluster": question.cluster}
+        shared = question.arguments | {"strategy": recipe.strategy}
         shared |= {"censoring": plan.text, "augment": plan.augment, "validation": recipe.validation}
         shared |= {name: changes.pop(name) for name in list(changes) if name in shared}
         shown = recipe.shown_formula if formula is None else text

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from survweight.base.tables import Block
 from survweight.base.tags import saved
@@ -16,11 +17,12 @@ from survweight.data.overlap import Fingerprints
 from survweight.data.question import Question
 from survweight.data.sample import Sample
 from survweight.data.source import Source
-from survweight.errors import DataError, NotAvailableError, warn
+from survweight.errors import DataError, NotAvailableError, listing, warn
+from survweight.formula.frame import Frame
 from survweight.formula.values import Factor
 from survweight.metrics.evaluation import Grouping
 from survweight.metrics.over_time import OverTime
-from survweight.model.arguments import columns_used, read_samples
+from survweight.model.arguments import columns_used, read_predictors, read_samples
 from survweight.model.by_target import each_result
 from survweight.model.curves import over_time_of, summarise, summary_of
 from survweight.model.findings import NO_ROWS, Findings
@@ -129,6 +131,10 @@ class Fitted:
         """The columns that its risks depend on."""
         return list(dict.fromkeys(n for f in self.procedure.formulas for n in f.predictors))
 
+    def rows_to_predict(self, data: pd.DataFrame) -> Frame:
+        """Read the predictors from a user's table."""
+        return read_predictors(data, self.predictors, self.recipe.formula, self.question)
+
     @property
     def shown_formula(self) -> str:
         """The formula as it was typed."""
@@ -160,6 +166,9 @@ class Fitted:
     def caption(self, model: bool = True) -> Caption:
         """Return what a summary of this model prints above its statistics."""
         lines = [f"Formula: {self.shown_formula}"]
+        if self.question.landmarks:
+            times = listing((f"{time:g}" for time in self.question.landmarks), 12)
+            lines.append(f"Landmarks: {times}, with a row for each {self.question.id} at risk then")
         strategies = dict.fromkeys(recipe.strategy for recipe in self.procedure.recipes)
         if list(strategies) != ["ipcw"] and self.question.horizon is not None:
             trained = " and ".join(STRATEGIES[strategy] for strategy in strategies)

@@ -165,6 +165,8 @@ def assess(
     cause: Any = None,
     weights: Any = None,
     cluster: Any = None,
+    id: str | None = None,
+    landmarks: Any = None,
     cuts: Any = None,
     groups: int = 10,
     df: int | str | None = None,
@@ -177,7 +179,7 @@ def assess(
         The outcome on the left and the score on the right, larger for a higher risk. A score
         outside [0, 1] gets only C and the AUC; for a percentage write ``I(score / 100)``. With a
         list for `tau` or `cause`, give a score for each: cause by cause, and by rising horizon.
-    data, tau, censoring, augment, cause, weights, cluster
+    data, tau, censoring, augment, cause, weights, cluster, id, landmarks
         As in `ipcw_glm`. "auto" tests whether censoring depends on the score.
     cuts, groups, df
         As in `Fit.summary`.
@@ -197,9 +199,8 @@ def assess(
     grouping, scope = Grouping.checked(cuts, groups, df), callers_scope()
     source = Source.gather(data, formula, censoring, scope)
     shared = {"tau": tau, "cause": cause, "weights": weights, "cluster": cluster}
-    bound, question, plan = read_call(
-        formula, source, scope, censoring=censoring, augment=augment, **shared
-    )
+    shared |= {"id": id, "landmarks": landmarks, "censoring": censoring, "augment": augment}
+    bound, question, plan = read_call(formula, source, scope, **shared)
     if "tau" in question.axes and list(tau) != sorted(tau):
         raise SettingError(f"tau must rise, with the scores in the same order; got {tau!r}.")
     sets = []

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import survweight as sw
-from survweight.errors import DataError, FitError, FormulaError, SettingError
+from survweight.errors import DataError, FitError, SettingError
 
 NULL = "Surv(time, event) ~ 1"
 
@@ -68,11 +68,6 @@ def test_by_hand(time, event, tau, weights, expected):
 def test_refusals(function, time, event, tau, error, message):
     with pytest.raises(error, match=re.escape(message)):
         function(NULL, table(time, event), tau=tau)
-
-
-def test_delayed_entry_is_refused_by_name():
-    with pytest.raises(FormulaError, match=r"Surv\(entry, time, event\) describes delayed entry"):
-        sw.ipcw_glm("Surv(entry, time, event) ~ 1", table([1, 6], [1, 0], entry=0), tau=5)
 
 
 def test_competing_events():
