@@ -3,6 +3,7 @@
 from survweight import datasets
 from survweight.api import (
     ipcw_bayesnet,
+    ipcw_boost,
     ipcw_fit,
     ipcw_forest,
     ipcw_gam,
@@ -20,6 +21,7 @@ from survweight.base.tags import saved
 from survweight.errors import SurvweightError, SurvweightWarning
 from survweight.learners.base import Learner, Model, Trained
 from survweight.learners.bayesnet import BayesNet
+from survweight.learners.boosting import Boost
 from survweight.learners.gam import GAM
 from survweight.learners.knn import KNN
 from survweight.learners.linear.glm import GLM
@@ -62,6 +64,7 @@ __all__ = [
     "OPSVM",
     "SVM",
     "BayesNet",
+    "Boost",
     "CalibrationTest",
     "CurveSummary",
     "Estimate",
@@ -84,6 +87,7 @@ __all__ = [
     "impute",
     "ipc_weights",
     "ipcw_bayesnet",
+    "ipcw_boost",
     "ipcw_fit",
     "ipcw_forest",
     "ipcw_gam",

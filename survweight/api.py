@@ -11,6 +11,7 @@ from survweight.errors import SettingError
 from survweight.formula.formula import callers_scope
 from survweight.learners.base import Learner
 from survweight.learners.bayesnet import BayesNet
+from survweight.learners.boosting import Boost
 from survweight.learners.gam import GAM
 from survweight.learners.knn import KNN
 from survweight.learners.linear.glm import GLM
@@ -315,6 +316,69 @@ def ipcw_forest(
     'out-of-bag predictions'
     """
     return _fit(Forest, **locals())
+
+
+@_model_function
+def ipcw_boost(
+    formula: str,
+    data: Data | None = None,
+    *,
+    tau: Any = None,
+    censoring: Any = "auto",
+    augment: bool | Literal["auto"] = "auto",
+    strategy: str = "ipcw",
+    cause: Any = None,
+    weights: Any = None,
+    cluster: Any = None,
+    id: str | None = None,
+    landmarks: Any = None,
+    rounds: int | None = None,
+    leaves: int | None = None,
+    rate: float = 0.2,
+    min_leaf: int = 20,
+    monotone: Mapping[str, int] | None = None,
+    folds: int = 5,
+    seed: int = 0,
+    validation: Data | None = None,
+) -> Fit:
+    """Boost small trees on top of a ridge regression. Its training summary is cross-validated.
+
+    Parameters
+    ----------
+    formula, data, tau, censoring, augment, strategy, cause, weights, cluster, id, landmarks
+        As in `ipcw_glm`.
+    rounds : int, optional
+        The number of trees in a sequence. By default it is chosen by cross-validation.
+    leaves : int, optional
+        The most leaves in a tree; 2 allows no interactions. By default it rises with the number
+        of events, from 4 to 31.
+    rate : float
+        The share of each tree's step that is taken, at most 1.
+    min_leaf : int
+        About the fewest rows in a leaf.
+    monotone : dict, optional
+        For some terms, 1 if risk may not fall as the term rises, or -1 if it may not rise:
+        ``{"age": 1}``. A factor of two levels rises from its first level to its second.
+    folds : int
+        The number of sequences that are averaged, each leaving out one fold.
+    seed : int
+        Fixes the folds and the cut points.
+    validation : DataFrame, optional
+        Data to tune on, in place of cross-validation.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import survweight as sw
+    >>> cohort = sw.datasets.simulate_cohort(5_000)
+    >>> fit = sw.ipcw_boost("Surv(time, event) ~ age + sbp", cohort, tau=5, monotone={"age": 1})
+    >>> fit.importance().index[0]
+    'age'
+    """
+    return _fit(Boost, **locals())
 
 
 @_model_function

@@ -19,6 +19,7 @@ LEARNERS = {
     "gam": sw.GAM(),
     "tree": sw.Tree(),
     "forest": sw.Forest(trees=40),
+    "boost": sw.Boost(),
     "bayesnet": sw.BayesNet(),
     "knn": sw.KNN(),
     "mars": sw.MARS(),

@@ -64,6 +64,7 @@ def test_importing_is_light():
     loaded = python("import sys, survweight; print(*sys.modules)").split()
     heavy = [
         "numba",
+        "lightgbm",
         "statsmodels",
         "matplotlib",
         "sklearn",
