@@ -127,10 +127,16 @@ class Augmented(Response):
         return Weighted.of(self.follow_up, self.target, self.censoring)
 
     def _reach(self) -> Floats:
-        """Return B G(tau): below 1, a subject's weight would be cut before tau."""
+        """Return B G(tau): below 1, a subject's weight would be cut before tau.
+
+        It is 0 where G is below that of everyone who did reach tau. A Cox model gives a fair chance
+        to those recruited just too late, of whom only the events have a weight.
+        """
         if np.isinf(self.bound):
             return np.full(len(self.y), np.inf)
-        return self.bound * chance_to_reach(self.censoring, self.target)
+        chance = chance_to_reach(self.censoring, self.target)
+        least = chance[~self.follow_up.ended_before(self.target.tau)].min(initial=1.0)
+        return np.where(chance >= least, self.bound * chance, 0.0)
 
     def as_labels(self) -> Response:
         """Blend weighting with imputation, in shares that depend on x alone and so add no bias."""
