@@ -2,6 +2,7 @@
 
 from survweight import datasets
 from survweight.api import (
+    cox,
     ipcw_bayesnet,
     ipcw_boost,
     ipcw_fit,
@@ -22,6 +23,7 @@ from survweight.errors import SurvweightError, SurvweightWarning
 from survweight.learners.base import Learner, Model, Trained
 from survweight.learners.bayesnet import BayesNet
 from survweight.learners.boosting import Boost
+from survweight.learners.cox import Cox
 from survweight.learners.gam import GAM
 from survweight.learners.knn import KNN
 from survweight.learners.linear.glm import GLM
@@ -66,6 +68,7 @@ __all__ = [
     "BayesNet",
     "Boost",
     "CalibrationTest",
+    "Cox",
     "CurveSummary",
     "Estimate",
     "Estimator",
@@ -81,6 +84,7 @@ __all__ = [
     "Tree",
     "assess",
     "compare",
+    "cox",
     "cross_validate",
     "datasets",
     "decision_curve",

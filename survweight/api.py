@@ -12,6 +12,7 @@ from survweight.formula.formula import callers_scope
 from survweight.learners.base import Learner
 from survweight.learners.bayesnet import BayesNet
 from survweight.learners.boosting import Boost
+from survweight.learners.cox import Cox
 from survweight.learners.gam import GAM
 from survweight.learners.knn import KNN
 from survweight.learners.linear.glm import GLM
@@ -177,6 +178,53 @@ def ipcw_gam(
     ['s(age)', 's(sbp)', 'sex']
     """
     return _fit(GAM, **locals())
+
+
+@_model_function
+def cox(
+    formula: str,
+    data: Data | None = None,
+    *,
+    tau: Any = None,
+    censoring: Any = "auto",
+    augment: bool | Literal["auto"] = "auto",
+    cause: Any = None,
+    weights: Any = None,
+    cluster: Any = None,
+    id: str | None = None,
+    landmarks: Any = None,
+    ridge: float | Literal["auto"] = 0.0,
+) -> Fit:
+    """Fit a Cox regression to all follow-up, and predict the risk of an event by `tau`.
+
+    It equals R's ``coxph`` with ``survfit``. With competing events each cause has a Cox model,
+    and the risks are those of ``riskRegression::CSC``. The formula may hold ``strata()`` and
+    ``offset()``. With `weights` or `cluster`, standard errors are robust.
+
+    Parameters
+    ----------
+    formula, data, tau, cause, weights, cluster, id, landmarks
+        As in `ipcw_glm`.
+    censoring, augment
+        As in `ipcw_glm`, but used only to judge the risks.
+    ridge : float or "auto"
+        Adds `ridge` times the sum of the squared standardised coefficients to the deviance,
+        for many predictors with few events. "auto" maximises the marginal likelihood.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import survweight as sw
+    >>> fit = sw.cox("Surv(futime, death) ~ age + sex", sw.datasets.load("flchain"), tau=3652)
+    >>> fit.hazard_ratios().round(2)
+            hazard_ratio  lower  upper  pvalue
+    age             1.12   1.11   1.12     0.0
+    sex[M]          1.49   1.37   1.63     0.0
+    """
+    return _fit(Cox, **locals())
 
 
 @_model_function

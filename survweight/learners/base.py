@@ -189,6 +189,8 @@ class Learner:
         Whether it tunes on `TrainingSet.validation` when there is one.
     needs_labels : bool
         Whether `TrainingSet.y` must lie in [0, 1], so that both classes have weights of 0 or more.
+    models_times : bool
+        Whether it learns from `TrainingSet.follow_up`, and not from `y` and `w`.
     threads_itself : bool
         Whether it runs outside code that should keep all of BLAS's threads.
 
@@ -217,6 +219,7 @@ class Learner:
     memorises: ClassVar[bool] = True
     takes_validation: ClassVar[bool] = False
     needs_labels: ClassVar[bool] = False
+    models_times: ClassVar[bool] = False
     threads_itself: ClassVar[bool] = False
 
     def fit(self, training: TrainingSet) -> Trained:

@@ -120,7 +120,7 @@ class Fit(Displayable):
 
     @property
     def coef(self) -> Any:
-        """The log odds ratios."""
+        """The log odds ratios, or a Cox model's log hazard ratios."""
         return self._of_coefficients(
             lambda c: pd.Series(c.estimate, c.labels, name="coef", copy=True)
         )
@@ -144,10 +144,17 @@ class Fit(Displayable):
 
     def odds_ratios(self, level: float = 0.95) -> pd.DataFrame:
         """Return `odds_ratio`, `lower`, `upper` and `pvalue` for all but intercept and smooths."""
+        return self._ratios(Coefficients.odds_ratios, level)
+
+    def hazard_ratios(self, level: float = 0.95) -> pd.DataFrame:
+        """Return a Cox model's `hazard_ratio`, `lower`, `upper` and `pvalue`."""
+        return self._ratios(Coefficients.hazard_ratios, level)
+
+    def _ratios(self, kind: Callable[[Coefficients, float], dict[str, Any]], level: float) -> Any:
         check_number("level", level, 0, 1)
 
         def table(parts: Coefficients) -> pd.DataFrame:
-            ratios = pd.DataFrame(parts.odds_ratios(level) | {"pvalue": parts.pvalue}, parts.labels)
+            ratios = pd.DataFrame(kind(parts, level) | {"pvalue": parts.pvalue}, parts.labels)
             kinds = [term.kind for term in parts.terms for _ in term.labels]
             return ratios[~np.isin(kinds, ["intercept", "smooth"])]
 

@@ -66,7 +66,7 @@ class Pooled(RiskModel):
         residual_df = max(self.rows - estimates.shape[1], 1)
         estimate, _, df = rubin(estimates, within.diagonal(axis1=1, axis2=2), residual_df)
         vcov = within.mean(axis=0) + (1 + 1 / len(parts)) * np.cov(estimates.T)
-        return Coefficients(parts[0].terms, estimate, vcov, df)
+        return Coefficients(parts[0].terms, estimate, vcov, df, ratio=parts[0].ratio)
 
     @property
     def _has_smooths(self) -> bool:

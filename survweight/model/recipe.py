@@ -18,7 +18,7 @@ from survweight.censoring.working import WorkingModels
 from survweight.data.follow_up import FollowUp, Target
 from survweight.data.question import Question
 from survweight.data.sample import Sample, read_sample
-from survweight.errors import FitError, FormulaError, warn
+from survweight.errors import FitError, FormulaError, SettingError, warn
 from survweight.formula.design import Design, special_kind
 from survweight.formula.formula import Formula
 from survweight.learners.base import Learner, TrainingSet
@@ -31,7 +31,7 @@ from survweight.numerics.ranks import dense_ranks
 
 _MISPLACED = {
     "smooth": "Use ipcw_gam, or write ns(x, 3).",
-    "offset": "Only ipcw_glm and ipcw_gam take offsets.",
+    "offset": "Only ipcw_glm, ipcw_gam and cox take offsets.",
     "strata": "To stratify the censoring model, pass it in censoring=.",
 }
 
@@ -152,6 +152,16 @@ class Recipe(Procedure):
 
     def __post_init__(self) -> None:
         check_choice("strategy", self.strategy, STRATEGIES)
+        if self.learner.models_times and self.question.horizon is None:
+            raise SettingError(
+                f"{self.learner.title} needs follow-up times and a horizon. Write "
+                "Surv(time, event) on the left of the formula, and give tau=."
+            )
+        if self.learner.models_times and self.strategy != "ipcw":
+            raise SettingError(
+                f"{self.learner.title} learns from the follow-up times, so "
+                f"strategy={self.strategy!r} would have no effect. Leave it out."
+            )
         for node in self.formula.factors:
             kind = special_kind(node)
             if kind is not None and kind not in self.learner.special_terms:
