@@ -2,7 +2,7 @@
 
 import datetime
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -12,6 +12,7 @@ import pandas as pd
 from pandas.api.types import is_list_like
 
 from survweight.base.tags import saved
+from survweight.base.wording import Wording
 from survweight.data.follow_up import AT_TAU, Target
 from survweight.errors import SettingError, listing
 from survweight.formula.values import label
@@ -41,6 +42,8 @@ class Question:
         Names of columns.
     landmarks
         The times from which risks are predicted, rising and in the unit of `taus`.
+    wording
+        The user's labels and units.
     """
 
     taus: tuple[float | None, ...] = (None,)
@@ -51,6 +54,7 @@ class Question:
     cluster: str | None = None
     id: str | None = None
     landmarks: tuple[float, ...] = ()
+    wording: Wording = field(default_factory=Wording, compare=False)
 
     @classmethod
     def read(
@@ -178,14 +182,14 @@ class Question:
     @property
     def phrase(self) -> str:
         """What is predicted, in words."""
+        causes = [None if cause is None else label(cause) for cause in self.causes]
+        what = " and of ".join(map(self.wording.event, causes))
         if self.horizon is None:
-            return "risk of a binary outcome"
-        names = [label(cause) for cause in self.causes if cause is not None]
-        what = " and of ".join(f"cause {name}" if name.isdecimal() else name for name in names)
-        taus = listing((f"{tau:g}" for tau in self.taus), 12)
-        unit = " days" if self.tau_is_duration else ""
+            return f"risk of {what or 'a binary outcome'}"
+        taus = [tau for tau in self.taus if tau is not None]
+        plain = f"risk of {what or 'an event'} by tau = {listing((f'{t:g}' for t in taus), 12)}"
         since = " after each landmark" if self.landmarks else ""
-        return f"risk of {what or 'an event'} by tau = {taus}{unit}{since}"
+        return (self.wording.risk(taus, causes, self.tau_is_duration) or plain) + since
 
 
 def _values(name: str, given: Any, most: int) -> list[Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from survweight.base.wording import Wording
 from survweight.censoring.plan import CensoringPlan
 from survweight.data.landmarks import Visits, with_landmark_column
 from survweight.data.outcome import response_parts
@@ -49,6 +50,9 @@ def read_call(
     roles = [name for name in (*sampling, id, censoring) if isinstance(name, str)]
     columns = with_landmark_column(source.frames[0], question)
     bound = bind(formula, columns, scope, not_in_dot=[*roles, "(censoring)"])
+    parts = {role: node.text.strip("`") for role, node in response_parts(bound).items()}
+    wording = Wording.read(source.frames[0].attrs, parts.get("time", ""), parts["event"])
+    question = replace(question, wording=wording)
     plan = _read_plan(source, question, censoring, scope, [bound])
     return bound, question, replace(plan, augment=augment)
 
