@@ -1,4 +1,4 @@
-"""Recognising a model's training rows among the rows that it is judged on."""
+"""Recognising the same subjects: training rows among new ones, and imputations of one cohort."""
 
 import hashlib
 import zlib
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from survweight.data.sample import Sample
+from survweight.errors import DataError
 from survweight.formula.values import Factor, as_factor
 from survweight.numerics.arrays import Floats, Integers
 
@@ -76,6 +77,33 @@ class Fingerprints:
         if (found >= 0).mean() <= chance + 4 * np.sqrt(2 * chance * (1 - chance) / rows) + 1 / rows:
             return np.full(len(found), -1)
         return np.where(labelled >= 0, labelled, found)
+
+
+def check_one_cohort(samples: list[Sample]) -> None:
+    """Refuse to pool frames whose outcomes agree little more than those of strangers would.
+
+    Some may differ, since an outcome can be imputed too.
+    """
+    if len(samples) < 2:
+        return
+    first, *others = (_outcomes(sample) for sample in samples)
+    for number, other in enumerate(others, 2):
+        ours, theirs = first.align(other, join="inner")
+        differing = int((ours != theirs).sum())
+        if differing:
+            chance = 1 - (ours.value_counts() * theirs.value_counts()).sum() / len(ours) ** 2
+            if differing > chance * len(ours) / 2:
+                raise DataError(
+                    "Several frames are taken as imputations of one data set, but frames 1 and "
+                    f"{number} have different outcomes in {differing:,} of {len(ours):,} rows. "
+                    "Join separate cohorts with pd.concat(), or put the rows in one order."
+                )
+
+
+def _outcomes(sample: Sample) -> pd.Series:
+    """Return a number for each row's outcome, by its position in the user's frame."""
+    values = pd.Series(Fingerprints.of(sample, (), ()).values, sample.frame.positions)
+    return values[~values.index.duplicated()]
 
 
 def _number(text: str) -> float:

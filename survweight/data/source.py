@@ -8,13 +8,22 @@ import numpy as np
 import pandas as pd
 
 from survweight.errors import DataError, SettingError, listing
-from survweight.formula.formula import Scope, check_text, data_from_scope
+from survweight.formula.formula import Formula, Scope, check_text, data_from_scope
 from survweight.formula.frame import as_data_frame, column_names
 
 Data: TypeAlias = pd.DataFrame | Mapping[str, Any] | list[pd.DataFrame]
 """A table, or a list of completed tables from multiple imputation."""
 
 _COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+_FILLING = "survweight.impute"  # a key of DataFrame.attrs, which pandas hands on to any subset
+
+# The columns that number the imputations and the subjects, in a table that stacks imputations.
+_LONG_LAYOUTS = {
+    ".imp": [".id"],  # mice
+    "_mi_m": ["_mi_id", "_mi_miss"],  # Stata
+    "_Imputation_": [],  # SAS
+    "Imputation_": [],  # SPSS
+}
 
 
 @dataclass(frozen=True)
@@ -37,9 +46,9 @@ class Source:
 
     @classmethod
     def read(cls, data: object) -> "Source":
-        """Copy a table or a list of completed tables."""
+        """Copy a table, a list of completed tables, or a table that stacks them."""
         if not (isinstance(data, list | tuple) and data and isinstance(data[0], pd.DataFrame)):
-            return cls([lazy_copy(as_data_frame(data))])
+            return cls(_unstacked(lazy_copy(as_data_frame(data))))
         frames = [lazy_copy(as_data_frame(frame, "Each item of data")) for frame in data]
         if not all(frame.index.equals(frames[0].index) for frame in frames):
             raise DataError(
@@ -71,6 +80,28 @@ class Source:
         """Return the name of the column that an argument means, adding it if need be."""
         return [as_column(frame, values, argument) for frame in self.frames][-1]
 
+    @property
+    def filling(self) -> dict[str, list[str]]:
+        """What `record_filling` noted, if anything."""
+        return self.frames[0].attrs.get(_FILLING, {})
+
+    def varying(self, names: Iterable[str]) -> list[str]:
+        """Return those of the named columns that differ between the frames."""
+        (first, *others), keys = self.frames, column_names(self.frames[0])
+        return [
+            name
+            for name in names
+            if name in keys and not all(first[keys[name]].equals(o[keys[name]]) for o in others)
+        ]
+
+    def filled_from_outcome(self, formulas: list[Formula]) -> list[str]:
+        """Return the predictors that `impute` filled from the first formula's outcome."""
+        if set(self.filling.get("from", ())).isdisjoint(outcome_columns(formulas[0])):
+            return []
+        names = list(dict.fromkeys(name for formula in formulas for name in formula.predictors))
+        filled = {*self.filling["filled"], *self.varying(names)}
+        return [name for name in names if name in filled]
+
     def detach(self, names: Iterable[str]) -> None:
         """Copy some columns in full, out of reach of the arrays that the user made them from."""
         names = list(dict.fromkeys(names))
@@ -83,6 +114,49 @@ class Source:
     def only(self, names: Iterable[str]) -> "Source":
         """Return one without any other columns."""
         return replace(self, frames=[only_columns(frame, names) for frame in self.frames])
+
+
+def outcome_columns(formula: Formula) -> tuple[str, ...]:
+    """Return the columns that the left side reads."""
+    return () if formula.response is None else formula.columns_in(formula.response)
+
+
+def record_filling(frame: pd.DataFrame, filled: Iterable[str], used: Iterable[str]) -> None:
+    """Note in a frame which columns were filled and from which, besides any earlier filling."""
+    if filled := list(filled):
+        earlier = frame.attrs.get(_FILLING, {})
+        parts = {"filled": filled, "from": used}
+        note = {key: sorted({*earlier.get(key, ()), *names}) for key, names in parts.items()}
+        frame.attrs = {**frame.attrs, _FILLING: note}
+
+
+def _unstacked(data: pd.DataFrame) -> list[pd.DataFrame]:
+    """Split a table that stacks imputations, and give each the first one's index."""
+    counter = next((name for name in _LONG_LAYOUTS if name in data.columns), None)
+    if counter is None:
+        return [data]
+    markers = [name for name in _LONG_LAYOUTS[counter] if name in data.columns]
+    numbers = pd.to_numeric(data[counter].astype(object), errors="coerce").to_numpy(float)
+    if np.isnan(numbers).any():
+        raise DataError(
+            f"{counter} should number the imputations, but is "
+            f"{data[counter].iloc[np.isnan(numbers).argmax()]!r} in some rows. Correct it or, if "
+            "it means something else, rename it."
+        )
+    parts = {number: part for number, part in data.groupby(numbers)} or {0: data}  # noqa: C416
+    subjects = {n: pd.Index(p[markers[0]] if markers else range(len(p))) for n, p in parts.items()}
+    first = subjects[max(parts) if len(parts) == 1 else min(n for n in parts if n)]
+    for number, own in subjects.items():
+        if not own.equals(first):
+            if not (len(own) == len(first) and own.is_unique and first.isin(own).all()):
+                raise DataError(
+                    f"{counter} numbers imputations of one data set, but they hold different "
+                    f"subjects ({listing(map(len, parts.values()))} rows). Keep the same in each; "
+                    "in Stata, use mi convert flong."
+                )
+            parts[number] = parts[number].iloc[own.get_indexer(first)]
+    frames = [part for number, part in parts.items() if number or len(parts) == 1]  # 0 has gaps
+    return [frame.drop(columns=[counter, *markers]).set_axis(frames[0].index) for frame in frames]
 
 
 def only_columns(data: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from survweight.base.checks import check_integer
-from survweight.base.parallel import job_map
+from survweight.base.parallel import job_map, row_blocks
 from survweight.censoring.working import WorkingModels
 from survweight.data.question import Question
 from survweight.data.sample import Sample
 from survweight.data.source import Source
 from survweight.errors import FitError, NotAvailableError, SettingError, SurvweightError
+from survweight.formula.frame import Frame
 from survweight.model.fitted import Fitted
 from survweight.model.predictions import Basis, Predictions
 from survweight.model.recipe import Procedure
@@ -64,15 +65,16 @@ class Resampler:
     ) -> "Resampler":
         """Return the rows of some working models, which come from the first frame of `source`."""
         question = procedures[0].asked
-        if len(source.frames) == 1 and source.imputation is None:
-            return cls(working.sample, working, question)
+        formulas = [formula for procedure in procedures for formula in procedure.formulas]
         if source.imputation is None:
+            if len(source.frames) == 1 and not source.filled_from_outcome(formulas):
+                return cls(working.sample, working, question)
             raise NotAvailableError(
                 "These imputations may have used every row's outcome, so resampling them would "
                 "flatter the model. Fit it to the result of impute(), unchanged, which can be "
                 "redone inside each fold."
             )
-        sample = source.imputation.incomplete(source, working.sample, procedures)
+        sample = source.imputation.incomplete(source, working.sample, formulas)
         return cls(sample, working, question, source.imputation)
 
     def folds(self, count: int, seed: int) -> Integers:
@@ -101,22 +103,26 @@ class Resampler:
 
         The reasons for any failures come with them.
         """
+        resolved = [procedure.with_plan(self.working.censoring.plan) for procedure in procedures]
+        # A fold is imputed once for all the procedures.
+        teams = row_blocks(len(resolved), 1 if self.imputer is None else len(resolved))
         cells = [
-            (p, r, fold)
-            for p in range(len(procedures))
+            (team, r, fold)
+            for team in teams
             for r, folds in enumerate(partitions)
             for fold in np.unique(folds)
         ]
-        resolved = [procedure.with_plan(self.working.censoring.plan) for procedure in procedures]
-        sample = self.sample
-        tasks = [(resolved[p], sample, self.imputer, partitions[r], fold) for p, r, fold in cells]
+        sample, failures = self.sample, []
+        tasks = [(resolved[t], sample, self.imputer, partitions[r], fold) for t, r, fold in cells]
         results = jobs.map(_predict_fold, tasks, len(sample), "Cross-validating")
         shape = len(procedures), len(partitions), len(sample), len(self.question.targets)
         risks = np.full(shape, np.nan)
-        for (p, r, fold), result in zip(cells, results, strict=True):
-            if not isinstance(result, str):
-                risks[p, r, partitions[r] == fold] = result
-        failures = [result for result in results if isinstance(result, str)]
+        for (team, r, fold), found in zip(cells, results, strict=True):
+            for p, result in enumerate(found, team.start):
+                if isinstance(result, str):
+                    failures.append(result)
+                else:
+                    risks[p, r, partitions[r] == fold] = result
         if np.isnan(risks).all():
             why = failures[0] if failures else "Each held-out row has a level that the rest lack."
             raise FitError(f"No fold could be predicted. {why}")
@@ -136,21 +142,39 @@ class Resampler:
 
 
 def _predict_fold(
-    procedure: Procedure, sample: Sample, imputer: Imputer | None, folds: Integers, fold: int
-) -> Floats | str:
+    procedures: list[Procedure], sample: Sample, imputer: Imputer | None, folds: Integers, fold: int
+) -> list[Floats | str]:
+    """Return each procedure's risks for one fold, or why it has none."""
     left_out = folds == fold
     test = sample.frame.take(np.flatnonzero(left_out))
     if sample.groups is not None:  # a cluster can span folds that the user chose, such as sites
         left_out = np.isin(sample.groups, sample.groups[left_out])
         if left_out.all():
-            return "Every cluster has rows in the held-out fold, so none is left to train on."
+            why = "Every cluster has rows in the held-out fold, so none is left to train on."
+            return [why] * len(procedures)
     train = sample.take(np.flatnonzero(~left_out))
+    if imputer is None:
+        return [_predict(procedure, train, test) for procedure in procedures]
     try:
-        if imputer is not None:
-            return imputer.held_out_risks(procedure, train, test)
+        by_imputation = [
+            [_predict(procedure, *completed) for procedure in procedures]
+            for completed in imputer.in_fold(train, test, procedures[0].formulas[0])
+        ]
+    except SurvweightError as error:
+        return [str(error)] * len(procedures)
+    return [_mean(results) for results in zip(*by_imputation, strict=True)]
+
+
+def _predict(procedure: Procedure, train: Sample, test: Frame) -> Floats | str:
+    try:
         return procedure.resample_run(train).risk_model.risks(test, strict=False)
     except SurvweightError as error:
         return str(error)
+
+
+def _mean(results: tuple[Any, ...]) -> Floats | str:
+    failures = [result for result in results if isinstance(result, str)]
+    return failures[0] if failures else np.mean(results, axis=0)
 
 
 def failure_notes(failures: list[str], total: int, what: str) -> list[str]:

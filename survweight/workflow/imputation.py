@@ -1,26 +1,37 @@
-"""Multiple imputation, and doing it again inside each fold."""
+"""Multiple imputation: of the user's data, of new rows, and again inside each fold."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from survweight.base.checks import check_integer
-from survweight.base.parallel import job_map
+from survweight.base.checks import check_flag, check_integer
+from survweight.base.parallel import job_map, serial_blas
 from survweight.data.outcome import response_parts
+from survweight.data.question import MOST_CAUSES
 from survweight.data.sample import Sample
-from survweight.data.source import Source, lazy_copy
-from survweight.errors import DataError, FitError, NotAvailableError, listing
-from survweight.formula.formula import bind, callers_scope
-from survweight.formula.frame import Frame, as_data_frame, column_names, read_frame
+from survweight.data.source import Source, lazy_copy, only_columns, outcome_columns, record_filling
+from survweight.errors import DataError, FormulaError, NotAvailableError, listing, warn
+from survweight.formula.column_types import ColumnType, as_in_training
+from survweight.formula.formula import Formula, bind, callers_scope
+from survweight.formula.frame import (
+    Frame,
+    absent_column,
+    as_data_frame,
+    column_names,
+    read_frame,
+    snapshot,
+)
 from survweight.formula.screening import check_factor
 from survweight.formula.syntax import Name
-from survweight.formula.values import Column, Factor, as_factor, is_missing
-from survweight.model.recipe import Procedure
-from survweight.numerics.arrays import Flags, Floats, Integers
-from survweight.workflow.chained import ChainedEquations, outcome_features
+from survweight.formula.values import Column, Factor, as_factor, is_missing, spelt_as
+from survweight.numerics.arrays import Floats, Integers
+from survweight.workflow.chained import ChainedEquations, Donors, has_settled, outcome_features
 
-_MOST_IMPUTATIONS = 1_000
+_MOST_IMPUTATIONS, _MOST_CYCLES = 1_000, 10_000
+_AUTOMATIC_CYCLES = (10, 20, 40, 80, 160)
 
 
 @dataclass(frozen=True)
@@ -28,65 +39,194 @@ class Imputer:
     """The settings of an imputation, and the incomplete columns that it started from."""
 
     original: Frame
+    uses_outcome: bool
     m: int
-    iterations: int
+    cycles: int
     donors: int
     seed: int
 
-    def draw(self, chain: ChainedEquations, number: int) -> dict[str, Integers]:
-        """Return the donors of one imputation."""
-        return chain.draw(np.random.default_rng([self.seed, number]), self.iterations, self.donors)
+    def match_new(
+        self, chain: ChainedEquations, new: dict[str, Column], donors: Donors, number: int
+    ) -> Donors:
+        """Return the training row that gives each gap in new rows its value, in one imputation."""
+        rng, place = np.random.default_rng([self.seed, number, 0, 1]), (number + 0.5) / self.m
+        chosen = chain.match_new(new, donors, rng, self.donors, place)
+        gaps = {name: is_missing(column) for name, column in new.items()}
+        return {n: chain.sources(n, donors)[chosen[rows]] for n, rows in gaps.items() if rows.any()}
 
-    def incomplete(self, source: Source, sample: Sample, procedures: list[Procedure]) -> Sample:
+    def incomplete(self, source: Source, sample: Sample, formulas: list[Formula]) -> Sample:
         """Return a sample of the completed data with its gaps put back."""
-        formulas = [formula for procedure in procedures for formula in procedure.formulas]
         used = {name for formula in formulas for name in formula.predictors}
-        others = sorted(used - set(self.original.columns))
-        keys = column_names(source.frames[0])
-        first, *rest = ([frame[keys[name]] for name in others] for frame in source.frames)
-        for name, column, *versions in zip(others, first, *rest, strict=True):
-            if not all(column.equals(version) for version in versions):
-                raise NotAvailableError(
-                    f"{name} was derived from imputed values, so it cannot be imputed again in "
-                    "each fold. Derive it inside the formula, with I()."
-                )
-        positions = sample.frame.positions
-        raw = self.original if positions is None else self.original.take(positions)
-        columns = sample.frame.columns | raw.columns
-        return replace(sample, frame=replace(sample.frame, columns=columns))
+        if derived := source.varying(sorted(used - set(self.original.columns))):
+            raise NotAvailableError(
+                f"{derived[0]} was derived from imputed values, so it cannot be imputed again in "
+                "each fold. Derive it inside the formula, with I()."
+            )
+        frame, index = sample.frame, self.original.index
+        if frame.index.equals(index):
+            rows = np.arange(len(index)) if frame.positions is None else frame.positions
+        elif not index.is_unique or (rows := index.get_indexer(frame.labels)).min() < 0:
+            raise NotAvailableError(_changed("The rows were"))
+        raw = self.original.take(rows).columns
+        present = [name for name in raw if source.has(name)]
+        now = read_frame(source.frames[0], present)
+        now = now if frame.positions is None else now.take(frame.positions)
+        for name, column in now.columns.items():
+            if not _completes(column, raw[name]):
+                raise NotAvailableError(_changed(f"{name}, or the order of the rows, was"))
+            if isinstance(column, Factor):  # its levels may have been put in another order
+                raw[name] = as_factor(raw[name]).relabelled(column.levels)
+        return replace(sample, frame=replace(frame, columns=frame.columns | raw))
 
-    def held_out_risks(self, procedure: Procedure, train: Sample, test: Frame) -> Floats:
-        """Fit to imputations of `train`, and predict `test`, whose outcomes play no part."""
-        names, outcome = list(self.original.columns), train.follow_up
-        features = outcome_features(outcome.time, outcome.status)
-        own = _chain(
-            {n: train.frame.columns[n] for n in names}, features, np.ones(len(train), bool)
-        )
-        joined = {name: _join(train.frame.columns[name], test.columns[name]) for name in names}
-        blind = _chain(joined, None, np.arange(len(train) + len(test)) < len(train))
-        risks = []
+    def in_fold(
+        self, train: Sample, test: Frame, formula: Formula
+    ) -> Iterator[tuple[Sample, Frame]]:
+        """Impute `train`, and fill `test` from it without the outcome on the formula's left."""
+        follow_up, names = train.follow_up, list(self.original.columns)
+        features = outcome_features(follow_up.time, follow_up.status) if self.uses_outcome else None
+        columns = {name: train.frame.columns[name] for name in names}
+        chain, hidden = ChainedEquations(columns, features), outcome_columns(formula)
+        new = {name: test.columns[name] for name in names if name not in hidden}
         for number in range(self.m):
-            filled = {n: train.frame.columns[n][rows] for n, rows in self.draw(own, number).items()}
-            frame = replace(train.frame, columns=train.frame.columns | filled)
-            model = procedure.resample_run(replace(train, frame=frame)).risk_model
-            donors = self.draw(blind, self.m + number)
-            filled = {name: joined[name][rows[len(train) :]] for name, rows in donors.items()}
-            risks.append(model.risks(replace(test, columns=test.columns | filled), strict=False))
-        return np.mean(risks, axis=0)
+            rng = np.random.default_rng([self.seed, number])
+            donors = chain.run({}, 1 + self.cycles, rng, self.donors, watch=False)[0]
+            own = {name: columns[name][chain.sources(name, donors)] for name in donors}
+            theirs = self.match_new(chain, new, donors, number) if new else {}
+            filled = {n: _with_values(new[n], columns[n][rows]) for n, rows in theirs.items()}
+            yield (
+                replace(train, frame=replace(train.frame, columns=train.frame.columns | own)),
+                replace(test, columns=test.columns | filled),
+            )
+
+
+def _changed(what: str) -> str:
+    return (
+        f"{what} changed after impute(), so the gaps cannot be put back and imputed again in each "
+        "fold. Make the change first, then impute."
+    )
+
+
+def _completes(column: Column, original: Column) -> bool:
+    """Whether a column has the original's value wherever that has one."""
+    if isinstance(column, Factor) and isinstance(original, Factor):
+        same = column.relabelled(original.levels).codes == original.codes
+    elif isinstance(column, Factor) or isinstance(original, Factor):
+        return False
+    else:
+        same = column == original
+    return bool((same | is_missing(original)).all())
+
+
+def _with_values(column: Column, values: Column) -> Column:
+    """Return a column with `values` in its gaps."""
+    if isinstance(column, Factor):
+        codes = column.codes.copy()
+        codes[codes < 0] = as_factor(values).codes
+        return replace(column, codes=codes)
+    numbers = column.copy()
+    numbers[np.isnan(numbers)] = values
+    return numbers
 
 
 class Imputations(list[pd.DataFrame]):
-    """Completed data frames that remember how they were made."""
+    """Completed data frames that remember how they were made. `impute` returns one.
 
-    def __init__(self, frames: list[pd.DataFrame], imputation: Imputer) -> None:
+    Attributes
+    ----------
+    iterations : int
+        The cycles that were run after the first pass.
+    trace : DataFrame
+        By column, imputation and cycle: the `mean` and `sd` of the filled values, and their
+        multiple `correlation` with the outcome. A factor counts as an indicator of its second
+        level. `plot_trace` draws it.
+    """
+
+    def __init__(
+        self,
+        frames: list[pd.DataFrame],
+        imputer: Imputer,
+        table: pd.DataFrame,
+        draws: list[Donors],
+        trace: pd.DataFrame,
+    ) -> None:
         super().__init__(frames)
-        self.imputation = imputation
+        self.imputation, self._table, self._draws = imputer, table, draws
+        self.iterations, self.trace = imputer.cycles, trace
 
     def __repr__(self) -> str:
-        columns = self.imputation.original.columns.items()
-        counts = {name: int(is_missing(column).sum()) for name, column in columns}
+        original = self.imputation.original
+        counts = {name: int(is_missing(column).sum()) for name, column in original.columns.items()}
         filled = listing((f"{name} ({count:,})" for name, count in counts.items() if count), 20)
-        return f"{len(self)} imputations of {len(self[0]):,} rows. Filled: {filled or 'nothing'}."
+        return f"{len(self)} imputations of {len(original):,} rows. Filled: {filled or 'nothing'}."
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return them in mice's long layout, numbered by `.imp`, with the index as `.id`."""
+        long = pd.concat(self, ignore_index=True)
+        long.insert(0, ".imp", np.repeat(np.arange(len(self)) + 1, [len(frame) for frame in self]))
+        long.insert(1, ".id", [label for frame in self for label in frame.index])
+        return long
+
+    def fill(self, data: Any) -> list[pd.DataFrame]:
+        """Fill the gaps of new rows from the training data, without their outcome.
+
+        A row takes all its missing values from one training subject who is like it in the rest.
+        What it gets does not depend on the other new rows.
+
+        Parameters
+        ----------
+        data : DataFrame or dict
+            Auxiliary columns may be absent.
+
+        Returns
+        -------
+        list of DataFrame
+            One for each imputation, for ``fit.predict``, ``fit.summary`` or `compare`.
+
+        Examples
+        --------
+        >>> import survweight as sw
+        >>> formula = "Surv(time, event) ~ age + hdl"
+        >>> imputations = sw.impute(sw.datasets.simulate_cohort(3_000, missing=True), formula, m=5)
+        >>> fit = sw.ipcw_glm(formula, imputations, tau=5)
+        >>> 0 < fit.predict(imputations.fill({"age": 60, "hdl": None})).item() < 1
+        True
+        """
+        data, original = as_data_frame(data), self.imputation.original
+        keys, own_keys = column_names(data), column_names(self._table)
+        if not (names := [name for name in original.columns if name in keys]):
+            raise absent_column(next(iter(original.columns)), data)
+        types = {name: ColumnType.learn(original, name) for name in names}
+        read = as_in_training(read_frame(data, names), types).columns
+        new = {name: _on_levels_of(original.columns[name], read[name]) for name in names}
+        chain, frames = ChainedEquations(original.columns, None), []
+        for number, donors in enumerate(self._draws):
+            with serial_blas():
+                found = self.imputation.match_new(chain, new, donors, number)
+            frames.append(lazy_copy(data))
+            for name, rows in found.items():
+                values = self._table[own_keys[name]].iloc[rows]
+                frames[-1][keys[name]] = _spliced(data[keys[name]], is_missing(new[name]), values)
+            record_filling(frames[-1], found, names)
+        return frames
+
+
+def _on_levels_of(original: Column, column: Column) -> Column:
+    """Give a new column the codes of the original. An unknown level gets a further code."""
+    if not isinstance(original, Factor):
+        return column
+    factor = spelt_as(column, original.levels)
+    return factor.relabelled(list(dict.fromkeys([*original.levels, *factor.levels])))
+
+
+def _spliced(series: pd.Series, gaps: np.ndarray, values: pd.Series) -> Any:
+    """Return a column with `values` in its gaps, in a type that holds both."""
+    parts = [series[~gaps], values]
+    if gaps.all():
+        return values.array
+    if series.dtype != values.dtype:
+        parts = [part.astype(object) for part in parts]
+    order: Integers = np.argsort(np.argsort(gaps, kind="stable"))
+    return pd.concat(parts).iloc[order].infer_objects().array
 
 
 def impute(
@@ -94,12 +234,12 @@ def impute(
     formula: str,
     m: int = 20,
     *,
-    iterations: int = 10,
+    iterations: int | Literal["auto"] = "auto",
     donors: int = 5,
     seed: int = 0,
     n_jobs: int | None = None,
     progress: bool = True,
-) -> list[pd.DataFrame]:
+) -> Imputations:
     """Fill missing predictors by chained equations with predictive mean matching.
 
     Pass the result as the `data` of any model. Each filled value is copied from a similar
@@ -110,12 +250,13 @@ def impute(
     data : DataFrame
     formula : str
         Its right side lists the columns to fill and to fill from; add auxiliary ones freely. A
-        ``Surv`` on the left adds the event indicator and the cumulative hazard. For test data,
-        leave the left side out, so that no row is filled from its own outcome.
+        ``Surv`` on the left adds an indicator and the cumulative hazard of each status.
     m : int
         Number of completed frames.
-    iterations : int
-        Cycles through the incomplete columns.
+    iterations : int or "auto"
+        Cycles through the incomplete columns, after a first pass by sequential regression.
+        "auto" runs 10, and doubles that until the filled values stop drifting. Nested gaps need
+        none.
     donors : int
         Each gap draws from this many nearest subjects.
     seed, n_jobs, progress
@@ -124,6 +265,8 @@ def impute(
     Returns
     -------
     list of DataFrame
+        Its method ``fill(new)`` fills test data or a new patient from these data, and
+        ``to_frame()`` gives mice's long layout. `iterations` and `trace` describe the chains.
 
     Examples
     --------
@@ -134,44 +277,94 @@ def impute(
     3000
     """
     check_integer("m", m, 2, _MOST_IMPUTATIONS)
-    check_integer("iterations", iterations, 1)
+    if not (isinstance(iterations, str) and iterations == "auto"):
+        check_integer('iterations, unless "auto",', iterations, 1, _MOST_CYCLES)
     check_integer("donors", donors, 1)
     check_integer("seed", seed, 0)
+    check_flag("progress", progress)
     data = lazy_copy(as_data_frame(data))
     bound = bind(formula, data, callers_scope())
-    frame, features = read_frame(data, bound.variables), None
-    if bound.response is not None:
-        parts, evaluator = response_parts(bound), bound.evaluator(frame)
-        time = evaluator.numbers(parts["time"]) if "time" in parts else None
-        features = outcome_features(time, as_factor(evaluator.value(parts["event"])).codes)
-    columns = {name: frame.columns[name] for name in bound.predictors}
-    for name, column in columns.items():
+    table = snapshot(only_columns(data, bound.predictors))
+    original = _checked(read_frame(table, bound.predictors), bound)
+    chain = ChainedEquations(original.columns, _outcome(bound, data))
+    draws, moments = _run(chain, m, iterations, donors, seed, n_jobs, progress)
+
+    frames, keys = [lazy_copy(data) for _ in draws], column_names(data)
+    for completed, draw in zip(frames, draws, strict=True):
+        for name in draw:
+            completed[keys[name]] = data[keys[name]].array.take(chain.sources(name, draw))
+        record_filling(completed, draw, bound.variables)
+    imputer = Imputer(original, bound.response is not None, m, moments.shape[1] - 1, donors, seed)
+    return Imputations(frames, imputer, table, draws, _trace(chain, moments))
+
+
+def _checked(frame: Frame, formula: Formula) -> Frame:
+    if not frame.columns:
+        raise FormulaError(f'"{formula.text}" names no column to fill. List them after the ~.')
+    for name, column in frame.columns.items():
         if isinstance(column, Factor):
-            as_written = Name(name, name) in bound.factors  # else a function decides what it is
+            as_written = Name(name, name) in formula.factors  # else a function decides what it is
             factor = column if as_written else replace(column, declared=True)
             check_factor(factor, name, f"factor({name})")
         elif np.isinf(column).any():
             row = frame.row_name(np.isinf(column).argmax())
             raise DataError(f"{name} is infinite in {row}. Correct it, or make it missing.")
-
-    imputer = Imputer(replace(frame, columns=columns), m, iterations, donors, seed)
-    chain = _chain(columns, features, np.ones(len(frame), bool))
-    draws = job_map(imputer.draw, [(chain, k) for k in range(m)], n_jobs, "Imputing", progress)
-    frames, keys = [lazy_copy(data) for _ in draws], column_names(data)
-    for completed, draw in zip(frames, draws, strict=True):
-        for name, rows in draw.items():
-            completed[keys[name]] = data[keys[name]].array.take(rows)
-    return Imputations(frames, imputer)
+    return frame
 
 
-def _chain(columns: dict[str, Column], features: Floats | None, teach: Flags) -> ChainedEquations:
-    for name, column in columns.items():
-        if is_missing(column)[teach].all():
-            raise FitError(f"{name} has no observed value to impute from. Leave it out.")
-    return ChainedEquations(columns, features, teach)
+def _outcome(formula: Formula, data: pd.DataFrame) -> Floats | None:
+    if formula.response is None:
+        return None
+    parts = response_parts(formula)
+    evaluator = formula.evaluator(read_frame(data, outcome_columns(formula)))
+    time = evaluator.numbers(parts["time"]) if "time" in parts else None
+    status = as_factor(evaluator.value(parts["event"]))
+    if len(status.used_levels()) > MOST_CAUSES + 1:
+        raise DataError(
+            f"{parts['event'].text} holds {len(status.used_levels()):,} different values, too many "
+            "for a status. Write the outcome as Surv(time, event), or as a binary column."
+        )
+    return outcome_features(time, status.codes)
 
 
-def _join(first: Column, second: Column) -> Column:
-    if isinstance(first, Factor) and isinstance(second, Factor):
-        return replace(first, codes=np.concatenate([first.codes, second.codes]))
-    return np.concatenate([np.asarray(first), np.asarray(second)])
+def _run(
+    chain: ChainedEquations,
+    m: int,
+    iterations: int | str,
+    nearest: int,
+    seed: int,
+    n_jobs: int | None,
+    progress: bool,
+) -> tuple[list[Donors], Floats]:
+    """Return each chain's donors, and its moments after every pass."""
+    automatic = isinstance(iterations, str) and not chain.is_monotone
+    totals = _AUTOMATIC_CYCLES if automatic else [0 if isinstance(iterations, str) else iterations]
+    draws: list[Donors] = [{} for _ in range(m)]
+    history, done = [], 0
+    gaps = np.array([len(rows) for rows in chain.gaps.values()], float)
+    for total in totals:
+        tasks = [
+            (draw, 1 + total - done, np.random.default_rng([seed, k, done]), nearest, True)
+            for k, draw in enumerate(draws)
+        ]
+        results = job_map(chain.run, tasks, n_jobs, "Imputing", progress)
+        draws, done = [draw for draw, _ in results], 1 + total
+        history.append(np.array([moments for _, moments in results]))
+        moments = np.concatenate(history, axis=1)
+        if not automatic or (settled := has_settled(moments, gaps)).all():
+            return draws, moments
+    drifting = listing(name for name, fine in zip(chain.gaps, settled, strict=True) if not fine)
+    warn(
+        f"The values filled into {drifting} were still drifting after {total} cycles. Look at "
+        "plot_trace(), and raise iterations= or leave out a column that repeats another."
+    )
+    return draws, moments
+
+
+def _trace(chain: ChainedEquations, moments: Floats) -> pd.DataFrame:
+    chains, passes = moments.shape[:2]
+    levels = [list(chain.gaps), range(1, chains + 1), range(passes)]
+    parts = [chain.statistics(name, moments[:, :, j]) for j, name in enumerate(chain.gaps)]
+    columns = {key: np.ravel([part[key] for part in parts]) for key in (parts[0] if parts else ())}
+    index = pd.MultiIndex.from_product(levels, names=["column", "imputation", "cycle"])
+    return pd.DataFrame(columns, index)
