@@ -43,6 +43,7 @@ from survweight.plots.effects import (
     plot_importance,
     plot_odds_ratios,
 )
+from survweight.plots.imputation import plot_trace
 from survweight.plots.performance import plot_calibration, plot_decision_curve, plot_roc
 from survweight.plots.structure import plot_network, plot_tree, plot_tuning
 from survweight.reporting.report import report
@@ -113,6 +114,7 @@ __all__ = [
     "plot_network",
     "plot_odds_ratios",
     "plot_roc",
+    "plot_trace",
     "plot_tree",
     "plot_tuning",
     "plot_weights",

@@ -10,6 +10,7 @@ from survweight.base.wording import Wording
 from survweight.censoring.plan import CensoringPlan
 from survweight.data.landmarks import Visits, with_landmark_column
 from survweight.data.outcome import response_parts
+from survweight.data.overlap import check_one_cohort
 from survweight.data.question import LANDMARK, Question
 from survweight.data.sample import Sample, read_sample
 from survweight.data.source import Source, only_columns
@@ -139,6 +140,7 @@ def read_samples(
     samples = [
         read_sample(frame, formulas[0], question, needed, plan.carried) for frame in source.frames
     ]
+    check_one_cohort(samples)
     for sample in samples:
         sample.follow_up.check_horizon(question.horizon)
     return samples

@@ -20,6 +20,7 @@ from survweight.model.arguments import carry_over, read_recipe, read_samples
 from survweight.model.by_target import each_result, joined
 from survweight.model.curves import summarise
 from survweight.model.fitted import Fitted
+from survweight.model.imputed import as_in_use
 from survweight.model.risk_models import RiskModel
 
 
@@ -307,7 +308,7 @@ class Fit(Displayable):
             fitted.predictions(WorkingModels(sample, plan, question.horizon, formulas), number)
             for number, sample in enumerate(read_samples(source, formulas, question, plan))
         ]
-        sets = [part.judged_alone() for part in sets]
+        sets = [part.judged_alone() for part in as_in_use(source, formulas, [sets])[0]]
         return summarise(fitted.caption(model=data is None), question, sets, grouping)
 
     @property

@@ -21,6 +21,7 @@ from survweight.metrics.evaluation import Grouping
 from survweight.model.arguments import read_call, read_samples
 from survweight.model.by_target import joined
 from survweight.model.curves import summarise
+from survweight.model.imputed import as_in_use
 from survweight.model.predictions import NEW_DATA, Predictions
 from survweight.model.printing import Caption
 from survweight.numerics.arrays import Floats
@@ -207,7 +208,8 @@ def assess(
     for sample in read_samples(source, [bound], question, plan):
         scores = read_scores(bound, sample.frame, len(question.targets))
         working = WorkingModels(sample, plan, question.horizon, [bound])
-        sets.append(Predictions(scores, question.targets, working, NEW_DATA).judged_alone())
+        sets.append(Predictions(scores, question.targets, working, NEW_DATA))
+    sets = [part.judged_alone() for part in as_in_use(source, [bound], [sets])[0]]
     return summarise(Caption("Risk score", (f"Formula: {bound.text}",)), question, sets, grouping)
 
 

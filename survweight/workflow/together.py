@@ -20,6 +20,7 @@ from survweight.model.arguments import carry_over, columns_used, read_call, read
 from survweight.model.findings import Assessment
 from survweight.model.fit import Fit, inside
 from survweight.model.fitted import Fitted
+from survweight.model.imputed import as_in_use
 from survweight.model.predictions import NEW_DATA, Basis, Predictions
 from survweight.model.printing import row_lines
 from survweight.model.scores import read_scores
@@ -196,7 +197,8 @@ def predict_together(
             found = {name: replace(part, working=judging) for name, part in found.items()}
         for name, part in found.items():
             sets[name].append(part)
-    return Panel(sets, question)
+    in_use = as_in_use(source, formulas, list(sets.values()))
+    return Panel(dict(zip(sets, in_use, strict=True)), question)
 
 
 def _score_formula(source: Source, name: str, score: Any, count: int) -> Formula:
