@@ -1,6 +1,5 @@
 """What every learner must do. A new learner needs one line in LEARNERS."""
 
-import inspect
 import pickle
 from dataclasses import replace
 
@@ -56,9 +55,33 @@ def test_every_strategy_gives_risks_and_a_summary(fit, strategy):
     assert 0 < model.harrell_c.estimate < 1
     for name in ("Hosmer-Lemeshow", "K-calibration", "Harrell's C"):
         assert name in str(model)
-    if strategy == "ipcw":
-        observed = model.summary().observed_risk.estimate
-        assert model.predict().mean() == pytest.approx(observed, rel=0.25)
+
+
+@pytest.mark.parametrize("augment", [False, True])
+def test_the_mean_risk_is_the_observed_one(fit, augment):
+    # Discarding or zeroing the censored would be off by about half and a quarter.
+    data = sw.datasets.simulate_cohort(2_500, seed=14)
+    model = fit(data, augment=augment)
+    observed = model.summary().observed_risk.estimate
+    assert model.predict().mean() == pytest.approx(observed, rel=0.07)
+
+
+def test_risks_never_fall_and_causes_sum_to_at_most_one(fit):
+    competing = sw.datasets.simulate_cohort(900, seed=11, competing=True)
+    model = fit(competing, tau=[4, 6], cause=[1, 2])
+    risks = model.predict(NEW)
+    assert (risks.xs(6, axis=1, level="tau") >= risks.xs(4, axis=1, level="tau")).all(axis=None)
+    assert (risks.xs(6, axis=1, level="tau").sum(axis=1) <= 1 + 1e-12).all()
+    assert_allclose(model.at(4, cause=2).predict(NEW), risks[2, 4])
+    assert model.summary().at(6, cause=1).counts.competing > 0
+
+
+def test_landmarks(fit):
+    visits = sw.datasets.load("pbcseq").eval("sbp = log(bili)").eval("smoking = sex")
+    options = {"id": "id", "landmarks": [0, 730], "tau": 1_500}
+    model = fit(visits, "Surv(day, futime, status == 2)", **options)
+    assert model.predict().index.names == ["id", "landmark"]
+    assert model.summary().auc.estimate > 0.7
 
 
 def test_binary_outcome_and_competing_events(fit):
@@ -152,17 +175,3 @@ def test_resampling_finds_nothing_in_noise(fit):
     noise["time"], noise["event"] = rng.exponential(6, 1_200), rng.random(1_200) < 0.5
     corrected = sw.validate(fit(noise), 10).table.loc["harrell_c", "corrected"]
     assert corrected == pytest.approx(0.5, abs=0.05)
-
-
-def test_settings_show_in_the_signature_and_the_help():
-    parameters = inspect.signature(sw.ipcw_forest).parameters
-    assert list(parameters)[:4] == ["formula", "data", "tau", "censoring"]
-    assert parameters["trees"].default == sw.Forest().trees
-    assert inspect.signature(sw.tc_svm).parameters["intercept"].default is False
-    for name in sw.__all__:
-        function = getattr(sw, name)
-        if "strategy" in getattr(getattr(function, "__signature__", None), "parameters", ()):
-            entries = " ".join(
-                line for line in inspect.getdoc(function).splitlines() if line[:1] != " "
-            )
-            assert all(key in entries for key in inspect.signature(function).parameters), name

@@ -71,7 +71,12 @@ def fit_censoring(
     model = EstimatedCensoring(
         sample, plan.resolved(plan.formula), why, pvalue, hazard=baseline, covariates=covariates
     )
-    return _with_cox(model, likelihood, tau)
+    try:
+        return _with_cox(model, likelihood)
+    except CensoringError as error:  # only under augment=False, which has no ridge
+        why = "Kaplan-Meier, as the Cox model for censoring failed"
+        note = f"{error} Kaplan-Meier weights were used, and may be biased."
+        return replace(marginal, description=why, pvalue=pvalue, notes=(note,))
 
 
 def _as_given(
@@ -86,7 +91,7 @@ def _as_given(
         likelihood = _likelihood(baseline, covariates, plan, _CENSORINGS_TO_FIT)
     except CensoringError as error:
         raise _cannot_fit(plan, str(error)) from None
-    return _with_cox(model, likelihood, tau)
+    return _with_cox(model, likelihood)
 
 
 def _kaplan_meier(sample: Sample, tau: float, covariates: Covariates | None) -> Hazard:
@@ -119,7 +124,7 @@ def _likelihood(
     return CoxLikelihood(replace(baseline, periods=periods), covariates.X, RIDGE)
 
 
-def _with_cox(model: EstimatedCensoring, likelihood: CoxLikelihood, tau: float) -> CensoringModel:
+def _with_cox(model: EstimatedCensoring, likelihood: CoxLikelihood) -> CensoringModel:
     if not likelihood.X.shape[1]:
         return model
     if model.plan.augment:

@@ -153,6 +153,7 @@ class EstimatedCensoring(CensoringModel):
 
     hazard: Hazard
     covariates: Covariates | None = None
+    notes: tuple[str, ...] = ()
 
     @property
     def kind(self) -> CensoringKind:
@@ -191,7 +192,7 @@ class EstimatedCensoring(CensoringModel):
         if self.hazard.is_cox and self.covariates is not None:
             names = self.covariates.design.formula.predictors
             notes.append(positivity.balance_note(self.weights(target), self.sample.frame, names))
-        return tuple(filter(None, notes))
+        return tuple(filter(None, [*self.notes, *notes]))
 
     def diagnostics(self, target: Target, remarks: tuple[str, ...] = ()) -> Diagnostics:
         """Return its record, with any further notes."""
