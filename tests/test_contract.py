@@ -77,9 +77,9 @@ def test_risks_never_fall_and_causes_sum_to_at_most_one(fit):
 
 
 def test_landmarks(fit):
-    visits = sw.datasets.load("pbcseq").eval("sbp = log(bili)").eval("smoking = sex")
+    visits = sw.datasets.load("pbcseq").assign(sbp=lambda d: np.log(d["bili"]))
     options = {"id": "id", "landmarks": [0, 730], "tau": 1_500}
-    model = fit(visits, "Surv(day, futime, status == 2)", **options)
+    model = fit(visits.assign(smoking=visits["sex"]), "Surv(day, futime, status == 2)", **options)
     assert model.predict().index.names == ["id", "landmark"]
     assert model.summary().auc.estimate > 0.7
 
