@@ -13,7 +13,14 @@ from survweight.data.outcome import response_parts
 from survweight.data.question import MOST_CAUSES
 from survweight.data.sample import Sample
 from survweight.data.source import Source, lazy_copy, only_columns, outcome_columns, record_filling
-from survweight.errors import DataError, FormulaError, NotAvailableError, listing, warn
+from survweight.errors import (
+    DataError,
+    FormulaError,
+    NotAvailableError,
+    SettingError,
+    listing,
+    warn,
+)
 from survweight.formula.column_types import ColumnType, as_in_training
 from survweight.formula.formula import Formula, bind, callers_scope
 from survweight.formula.frame import (
@@ -22,6 +29,7 @@ from survweight.formula.frame import (
     as_data_frame,
     column_names,
     read_frame,
+    read_labels,
     snapshot,
 )
 from survweight.formula.screening import check_factor
@@ -63,15 +71,14 @@ class Imputer:
                 "each fold. Derive it inside the formula, with I()."
             )
         frame, index = sample.frame, self.original.index
-        if frame.index.equals(index):
-            rows = np.arange(len(index)) if frame.positions is None else frame.positions
-        elif not index.is_unique or (rows := index.get_indexer(frame.labels)).min() < 0:
+        rows = positions = np.arange(len(frame)) if frame.positions is None else frame.positions
+        if not frame.index.equals(index) and (
+            not index.is_unique or (rows := index.get_indexer(frame.index[positions])).min() < 0
+        ):
             raise NotAvailableError(_changed("The rows were"))
         raw = self.original.take(rows).columns
         present = [name for name in raw if source.has(name)]
-        now = read_frame(source.frames[0], present)
-        now = now if frame.positions is None else now.take(frame.positions)
-        for name, column in now.columns.items():
+        for name, column in read_frame(source.frames[0], present).take(positions).columns.items():
             if not _completes(column, raw[name]):
                 raise NotAvailableError(_changed(f"{name}, or the order of the rows, was"))
             if isinstance(column, Factor):  # its levels may have been put in another order
@@ -234,6 +241,7 @@ def impute(
     formula: str,
     m: int = 20,
     *,
+    id: str | None = None,
     iterations: int | Literal["auto"] = "auto",
     donors: int = 5,
     seed: int = 0,
@@ -253,6 +261,9 @@ def impute(
         ``Surv`` on the left adds an indicator and the cumulative hazard of each status.
     m : int
         Number of completed frames.
+    id : str, optional
+        With ``Surv(start, stop, event)``, the column of subjects. Each row is filled from the
+        subject's final status, and the time from its start until then.
     iterations : int or "auto"
         Cycles through the incomplete columns, after a first pass by sequential regression.
         "auto" runs 10, and doubles that until the filled values stop drifting. Nested gaps need
@@ -286,7 +297,7 @@ def impute(
     bound = bind(formula, data, callers_scope())
     table = snapshot(only_columns(data, bound.predictors))
     original = _checked(read_frame(table, bound.predictors), bound)
-    chain = ChainedEquations(original.columns, _outcome(bound, data))
+    chain = ChainedEquations(original.columns, _outcome(bound, data, id))
     draws, moments = _run(chain, m, iterations, donors, seed, n_jobs, progress)
 
     frames, keys = [lazy_copy(data) for _ in draws], column_names(data)
@@ -312,10 +323,15 @@ def _checked(frame: Frame, formula: Formula) -> Frame:
     return frame
 
 
-def _outcome(formula: Formula, data: pd.DataFrame) -> Floats | None:
-    if formula.response is None:
+def _outcome(formula: Formula, data: pd.DataFrame, id: str | None) -> Floats | None:
+    parts = {} if formula.response is None else response_parts(formula)
+    if ("start" in parts) != (id is not None):
+        raise SettingError(
+            "Surv(start, stop, event) needs id=, the column of subjects, and no other outcome "
+            f'takes it; got id={id!r} with "{formula.text}".'
+        )
+    if not parts:
         return None
-    parts = response_parts(formula)
     evaluator = formula.evaluator(read_frame(data, outcome_columns(formula)))
     time = evaluator.numbers(parts["time"]) if "time" in parts else None
     status = as_factor(evaluator.value(parts["event"]))
@@ -324,7 +340,12 @@ def _outcome(formula: Formula, data: pd.DataFrame) -> Floats | None:
             f"{parts['event'].text} holds {len(status.used_levels()):,} different values, too many "
             "for a status. Write the outcome as Surv(time, event), or as a binary column."
         )
-    return outcome_features(time, status.codes)
+    if id is None or time is None:
+        return outcome_features(time, status.codes)
+    subjects = read_labels(data, id).codes
+    subjects = np.where(subjects < 0, -1 - np.arange(len(data)), subjects)
+    last = pd.Series(time).fillna(-np.inf).groupby(subjects).transform("idxmax").to_numpy(int)
+    return outcome_features(time[last] - evaluator.numbers(parts["start"]), status.codes[last])
 
 
 def _run(

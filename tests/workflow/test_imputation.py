@@ -258,10 +258,7 @@ def test_stacked_imputations_are_pooled(names):
     expected = sw.ipcw_glm("y ~ x + z", frames, weights="w")
     original = data.assign(**{".imp": 0, ".id": data.index})
     long = pd.concat([original, frames.to_frame()], ignore_index=True)
-    if names[1]:
-        long = long.sample(frac=1, random_state=0)
-    else:
-        long = long.drop(columns=".id")
+    long = long.sample(frac=1, random_state=0) if names[1] else long.drop(columns=".id")
     long = long.rename(columns={".imp": names[0], ".id": names[1]})
     for table in (long, long[long[names[0]] > 0]):
         fit = sw.ipcw_glm("y ~ . - w", table, weights=table["w"])
@@ -378,3 +375,21 @@ def test_filling_never_overwrites_a_value(trained):
         fit.predict(frames)
     for frame in imputations.fill(NEW):
         pd.testing.assert_frame_equal(frame.mask(NEW.isna()), NEW)
+
+
+def test_visits_are_filled_from_the_subjects_final_outcome():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=1_500)
+    exit = 1 + rng.exponential(4 * np.exp(-x))
+    late = pd.DataFrame({"id": range(1_500), "start": 1, "stop": exit.clip(0, 4), "x": x})
+    late["event"] = 1 * (exit < 4)
+    whole = pd.concat([late.assign(start=0, stop=1, event=0), late], ignore_index=True)
+    visits = whole.assign(x=whole["x"].mask(rng.random(3_000) < 0.4))
+    formula, options = "Surv(start, stop, event) ~ x", {"id": "id", "landmarks": [0, 1], "tau": 2}
+    fit = sw.ipcw_glm(formula, sw.impute(visits, formula, m=3, id="id"), **options)
+    assert_allclose(fit.coef, sw.ipcw_glm(formula, whole, **options).coef, atol=0.1)
+    held_out = sw.cross_validate(fit, 2)
+    assert held_out.counts.n == 3_000
+    assert 0.6 < held_out.auc.estimate < fit.summary().auc.estimate - 0.03
+    with pytest.raises(sw.SurvweightError, match="needs id="):
+        sw.impute(visits, formula)
