@@ -23,6 +23,7 @@ from survweight.censoring.response import Response, Weighted
 from survweight.data.follow_up import FollowUp
 from survweight.metrics.loss import in_doubt, weighted_mean
 from survweight.metrics.records import ROUNDING, CalibrationTest, Linearised, Unsupported
+from survweight.metrics.smooth import weighted_quantiles
 from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
 from survweight.numerics.linalg import solve_symmetric
 from survweight.numerics.logistic import LogisticLikelihood, logit
@@ -36,6 +37,7 @@ DegreesOfFreedom: TypeAlias = int | str
 
 _FEWEST_EVENTS = 5
 _FEWEST_STRATA = 3
+_MOST_STEPS, _LONGEST_STEP = 60, 5.0
 _GROUPS_AT_ONCE = 32  # whose covariance is worked out; others are taken as independent of them
 
 
@@ -193,13 +195,7 @@ def k_calibration(
 
 
 def _quantiles(risk: Floats, groups: int, follow_up: FollowUp) -> Floats:
-    shares = np.arange(1, groups) / groups
-    if follow_up.case_weights is None:
-        return np.interp(shares * (len(risk) - 1), np.arange(len(risk)), np.sort(risk))
-    order = np.argsort(risk)
-    weight = follow_up.case_weights[order]
-    below = np.cumsum(weight) - weight
-    return np.interp(shares * below[-1], below, risk[order])
+    return weighted_quantiles(risk, np.arange(1, groups) / groups, follow_up.case_weights)
 
 
 def without_rounding(risk: Floats, cuts: Floats) -> Floats:
@@ -267,3 +263,29 @@ def calibration_slope(risk: Floats, response: Response) -> Linearised:
     leverage = X @ solve_symmetric(ascent.point.information, np.array([0.0, 1.0]))
     terms[rows], slope[rows] = likelihood.residual * leverage, response.w[rows] * leverage
     return Linearised(float(ascent.coef[1]), response.influence(terms, slope))
+
+
+def calibration_intercept(risk: Floats, response: Response) -> Linearised:
+    """Return the shift of the log odds that makes the mean risk equal the observed one."""
+    w = response.w * in_doubt(risk, response)
+    total, events = float(w.sum()), float(w @ response.y)
+    if not 0 < events < total:
+        raise Unsupported("there are too few events or non-events to estimate the risk")
+    # Newton's method on the logit of the mean risk, which is nearly straight in the shift.
+    inner = np.where(w > 0, risk, 0.5)
+    shift, goal, rest = 0.0, np.log(events / (total - events)), 1 - inner
+    low, high = -np.inf, np.inf
+    for _ in range(_MOST_STEPS):
+        moved = inner * np.exp(shift)
+        both = moved + rest
+        moved /= both
+        mean, information = float(w @ moved), float(w @ (moved * rest / both))
+        spread = mean * (total - mean) / total
+        step = (goal - np.log(mean / (total - mean))) * spread / information if spread > 0 else -1
+        if abs(step) < 1e-7:
+            terms = w * (response.y - moved) / information
+            return Linearised(float(shift + step), response.influence(terms, w / information))
+        low, high = (shift, high) if step > 0 else (low, shift)
+        shift += min(max(step, -_LONGEST_STEP), _LONGEST_STEP)
+        shift = shift if low < shift < high else (low + high) / 2
+    raise Unsupported("the predictions are too near 0 or 1")

@@ -17,8 +17,11 @@ from survweight.errors import SettingError
 from survweight.metrics import calibration, discrimination, loss
 from survweight.metrics.calibration import HOSMER_LEMESHOW, K_CALIBRATION, DegreesOfFreedom
 from survweight.metrics.records import ROUNDING, CalibrationTest, Estimate, Linearised, Unsupported
+from survweight.metrics.smooth import DISTANCES, CalibrationCurve
 from survweight.numerics.arrays import Floats, Integers
 from survweight.numerics.ranks import dense_ranks
+
+NOT_REACHED = "nobody was followed to tau"
 
 _MOST_GROUPS = 1_000
 _NEARLY_A_RISK = 1e-9  # a score this far outside [0, 1] is there by rounding
@@ -39,9 +42,13 @@ ESTIMATES = {
     "brier": Kind("Brier score", (0, 1)),
     "scaled_brier": Kind("Scaled Brier score", (-np.inf, 1)),
     "cross_entropy": Kind("Cross-entropy", (0, np.inf)),
+    "calibration_intercept": Kind("Calibration intercept"),
     "calibration_slope": Kind("Calibration slope"),
     "observed_expected": Kind("Observed / expected", log_scale=True),
     "observed_risk": Kind("Observed risk", (0, 1)),
+    "ici": Kind("Integrated calibration index", (0, 1)),
+    "e50": Kind("E50", (0, 1)),
+    "e90": Kind("E90", (0, 1)),
 }
 TESTS = {"hosmer_lemeshow": HOSMER_LEMESHOW, "k_calibration": K_CALIBRATION}
 
@@ -144,7 +151,10 @@ class Evaluation:
         if not event.any():
             raise Unsupported("there are no events" + ("" if tau is None else " by tau"))
         if (event | self.follow_up.unknown(tau)).all():
-            raise Unsupported("every subject of known status has the event")
+            unreached = self.follow_up.ended_before(tau).all()
+            raise Unsupported(
+                NOT_REACHED if unreached else "every subject of known status has the event"
+            )
 
     def linearised(self, name: str) -> Linearised:
         """Return an estimate with its influences, or raise `Unsupported`."""
@@ -171,10 +181,18 @@ class Evaluation:
             return discrimination.auc(self._ranks, self.response, self.folds)
         if name == "calibration_slope":
             return calibration.calibration_slope(self.probabilities(), self.response)
+        if name == "calibration_intercept":
+            return calibration.calibration_intercept(self.probabilities(), self.response)
         observed = self._observed_risk()
         if name == "scaled_brier":
             return loss.scaled_brier(self.linearised("brier"), observed)
         return calibration.observed_expected(self.probabilities(), observed, self.follow_up)
+
+    @cached_property
+    def calibration_curve(self) -> CalibrationCurve:
+        """Observed risk as a smooth function of predicted risk."""
+        self.need_both_outcomes()
+        return CalibrationCurve.of(self.tied_probabilities(), self.response)
 
     def _observed_risk(self) -> Linearised:
         observed = self.linearised("observed_risk")
@@ -189,20 +207,27 @@ class Evaluation:
                 self._ranks, self.follow_up, self.target, self.folds
             )
         try:
+            if name in DISTANCES:
+                return self.calibration_curve.distance(name)
             return self.linearised(name).value
         except Unsupported:
             return np.nan
 
+    def correction(self, name: str) -> float:
+        """Return the factor by which a statistic's variance exceeds its sum of squares."""
+        rows = len(self.risk)
+        return rows / max(rows - 1, 1) if name in _LIKE_SCORE else 1.0
+
     def standard_error(self, name: str, influence: Floats) -> float:
         """Return the standard error of an estimate, or of a difference in it."""
-        rows = len(influence)
-        correction = rows / max(rows - 1, 1) if name in _LIKE_SCORE else 1.0
-        return float(np.sqrt(correction * self.follow_up.variance(influence)))
+        return float(np.sqrt(self.correction(name) * self.follow_up.variance(influence)))
 
     def estimate(self, name: str) -> Estimate:
         """Return one of `ESTIMATES`."""
         kind = ESTIMATES[name]
         try:
+            if name in DISTANCES:
+                return self.calibration_curve.estimate(name, kind.label)
             result = self.linearised(name)
         except Unsupported as reason:
             return Estimate(kind.label, reason=str(reason))

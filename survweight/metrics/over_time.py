@@ -7,15 +7,15 @@ last (Graf et al., Stat Med 1999, 18:2529).
 """
 
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
 from survweight.base.tags import saved
 from survweight.metrics.evaluation import ESTIMATES, Evaluation
 from survweight.metrics.pooling import combine
-from survweight.metrics.records import Estimate, Unsupported
+from survweight.metrics.records import Z_95, Estimate, Unsupported
 from survweight.numerics.arrays import Floats, sums_by
+from survweight.numerics.draws import normal_draws
 
 BANDED = ("auc", "brier", "observed_risk")
 
@@ -42,6 +42,11 @@ class OverTime:
         rows = len(sets[0][0].risk)
         return cls(combine(label, parts, rows, ESTIMATES["brier"], imputed), factors)
 
+    def limits(self, name: str, at_horizon: Estimate) -> tuple[float, float, float]:
+        """Return one horizon's estimate, and the band there."""
+        value, margin = at_horizon.estimate, self.band_factors[name] * at_horizon.se
+        return value, max(value - margin, 0.0), min(value + margin, 1.0)
+
 
 def _integrated(evaluations: list[Evaluation]) -> tuple[float, float]:
     gaps = np.diff(np.array([evaluation.target.tau for evaluation in evaluations], float))
@@ -57,10 +62,8 @@ def _integrated(evaluations: list[Evaluation]) -> tuple[float, float]:
 def _band_factor(name: str, sets: list[list[Evaluation]]) -> float:
     covariance = sum(_covariance(name, evaluations) for evaluations in sets)
     se = np.sqrt(np.maximum(np.diag(covariance), 1e-300))
-    values, vectors = np.linalg.eigh(covariance / se / se[:, None])
-    root = (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
-    largest = np.abs(root @ _normal_draws(len(se))).max(axis=0)
-    return max(float(np.quantile(largest, 0.95)), 1.96)
+    largest = np.abs(normal_draws(covariance / se / se[:, None], _DRAWS)).max(axis=0)
+    return max(float(np.quantile(largest, 0.95)), Z_95)
 
 
 def _covariance(name: str, evaluations: list[Evaluation]) -> Floats:
@@ -74,8 +77,3 @@ def _covariance(name: str, evaluations: list[Evaluation]) -> Floats:
         rows.append(influence if clusters is None else sums_by(clusters, influence))
     influences = np.array(rows)
     return influences @ influences.T
-
-
-@cache
-def _normal_draws(size: int) -> Floats:
-    return np.random.default_rng(0).standard_normal((size, _DRAWS))

@@ -11,9 +11,12 @@ import numpy as np
 import scipy
 
 from survweight.metrics.evaluation import ESTIMATES, Kind
-from survweight.metrics.records import CalibrationTest, Estimate
+from survweight.metrics.records import Z_95, CalibrationTest, Estimate
+from survweight.metrics.smooth import DISTANCES
 from survweight.numerics.arrays import Floats
 from survweight.numerics.linalg import solve_symmetric, wald_statistic
+
+DIFFERENCE_COLUMNS = ["difference", "se", "lower", "upper", "pvalue"]
 
 
 def rubin(
@@ -71,12 +74,27 @@ def combine(
     imputed: bool = True,
 ) -> Estimate:
     """Average pairs of estimate and error. Imputations add their spread; repeats do not."""
+    value, se, df = _pooled(parts, rows, imputed)
+    _, bounds, log_scale = kind or Kind(label)
+    return Estimate.wald(label, value, se, bounds, log_scale, df)
+
+
+def difference_row(
+    parts: list[tuple[float, float]], rows: int, imputed: bool = True
+) -> tuple[float, ...]:
+    """Return `DIFFERENCE_COLUMNS` from pairs of difference and error, as `combine` pools them."""
+    value, se, df = _pooled(parts, rows, imputed)
+    gap = Estimate.wald("", value, se, df=df)
+    pvalue = 2 * scipy.special.stdtr(df, -abs(value) / max(se, 1e-12))  # less is rounding
+    return gap.estimate, gap.se, gap.lower, gap.upper, float(pvalue)
+
+
+def _pooled(parts: list[tuple[float, float]], rows: int, imputed: bool) -> tuple[float, ...]:
     values, errors = np.transpose(parts)
     value, variance, df = values.mean(), np.mean(errors**2), np.inf
     if imputed and len(parts) > 1:
         value, variance, df = map(float, rubin(values, errors**2, rows - 1))
-    _, bounds, log_scale = kind or Kind(label)
-    return Estimate.wald(label, value, np.sqrt(variance), bounds, log_scale, df)
+    return value, np.sqrt(variance), df
 
 
 def pool_estimates(name: str, parts: list[Estimate], imputed: bool, rows: int) -> Estimate:
@@ -84,7 +102,19 @@ def pool_estimates(name: str, parts: list[Estimate], imputed: bool, rows: int) -
     if failed := next((part for part in parts if part.reason), None):
         return failed
     pairs = [(part.estimate, part.se) for part in parts]
-    return combine(parts[0].name, pairs, rows, ESTIMATES[name], imputed)
+    pooled = combine(parts[0].name, pairs, rows, ESTIMATES[name], imputed)
+    if name not in DISTANCES:
+        return pooled
+    # Their intervals are lopsided, so Rubin's rule is applied to each arm.
+    below, above = (
+        Z_95
+        * _pooled(
+            [(p.estimate, (getattr(p, end) - p.estimate) / Z_95) for p in parts], rows, imputed
+        )[1]
+        for end in ("lower", "upper")
+    )
+    value = pooled.estimate
+    return replace(pooled, lower=max(float(value - below), 0), upper=min(float(value + above), 1))
 
 
 def pool_tests(parts: list[CalibrationTest], imputed: bool) -> CalibrationTest:

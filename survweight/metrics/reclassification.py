@@ -1,18 +1,16 @@
-"""Net reclassification and net benefit at tau.
+"""Net reclassification at tau.
 
 With shares u and d of subjects moved up and down, their risks o_u and o_d and the overall risk o,
 the NRI is (u o_u - d o_d) / o among events and (d (1 - o_d) - u (1 - o_u)) / (1 - o) among the
-others (Pencina et al., Stat Med 2011, 30:11). Net benefit at a threshold t is the share of true
-positives less t / (1 - t) times that of false ones (Vickers and Elkin, Med Decis Making
-2006, 26:565).
+others (Pencina et al., Stat Med 2011, 30:11).
 """
 
 import numpy as np
 
 from survweight.censoring.response import Response
 from survweight.metrics.calibration import group_risk
-from survweight.metrics.records import ROUNDING, Linearised, Unsupported
-from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
+from survweight.metrics.records import Linearised, Unsupported
+from survweight.numerics.arrays import Flags, Floats, Integers
 
 
 def net_reclassification(
@@ -46,21 +44,3 @@ def _share_and_events(member: Flags, response: Response) -> Floats:
 def _ratio(top: Floats, bottom: Floats) -> Floats:
     value = top[0] / bottom[0]
     return np.r_[value, (top[1:] - value * bottom[1:]) / bottom[0]]
-
-
-def positives(risk: Floats, response: Response, thresholds: Floats) -> tuple[Floats, Floats]:
-    """Return the shares of all subjects who are true and false positives at rising thresholds."""
-    passed = np.searchsorted(thresholds - ROUNDING * np.abs(thresholds), risk, side="right")
-    share = response.w / response.w.sum()
-    events = share * response.y
-    true, false = (
-        np.cumsum(sums_by(passed, part, len(thresholds) + 1)[::-1])[-2::-1]
-        for part in (events, share - events)
-    )
-    return true, false
-
-
-def net_benefit(risk: Floats, response: Response, thresholds: Floats) -> Floats:
-    """Return the net benefit of treating those whose risk reaches each threshold."""
-    true, false = positives(risk, response, thresholds)
-    return true - false * thresholds / (1 - thresholds)

@@ -13,6 +13,8 @@ from survweight.numerics.arrays import Floats
 
 GROUP_FORMATS = dict.fromkeys(("predicted", "observed", "se"), ".4f")
 
+Z_95 = 1.959963984540054
+
 ROUNDING = 1e-13
 """Risks that differ by this share are equal: BLAS can round a row differently by its position."""
 
@@ -68,12 +70,16 @@ class Estimate(Displayable):
         df: float = np.inf,
     ) -> "Estimate":
         """Return an estimate with a Wald interval, kept within `bounds`."""
-        margin = np.array([-se, se]) * scipy.special.stdtrit(df, 0.975)
+        margin = np.array([-se, se]) * (Z_95 if df == np.inf else scipy.special.stdtrit(df, 0.975))
         limits = estimate * np.exp(margin / estimate) if log_scale else estimate + margin
         return cls(name, float(estimate), float(se), *limits.clip(*bounds).tolist())
 
     def __float__(self) -> float:
         return self.estimate
+
+    def numbers(self) -> dict[str, float]:
+        """Return the estimate, its error and its limits by name."""
+        return {name: getattr(self, name) for name in ("estimate", "se", "lower", "upper")}
 
     def to_frame(self) -> pd.DataFrame:
         """Return it as a table of one row."""
@@ -139,6 +145,10 @@ class CalibrationTest(Displayable):
     def __float__(self) -> float:
         return self.statistic
 
+    def numbers(self) -> dict[str, float]:
+        """Return the statistic, its degrees of freedom and its p-value by name."""
+        return {name: getattr(self, name) for name in ("statistic", "df", "pvalue")}
+
     def blocks(self) -> list[Block]:
         """Return the test and its groups."""
         line = f"{self.name} = {self.statistic:.2f} on {self.df:g} df, {p_phrase(self.pvalue)}"
@@ -154,3 +164,8 @@ def estimates_table(estimates: list[Estimate], title: str = "") -> Table:
     columns = {"": [estimate.name for estimate in estimates]}
     columns |= {name: [getattr(estimate, name) for estimate in estimates] for name in numbers}
     return Table(columns, title, dict.fromkeys(numbers, ".4f"))
+
+
+def with_limits(value: float, lower: float, upper: float) -> str:
+    """Return "0.712 (0.690, 0.734)", or nothing for NaN."""
+    return "" if np.isnan(value) else f"{value:.3f} ({lower:.3f}, {upper:.3f})"

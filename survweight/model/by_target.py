@@ -8,6 +8,7 @@ import pandas as pd
 from survweight.base.tables import Block, Displayable
 from survweight.data.question import Question
 from survweight.metrics.records import CalibrationTest, Estimate
+from survweight.metrics.threshold import Classification
 
 Result = TypeVar("Result", bound=Displayable)
 
@@ -25,11 +26,9 @@ def joined(question: Question, values: Sequence[Any]) -> Any:
     if isinstance(first, pd.DataFrame):
         return pd.concat(values, keys=list(index), names=list(index.names))
     if isinstance(first, Estimate | CalibrationTest):
-        numbers = ["estimate", "se", "lower", "upper"]
-        columns = numbers if isinstance(first, Estimate) else ["statistic", "df", "pvalue"]
-        return pd.DataFrame(
-            [[getattr(v, name) for name in columns] for v in values], index, columns
-        )
+        return pd.DataFrame([value.numbers() for value in values], index)
+    if isinstance(first, Classification):
+        return ByTarget(question, values)
     return dict(zip(index, values, strict=True))
 
 

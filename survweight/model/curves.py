@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
+from survweight.base.checks import check_choice
 from survweight.base.tables import P_VALUE, Block, Heading, Table
 from survweight.data.question import Question
 from survweight.errors import NotAvailableError
-from survweight.metrics.evaluation import ESTIMATES, Grouping
+from survweight.metrics.evaluation import ESTIMATES, TESTS, Grouping
 from survweight.metrics.over_time import BANDED, OverTime
-from survweight.metrics.records import estimates_table
+from survweight.metrics.records import estimates_table, with_limits
 from survweight.model import printing
 from survweight.model.by_target import ByTarget, joined
 from survweight.model.findings import Assessment
@@ -77,19 +77,31 @@ class CurveSummary(ByTarget[Summary]):
         by_cause = dict(zip(self._question.causes, scores, strict=True))
         return by_cause if "cause" in self._question.axes else scores[0]
 
-    def to_frame(self) -> pd.DataFrame:
-        """Return every statistic of every target.
+    def band(self, statistic: str) -> pd.DataFrame:
+        """Return "auc", "brier" or "observed_risk" with limits that hold at all horizons at once.
 
-        The AUC, Brier score and observed risk have `band_lower` and `band_upper`: limits that hold
-        at all horizons at once, with probability 95%.
+        The columns are `estimate`, `lower` and `upper`. Each cause has a 95% band of its own.
         """
+        check_choice("statistic", statistic, BANDED)
+        columns = ["estimate", "lower", "upper"]
+        return pd.DataFrame(self._band(statistic), self._question.index, columns)
+
+    def _band(self, name: str) -> list[tuple[float, float, float]]:
+        found = [getattr(summary, name) for summary in self._results]
+        if "tau" not in self._question.axes:
+            return [(e.estimate, e.lower, e.upper) for e in found]
+        causes = [str(cause) for cause in self._question.causes for _ in self._question.taus]
+        return [self._over_time[c].limits(name, e) for c, e in zip(causes, found, strict=True)]
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return every statistic of every target, with `band` as `band_lower` and `band_upper`."""
         tables = [summary.to_frame() for summary in self._results]
         if "tau" in self._question.axes:
-            for one, table in zip(self._question.each(), tables, strict=True):
-                factors = pd.Series(self._over_time[str(one.cause)].band_factors)
-                for name, sign in (("band_lower", -1), ("band_upper", 1)):
-                    limits = (table["estimate"] + sign * factors * table["se"]).clip(0, 1)
-                    table.insert(table.columns.get_loc("df"), name, limits)
+            bands = zip(*map(self._band, BANDED), strict=True)
+            for table, own in zip(tables, bands, strict=True):
+                for end, name in ((1, "band_lower"), (2, "band_upper")):
+                    limits = pd.Series([band[end] for band in own], BANDED)
+                    table.insert(len(table.columns) - 3, name, limits)
         return joined(self._question, tables)
 
     def blocks(self) -> list[Block]:
@@ -113,34 +125,26 @@ class CurveSummary(ByTarget[Summary]):
 
 def performance_blocks(summary: CurveSummary) -> list[Block]:
     """Return the tables of statistics by target."""
-    question, table = summary._question, summary.to_frame()
-    findings = [parts_of(one)[2] for one in summary._results]
-
-    def column(statistic: str, name: str = "estimate") -> np.ndarray:
-        return table.xs(statistic, level="statistic")[name].to_numpy()
-
-    limits = ("band_lower", "band_upper") if "tau" in question.axes else ("lower", "upper")
+    question, findings = summary._question, [parts_of(one)[2] for one in summary._results]
+    index = question.index
+    labels = {name: index.get_level_values(name) for name in question.axes}
     banded = {
-        ESTIMATES[name].label: [
-            "" if np.isnan(value) else f"{value:.3f} ({low:.3f}, {high:.3f})"
-            for value, low, high in zip(
-                *(column(name, c) for c in ("estimate", *limits)), strict=True
-            )
-        ]
-        for name in BANDED
+        ESTIMATES[name].label: [with_limits(*row) for row in summary._band(name)] for name in BANDED
     }
-    others = {"events": [part.counts.events for part in findings]}
-    others |= {label: column(name) for name, label in _SHOWN.items()}
+    others: dict[str, Any] = {"events": [part.counts.events for part in findings]}
+    others |= {
+        text: [part.statistic(name).estimate for part in findings] for name, text in _SHOWN.items()
+    }
     formats = dict.fromkeys(_SHOWN.values(), ".3f")
-    for name, label in (("hosmer_lemeshow", "Hosmer-Lemeshow"), ("k_calibration", "K-calibration")):
-        p = f"{label[0]} p" if name == "k_calibration" else "HL p"
-        others |= {label: column(name), p: column(name, "pvalue")}
-        formats |= {label: ".1f", p: P_VALUE}
+    for name, p in (("hosmer_lemeshow", "HL p"), ("k_calibration", "K p")):
+        tests = [part.statistic(name) for part in findings]
+        others |= {TESTS[name]: [test.statistic for test in tests], p: [t.pvalue for t in tests]}
+        formats |= {TESTS[name]: ".1f", p: P_VALUE}
     kind = "simultaneous 95% bands" if "tau" in question.axes else "95% intervals"
     title = f"Performance on {findings[0].basis.text}, with {kind}"
     blocks: list[Block] = [
-        Table(pd.DataFrame(banded, question.index), title),
-        Table(pd.DataFrame(others, question.index), "Harrell's C and calibration", formats),
+        Table(labels | banded, title, {"tau": "g"}),
+        Table(labels | others, "Harrell's C and calibration", formats | {"tau": "g"}),
     ]
     if len(question.taus) > 1:
         scores = estimates_table([part.integrated_brier for part in summary._over_time.values()])

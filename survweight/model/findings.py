@@ -17,6 +17,7 @@ from survweight.metrics.records import CalibrationTest, Estimate
 from survweight.model.predictions import Basis, Predictions
 
 NO_ROWS = "A loaded model holds no patient rows. Pass the data, or refit with update(data=...)."
+NOT_SAVED = "the saved model does not hold it; pass the data"
 
 
 @saved("counts")
@@ -88,6 +89,11 @@ class Findings:
     statistics: dict[str, Estimate | CalibrationTest]
 
     @property
+    def imputed(self) -> bool:
+        """False: there are no sets of predictions to pool."""
+        return False
+
+    @property
     def sets(self) -> list[Predictions]:
         """Refuse."""
         raise NotAvailableError(NO_ROWS)
@@ -95,8 +101,7 @@ class Findings:
     def statistic(self, name: str) -> Any:
         """Return a statistic by the name of its attribute."""
         if name not in self.statistics:
-            label = ESTIMATES[name].label
-            return Estimate(label, reason="the saved model does not hold it; pass the data")
+            return Estimate(ESTIMATES[name].label, reason=NOT_SAVED)
         return self.statistics[name]
 
     def complete(self) -> "Findings":

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 from survweight.base.tables import P_VALUE, Block, Table
 from survweight.metrics.evaluation import ESTIMATES, TESTS
 from survweight.metrics.records import estimates_table
-from survweight.model.findings import Assessment, Findings
+from survweight.metrics.smooth import DISTANCES
+from survweight.model.findings import NOT_SAVED, Assessment, Findings
 
 AnyFindings: TypeAlias = Findings | Assessment
 
@@ -28,10 +29,12 @@ def row_lines(findings: AnyFindings) -> list[str]:
     return counts.lines() + ([] if counts.tau is None else findings.diagnostics.lines())
 
 
-def estimate_blocks(findings: AnyFindings) -> list[Block]:
-    """Return the table of estimates."""
-    same_as_c = ("uno_c", "auc") if findings.counts.tau is None else ()
-    estimates = [findings.statistic(name) for name in ESTIMATES if name not in same_as_c]
+def estimate_blocks(findings: AnyFindings, everything: bool = False) -> list[Block]:
+    """Return the table of estimates; with `everything`, also those that take a smooth curve."""
+    hidden = [*(("uno_c", "auc") if findings.counts.tau is None else ())]  # they equal Harrell's C
+    hidden += [] if everything else DISTANCES
+    estimates = [findings.statistic(name) for name in ESTIMATES if name not in hidden]
+    estimates = [estimate for estimate in estimates if estimate.reason != NOT_SAVED]
     shown = [estimate for estimate in estimates if not estimate.reason]
     title = f"Performance on {findings.basis.text}, with 95% intervals"
     return [estimates_table(shown, title), *unavailable(estimates)]

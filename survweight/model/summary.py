@@ -5,12 +5,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from survweight.base.checks import check_number
 from survweight.base.tables import Block, Displayable, Heading
 from survweight.censoring.models import Diagnostics
 from survweight.data.question import Question
+from survweight.errors import DataError
+from survweight.metrics.evaluation import check_cuts
+from survweight.metrics.pooling import rubin
+from survweight.metrics.records import Z_95, Unsupported
+from survweight.metrics.threshold import Classification
 from survweight.model import printing
 from survweight.model.findings import Counts
 from survweight.model.printing import AnyFindings, Caption
+from survweight.numerics.logistic import expit
+from survweight.numerics.small_counts import inner_range
+
+_CURVE_POINTS = 100
 
 
 def _statistic(name: str, description: str) -> Any:
@@ -27,7 +37,9 @@ class Summary(Displayable):
     ----------
     hosmer_lemeshow, k_calibration : CalibrationTest
     harrell_c, uno_c, auc, brier, scaled_brier, cross_entropy : Estimate
-    calibration_slope, observed_expected, observed_risk : Estimate
+    calibration_intercept, calibration_slope, observed_expected, observed_risk : Estimate
+    ici, e50, e90 : Estimate
+        The distance between `calibration_curve` and the diagonal. They are not printed.
     failures, sites
         Only from `cross_validate`.
     basis : str
@@ -60,9 +72,13 @@ class Summary(Displayable):
     brier = _statistic("brier", "Mean squared error at tau.")
     scaled_brier = _statistic("scaled_brier", "1 - Brier / (Brier of one risk for all).")
     cross_entropy = _statistic("cross_entropy", "Mean negative log likelihood at tau.")
+    calibration_intercept = _statistic("calibration_intercept", "Above 0 if risks are too low.")
     calibration_slope = _statistic("calibration_slope", "Below 1 if risks are too extreme.")
     observed_expected = _statistic("observed_expected", "Observed over mean predicted risk.")
     observed_risk = _statistic("observed_risk", "The risk of the event by tau, over all rows.")
+    ici = _statistic("ici", "Integrated calibration index: the mean absolute error of the risks.")
+    e50 = _statistic("e50", "The median absolute error of the risks.")
+    e90 = _statistic("e90", "The 90th percentile of the absolute error of the risks.")
 
     def __init__(
         self, caption: Caption, question: Question, findings: AnyFindings, target: int = 0
@@ -96,6 +112,73 @@ class Summary(Displayable):
         if all(other.index.equals(series[0].index) for other in series):
             return sum(series[1:], series[0]) / len(series)
         return series[0].copy()
+
+    def at_threshold(self, threshold: float) -> Classification:
+        """Judge the rule that calls positive everybody whose risk reaches a threshold.
+
+        Parameters
+        ----------
+        threshold : float
+            A risk, such as 0.1; or, for a score that is not a risk, a value of it.
+
+        Returns
+        -------
+        Classification
+            With `sensitivity`, `specificity`, `ppv`, `npv`, `positive` and `net_benefit`.
+
+        Examples
+        --------
+        >>> import survweight as sw
+        >>> cohort = sw.datasets.simulate_cohort(5_000)
+        >>> summary = sw.assess("Surv(time, event) ~ true_risk", cohort, tau=5)
+        >>> summary.at_threshold(0.1).ppv.lower > summary.observed_risk.estimate
+        True
+        """
+        sets = [part.evaluation for part in self._findings.sets]
+        try:
+            sets[0].probabilities()
+        except Unsupported:
+            check_number("threshold", threshold, -np.inf)
+        else:
+            check_number("threshold, being a risk such as 0.1,", threshold, 0, 1)
+        title = f"At a threshold of {threshold:g} for the {self._question.phrase}, on {self.basis}"
+        return Classification.of(title, sets, float(threshold), self._findings.imputed)
+
+    def calibration_curve(self, risks: Any = None) -> pd.DataFrame:
+        """Return the smoothed `observed` risk by predicted risk, with pointwise 95% limits.
+
+        Parameters
+        ----------
+        risks : sequence of float, optional
+            Rising predicted risks; by default 100 across nearly all that occur.
+
+        Returns
+        -------
+        DataFrame
+
+        Examples
+        --------
+        >>> import survweight as sw
+        >>> cohort = sw.datasets.simulate_cohort(5_000)
+        >>> summary = sw.assess("Surv(time, event) ~ true_risk", cohort, tau=5)
+        >>> list(summary.calibration_curve([0.05, 0.1]).columns)
+        ['observed', 'lower', 'upper']
+        """
+        try:
+            curves = [part.evaluation.calibration_curve for part in self._findings.sets]
+        except Unsupported as reason:
+            raise DataError(f"There is no calibration curve, because {reason}.") from None
+        if risks is None:
+            grid = np.unique(np.linspace(*inner_range(curves[0].risk, 0.005), _CURVE_POINTS))
+        else:
+            grid = np.array(check_cuts(risks, "risks"))
+        log_odds, variances = np.swapaxes([curve.log_odds(grid) for curve in curves], 0, 1)
+        centre, variance = log_odds.mean(axis=0), variances.mean(axis=0)
+        if self._findings.imputed:
+            centre, variance, _ = rubin(log_odds, variances, self.counts.n - 1)
+        limits = centre[:, None] + Z_95 * np.outer(np.sqrt(variance), [0, -1, 1])
+        index = pd.Index(grid, name="predicted")
+        return pd.DataFrame(expit(limits), index, ["observed", "lower", "upper"])
 
     def to_frame(self) -> pd.DataFrame:
         """Return every statistic as a row. A test's statistic is under `estimate`."""

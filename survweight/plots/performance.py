@@ -8,8 +8,8 @@ import numpy as np
 from survweight.errors import DataError, NotAvailableError, SettingError, SurvweightError, listing
 from survweight.formula.splines import ns
 from survweight.metrics.evaluation import Evaluation, Grouping
-from survweight.metrics.reclassification import positives
 from survweight.metrics.records import Unsupported
+from survweight.metrics.threshold import positives
 from survweight.model.by_target import ByTarget
 from survweight.model.fit import Fit
 from survweight.model.summary import Summary, parts_of

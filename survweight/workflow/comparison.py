@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy
 
 from survweight.base.checks import check_choice
 from survweight.base.tables import P_VALUE, Block, Displayable, Heading, Table
-from survweight.metrics.evaluation import ESTIMATES, Evaluation, Grouping
-from survweight.metrics.pooling import combine
+from survweight.metrics.evaluation import ESTIMATES, TESTS, Evaluation, Grouping
+from survweight.metrics.pooling import DIFFERENCE_COLUMNS, difference_row
 from survweight.metrics.records import Unsupported
 from survweight.model.by_target import by_target
 from survweight.model.curves import summarise
@@ -20,14 +19,21 @@ from survweight.model.summary import Summary, parts_of
 from survweight.workflow.together import Panel, named, predict_together
 
 _PAIRED = ("harrell_c", "auc", "brier")
-_SHOWN = {
+_ESTIMATES = ("harrell_c", "auc", "brier", "calibration_slope")
+_FIRST_TABLE = {
     "mean_risk": ("mean risk", ".4f"),
     "harrell_c": ("C", ".4f"),
     "auc": ("AUC", ".4f"),
     "brier": ("Brier", ".5f"),
     "calibration_slope": ("slope", ".2f"),
-    "hosmer_lemeshow": ("HL", ".1f"),
-    "k_calibration": ("K", ".1f"),
+}
+_SECOND_TABLE = {
+    "hosmer_lemeshow": ("Hosmer-Lemeshow", ".1f"),
+    "hosmer_lemeshow_df": ("HL df", "g"),
+    "hosmer_lemeshow_pvalue": ("HL p", P_VALUE),
+    "k_calibration": ("K-calibration", ".1f"),
+    "k_calibration_df": ("K df", "g"),
+    "k_calibration_pvalue": ("K p", P_VALUE),
 }
 
 
@@ -59,12 +65,18 @@ class Comparison(Displayable):
         }
 
     def to_frame(self) -> pd.DataFrame:
-        """Return one row of statistics for each model."""
+        """Return one row of statistics for each model. The tests' df and p-values come last."""
         rows = [
-            [_mean_risk(summary), *(float(getattr(summary, name)) for name in list(_SHOWN)[1:])]
+            {"mean_risk": _mean_risk(summary)}
+            | {name: float(getattr(summary, name)) for name in (*_ESTIMATES, *TESTS)}
+            | {
+                f"{n}_{part}": getattr(getattr(summary, n), part)
+                for n in TESTS
+                for part in ("df", "pvalue")
+            }
             for summary in self.summaries.values()
         ]
-        return pd.DataFrame(rows, pd.Index(list(self.summaries), name="model"), list(_SHOWN))
+        return pd.DataFrame(rows, pd.Index(list(self.summaries), name="model"))
 
     @cached_property
     def differences(self) -> pd.DataFrame:
@@ -79,13 +91,9 @@ class Comparison(Displayable):
                     own, own_influence = _linearised(part.evaluation, statistic)
                     se = part.evaluation.standard_error(statistic, own_influence - influence)
                     pairs.append((own - value, se))
-                gap = combine(name, pairs, len(self._panel.first[0].risks))
-                pvalue = 2 * scipy.special.ndtr(-abs(gap.estimate) / max(gap.se, 1e-300))
-                rows[statistic, name] = (gap.estimate, gap.se, gap.lower, gap.upper, pvalue)
+                rows[statistic, name] = difference_row(pairs, len(self._panel.first[0].risks))
         index = pd.MultiIndex.from_tuples(list(rows), names=["statistic", "model"])
-        return pd.DataFrame(
-            list(rows.values()), index, ["difference", "se", "lower", "upper", "pvalue"]
-        )
+        return pd.DataFrame(list(rows.values()), index, DIFFERENCE_COLUMNS)
 
     def header_blocks(self) -> list[Block]:
         """Return the lines about the rows."""
@@ -95,14 +103,22 @@ class Comparison(Displayable):
 
     def table_blocks(self) -> list[Block]:
         """Return the statistics and their differences."""
-        shown = self.to_frame().rename(columns={name: text for name, (text, _) in _SHOWN.items()})
-        bases = [summary.basis for summary in self.summaries.values()]
-        title = f"Performance on {bases[0]}"
+        frame, bases = self.to_frame(), [summary.basis for summary in self.summaries.values()]
+        first, second = (
+            frame[list(table)].rename(columns={name: text for name, (text, _) in table.items()})
+            for table in (_FIRST_TABLE, _SECOND_TABLE)
+        )
+        title, is_binary = f"Performance on {bases[0]}", self._panel.question.horizon is None
+        first = first.drop(columns=["AUC"] if is_binary else [])  # it is C
         if len(set(bases)) > 1:
-            title, shown["rests on"] = "Performance", bases
-        blocks: list[Block] = [Table(shown, title, dict(_SHOWN.values()))]
+            title, first["rests on"] = "Performance", bases
+        blocks: list[Block] = [
+            Table(first, title, dict(_FIRST_TABLE.values())),
+            Table(second, "Tests of calibration", dict(_SECOND_TABLE.values())),
+        ]
         if len(self.summaries) > 1:
-            gaps = self.differences.rename(index=lambda name: ESTIMATES[name].label, level=0)
+            gaps = self.differences.drop("auc", level=0) if is_binary else self.differences
+            gaps = gaps.rename(index=lambda name: ESTIMATES[name].label, level=0)
             formats = dict.fromkeys(gaps.columns, ".5f") | {"pvalue": P_VALUE}
             blocks.append(
                 Table(gaps, f"Differences from {self.reference}, with 95% intervals", formats)

@@ -1,17 +1,21 @@
 """What a model does for decisions: reclassification across strata, and net benefit."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from survweight.base.checks import check_choice
 from survweight.base.tables import Block, Displayable, Heading, Table
 from survweight.errors import DataError
 from survweight.metrics import calibration, reclassification
 from survweight.metrics.evaluation import check_cuts
-from survweight.metrics.pooling import combine
-from survweight.metrics.records import Estimate, Unsupported, estimates_table
+from survweight.metrics.pooling import DIFFERENCE_COLUMNS, combine, difference_row
+from survweight.metrics.records import Estimate, Linearised, Unsupported, estimates_table
+from survweight.metrics.threshold import net_benefit, net_benefits
 from survweight.model.by_target import by_target
 from survweight.model.predictions import Predictions
 from survweight.numerics.arrays import Floats
@@ -159,16 +163,26 @@ class DecisionCurve(Displayable):
     ----------
     table : DataFrame
         A column for each model, then "treat all" and "treat none".
+    intervals : DataFrame
+        By threshold and model: `estimate`, `se`, and pointwise 95% limits.
+    differences : DataFrame
+        By threshold, each model minus "treat all" and minus the `reference` model, with 95% limits
+        and p-values. The difference from "treat none" is the net benefit itself.
     """
 
     table: pd.DataFrame
     panel: Panel
+    reference: str
 
     @classmethod
-    def of(cls, panel: Panel, thresholds: Any = None) -> "DecisionCurve":
+    def of(
+        cls, panel: Panel, thresholds: Any = None, reference: str | None = None
+    ) -> "DecisionCurve":
         """Compute it from predictions."""
-        if taken := {TREAT_ALL, TREAT_NONE} & set(panel.sets):
-            raise DataError(f"{taken.pop()!r} is the name of a reference line. Rename that model.")
+        if taken := {TREAT_ALL, TREAT_NONE, "threshold"} & set(panel.sets):
+            raise DataError(f"{taken.pop()!r} is the name of another column. Rename that model.")
+        reference = next(iter(panel.sets)) if reference is None else reference
+        check_choice("reference", reference, panel.sets)
         if thresholds is None:
             risk = panel.first[0].evaluation.value("observed_risk")
             top = next((t for t in (0.01, 0.02, 0.05, 0.1, 0.2, 0.5) if t >= 4 * risk), 0.8)
@@ -178,32 +192,99 @@ class DecisionCurve(Displayable):
         def benefit(name: str, parts: list[Predictions], of_all: bool = False) -> Floats:
             risks = (np.ones(len(p.risks)) if of_all else _probabilities(name, p) for p in parts)
             pairs = zip(risks, (part.evaluation.response for part in parts), strict=True)
-            return np.mean([reclassification.net_benefit(r, w, points) for r, w in pairs], axis=0)
+            return np.mean([net_benefits(r, w, points) for r, w in pairs], axis=0)
 
         columns = {name: benefit(name, parts) for name, parts in panel.sets.items()}
         columns[TREAT_ALL] = benefit(TREAT_ALL, panel.first, of_all=True)
         columns[TREAT_NONE] = np.zeros(len(points))
-        return cls(pd.DataFrame(columns, pd.Index(points, name="threshold")), panel)
+        return cls(pd.DataFrame(columns, pd.Index(points, name="threshold")), panel, reference)
+
+    def _linearised(self, name: str, threshold: float) -> list[Linearised]:
+        if name == TREAT_ALL:
+            pairs = [(np.ones(len(part.risks)), part) for part in self.panel.first]
+        else:
+            pairs = [(_probabilities(name, part), part) for part in self.panel.sets[name]]
+        return [net_benefit(risk, part.evaluation.response, threshold) for risk, part in pairs]
+
+    def _pooled(self, name: str, results: list[Linearised]) -> tuple[float, ...]:
+        sets = self.panel.sets.get(name, self.panel.first)
+        pairs = [
+            (result.value, part.evaluation.standard_error("net_benefit", result.influence))
+            for part, result in zip(sets, results, strict=True)
+        ]
+        return difference_row(pairs, len(sets[0].risks), self.panel.imputed)
+
+    def _intervals(self, thresholds: pd.Index, names: list[str]) -> pd.DataFrame:
+        index = pd.MultiIndex.from_product([thresholds, names], names=["threshold", "model"])
+        rows = [self._pooled(name, self._linearised(name, t))[:4] for t, name in index]
+        return pd.DataFrame(rows, index, ["estimate", "se", "lower", "upper"])
+
+    def _differences(self, thresholds: pd.Index) -> pd.DataFrame:
+        rows, names = {}, list(self.panel.sets)
+        for t in thresholds:
+            found = {name: self._linearised(name, t) for name in (*names, TREAT_ALL)}
+            for name, other in product(names, (TREAT_ALL, self.reference)):
+                if name != other:
+                    pairs = zip(found[name], found[other], strict=True)
+                    gaps = [
+                        Linearised(a.value - b.value, a.influence - b.influence) for a, b in pairs
+                    ]
+                    rows[t, name, other] = self._pooled(name, gaps)
+        index = pd.MultiIndex.from_tuples(list(rows), names=["threshold", "model", "against"])
+        return pd.DataFrame(list(rows.values()), index, DIFFERENCE_COLUMNS)
+
+    @cached_property
+    def intervals(self) -> pd.DataFrame:
+        """The net benefit of each model, and of treating all, with its error and limits."""
+        return self._intervals(self.table.index, [*self.panel.sets, TREAT_ALL])
+
+    @cached_property
+    def differences(self) -> pd.DataFrame:
+        """Paired differences in net benefit."""
+        return self._differences(self.table.index)
 
     def to_frame(self) -> pd.DataFrame:
         """Return `table`."""
         return self.table.copy()
 
-    def short_table(self) -> Table:
-        """Return about ten of the thresholds."""
+    @property
+    def _printed(self) -> pd.Index:
         step = max(len(self.table) // _PRINTED_THRESHOLDS, 1)
-        formats = dict.fromkeys(self.table, ".4f") | {"threshold": ".3g"}
-        return Table(
-            self.table.iloc[step - 1 :: step], f"Net benefit on {self.panel.basis}", formats
-        )
+        return self.table.index[step - 1 :: step]
+
+    def _wide(self, long: pd.DataFrame, title: str, heading: str) -> Table:
+        """Lay out values with their limits: a row for each threshold, a column for the rest."""
+        columns: dict[str, list[Any]] = {"threshold": list(self._printed)}
+        for (_, *names), (value, _, lower, upper, *_) in zip(
+            long.index, long.to_numpy(), strict=True
+        ):
+            cell = f"{value:.4f} ({lower:.4f}, {upper:.4f})"
+            columns.setdefault(heading.format(*names), []).append(cell)
+        return Table(columns, title, {"threshold": ".3g"})
+
+    def short_table(self) -> Table:
+        """Return the net benefit at about ten of the thresholds."""
+        found = self._intervals(self._printed, [*self.panel.sets, TREAT_ALL])
+        return self._wide(found, f"Net benefit on {self.panel.basis}, with 95% intervals", "{}")
 
     def blocks(self) -> list[Block]:
         """Return the printed result."""
-        title = Heading(f"Decision curve: {self.panel.question.phrase}")
-        return [title, "\n".join(self.panel.row_lines()), self.short_table()]
+        return [
+            Heading(f"Decision curve: {self.panel.question.phrase}"),
+            "\n".join(self.panel.row_lines()),
+            self.short_table(),
+            self._wide(self._differences(self._printed), "Differences", "{} - {}"),
+        ]
 
 
-def decision_curve(models: Any, data: Any = None, *, thresholds: Any = None, **options: Any) -> Any:
+def decision_curve(
+    models: Any,
+    data: Any = None,
+    *,
+    thresholds: Any = None,
+    reference: str | None = None,
+    **options: Any,
+) -> Any:
     """Compute the net benefit of treating by predicted risk, against treating all and none.
 
     Parameters
@@ -214,12 +295,15 @@ def decision_curve(models: Any, data: Any = None, *, thresholds: Any = None, **o
         Test data. Without it, the fits are cross-validated.
     thresholds : sequence of float, optional
         Rising risks at which one would treat. By default 100, up to a few times the mean risk.
+    reference : str, optional
+        The model that differences are from; the first by default.
     **options
         As in `compare`.
 
     Returns
     -------
     DecisionCurve
+        With `table`, `intervals` and `differences`.
 
     Examples
     --------
@@ -231,4 +315,6 @@ def decision_curve(models: Any, data: Any = None, *, thresholds: Any = None, **o
     ['glm', 'glm']
     """
     panel = predict_together(named(models), data, **options)
-    return by_target(panel.question, [DecisionCurve.of(one, thresholds) for one in panel.each()])
+    return by_target(
+        panel.question, [DecisionCurve.of(one, thresholds, reference) for one in panel.each()]
+    )

@@ -118,10 +118,11 @@ def shared_source(fits: Mapping[str, Fitted]) -> Source:
 
 @dataclass(frozen=True)
 class Panel:
-    """Each model's predictions: one set, or one for each imputation of the data."""
+    """Each model's predictions: one set, or one for each imputation of the data, or else repeat."""
 
     sets: dict[str, list[Predictions]]
     question: Question
+    imputed: bool = True
 
     @property
     def first(self) -> list[Predictions]:
@@ -139,7 +140,11 @@ class Panel:
     def each(self) -> "list[Panel]":
         """Return the panel of each target."""
         return [
-            Panel({name: [part.each[j] for part in sets] for name, sets in self.sets.items()}, one)
+            Panel(
+                {n: [part.each[j] for part in sets] for n, sets in self.sets.items()},
+                one,
+                self.imputed,
+            )
             for j, one in enumerate(self.question.each())
         ]
 
@@ -177,7 +182,8 @@ def predict_together(
     if fits:
         plan = shared_plan(fits, formulas)
     else:
-        bound = read_call(f"{outcome} ~ 1", source, scope, tau=tau, cause=cause)[0]
+        bound, question, _ = read_call(f"{outcome} ~ 1", source, scope, tau=tau, cause=cause)
+        _check_rising(tau, question)
         formulas, plan = [bound, *formulas], CensoringPlan.automatic(formulas)
     question, plan = carry_over(source, question, plan, formulas, scope, **options)
 
@@ -199,6 +205,12 @@ def predict_together(
             sets[name].append(part)
     in_use = as_in_use(source, formulas, list(sets.values()))
     return Panel(dict(zip(sets, in_use, strict=True)), question)
+
+
+def _check_rising(tau: Any, question: Question) -> None:
+    """Require horizons in the order in which their scores will be read."""
+    if "tau" in question.axes and list(tau) != sorted(tau):
+        raise SettingError(f"tau must rise, with the scores in the same order; got {tau!r}.")
 
 
 def _score_formula(source: Source, name: str, score: Any, count: int) -> Formula:

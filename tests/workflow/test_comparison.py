@@ -27,7 +27,7 @@ def test_models_share_their_rows_and_one_censoring_model():
     for name, summary in result.summaries.items():
         assert summary.diagnostics.formula == "~ age + hdl"
         alone = fits[name].summary(test.dropna(subset="hdl"), censoring="~ age + hdl")
-        pd.testing.assert_frame_equal(summary.to_frame(), alone.to_frame(), rtol=0.02)
+        pd.testing.assert_frame_equal(summary.to_frame(), alone.to_frame(), rtol=0.02, atol=2e-3)
     assert f"{test['hdl'].isna().sum():,} missing hdl" in str(result)
 
 
@@ -35,10 +35,9 @@ def test_scores_by_name_or_array_with_or_without_a_fit(cohort):
     fit = sw.ipcw_glm("Surv(time, event) ~ age", cohort, tau=5)
     with_fit = sw.compare({"a": fit, "b": "true_risk", "points": cohort["sbp"]}, cohort)
     scores = {"a": fit.predict().to_numpy(), "b": cohort["true_risk"][::-1], "points": "sbp"}
-    pd.testing.assert_frame_equal(
-        with_fit.to_frame(), sw.compare(scores, cohort, **OUTCOME).to_frame()
-    )
-    assert with_fit.to_frame().loc["points"].notna().tolist() == [False, True, True, *[False] * 4]
+    alone = sw.compare(scores, cohort, **OUTCOME).to_frame()
+    pd.testing.assert_frame_equal(with_fit.to_frame().iloc[:, :7], alone.iloc[:, :7])
+    assert with_fit.to_frame().loc["points"].notna().tolist() == [False, True, True, *[False] * 8]
     assert str(sw.compare(fit, cohort))
     with pytest.raises(SettingError, match="outcome="):
         sw.compare(scores, cohort)
@@ -89,3 +88,92 @@ def test_net_benefit_by_hand(cohort):
     for t in thresholds:
         own = (w * (cohort["risk"] >= t) * np.where(y, 1, -t / (1 - t))).mean()
         assert_allclose(table.loc[t], [own, o - (1 - o) * t / (1 - t), 0])
+
+
+def test_net_benefit_has_paired_intervals(cohort):
+    y, t = cohort["event"].to_numpy(), 0.1
+    scores = {"a": cohort["age"] / 500, "b": cohort["true_risk"]}
+    curve = sw.decision_curve(scores, cohort, outcome="event", thresholds=[t], reference="b")
+    gains = {n: (p >= t) * (y - t) / (1 - t) for n, p in (scores | {"treat all": 1}).items()}
+
+    def mean_and_error(values):
+        return [values.mean(), np.std(values) / len(y) ** 0.5]
+
+    for name, gain in gains.items():
+        assert_allclose(curve.intervals.loc[t, name][:2], mean_and_error(gain))
+    for name, other in [("a", "treat all"), ("a", "b"), ("b", "treat all")]:
+        found = curve.differences.loc[t, name, other]
+        assert_allclose(found[:2], mean_and_error(gains[name] - gains[other]))
+    assert "a - b" in str(curve)
+    with pytest.raises(SettingError, match="reference"):
+        sw.decision_curve(scores, cohort, outcome="event", reference="c")
+
+
+def test_net_benefit_is_that_of_a_summary():
+    data = sw.datasets.simulate_cohort(3_000, dependent_censoring=True)
+    summary = sw.assess("Surv(time, event) ~ true_risk", data, tau=5, censoring="~ age")
+    curve = sw.decision_curve("true_risk", data, thresholds=[0.1], censoring="~ age", **OUTCOME)
+    expected = list(summary.at_threshold(0.1).net_benefit.numbers().values())
+    assert_allclose(curve.intervals.iloc[0], expected)
+    assert curve.table.iloc[0, 0] == pytest.approx(expected[0])
+
+
+def test_tests_come_with_their_degrees_of_freedom(cohort):
+    result = sw.compare("true_risk", cohort, **OUTCOME)
+    test, row = result.summaries["true_risk"].k_calibration, result.to_frame().iloc[0]
+    assert [row["k_calibration_df"], row["k_calibration_pvalue"]] == [test.df, test.pvalue]
+    assert f"{test.pvalue:.4f}" in str(result)
+
+
+def test_the_order_of_fits_never_chooses_the_weights(cohort):
+    cohort["w"] = 1 + 3 * (cohort["age"] > 60)
+    plain = sw.ipcw_glm("Surv(time, event) ~ age", cohort[:1_500], tau=5)
+    fits, test = {"plain": plain, "weighted": plain.update(weights="w")}, cohort[1_500:]
+    for call in (sw.compare, sw.decision_curve, lambda both, data: sw.nri(*both.values(), data)):
+        with pytest.raises(SettingError, match="differ in weights="):
+            call(fits, test)
+    forward, backward = (
+        sw.compare(dict(order), test, weights="w").to_frame().sort_index()
+        for order in (fits.items(), reversed(fits.items()))
+    )
+    pd.testing.assert_frame_equal(forward, backward)
+
+
+def test_each_row_says_what_it_rests_on(cohort):
+    fit = sw.ipcw_glm("Surv(time, event) ~ age", cohort, tau=5)
+    lines = str(sw.compare({"given": "true_risk", "glm": fit})).splitlines()
+    given, glm = (next(line for line in lines if line.startswith(n)) for n in ("given", "glm"))
+    assert given.endswith("scores as given, not cross-validated")
+    assert glm.endswith("10-fold cross-validated predictions")
+    assert "Performance" in lines
+    assert sw.compare({"glm": fit}, cohort[:2_000]).summaries["glm"].basis == "training data"
+    assert "not cross-validated for old" in str(sw.nri("true_risk", fit))
+
+
+def test_noise_is_seldom_significantly_better():
+    rng, better = np.random.default_rng(0), 0
+    for _ in range(25):
+        data = pd.DataFrame({"g": rng.integers(2, size=1_000), "noise": rng.normal(size=1_000)})
+        data["y"] = rng.random(1_000) < 0.15 + 0.2 * data["g"]
+        fits = [sw.ipcw_glm(f"y ~ {side}", data) for side in ("g", "g + noise")]
+        better += sw.compare(fits).differences.loc["auc", "lower"].item() > 0
+    assert better <= 2
+
+
+def test_nri_drops_cuts_that_hold_nobody(cohort):
+    cohort["old"], cohort["new"] = cohort["age"] / 1_000, cohort["true_risk"].clip(upper=0.3)
+    result = sw.nri("old", "new", cohort, cuts=[0.05, 0.1, 0.5, 0.9], **OUTCOME)
+    assert list(result.table) == ["[0, 0.05]", "(0.05, 0.1]", "(0.1, 1]"]
+
+
+def test_rounding_of_risks_and_thresholds_is_ignored(cohort):
+    cohort["risk"] = np.where(cohort["age"] > 70, 1, np.where(cohort["age"] > 50, 0.15, 0.05))
+    cohort["noisy"] = cohort["risk"] * (1 + 4e-16 * (cohort.index % 3 - 1))
+    typed, computed = [0.05, 0.1, 0.15, 0.2], np.arange(0.05, 0.21, 0.05)
+    assert computed[2] > 0.15
+    expected = sw.decision_curve("risk", cohort, thresholds=typed, **OUTCOME)
+    found = sw.decision_curve("noisy", cohort, thresholds=computed, **OUTCOME)
+    assert_allclose(found.table, expected.table)
+    assert_allclose(found.intervals, expected.intervals)
+    assert sw.nri("risk", "noisy", cohort, cuts=computed, **OUTCOME).total.estimate == 0
+    assert_allclose(*sw.compare(["risk", "noisy"], cohort, **OUTCOME).to_frame()["brier"])

@@ -1,0 +1,47 @@
+"""Ranges and counts from which nobody can be singled out: each stands for at least 5 people."""
+
+import numpy as np
+
+from survweight.numerics.arrays import Floats, Integers
+
+FEWEST_SHOWN = 5
+
+
+def round_step(span: float) -> float:
+    """Return a power of ten that divides a span into 20 to 200 parts."""
+    return float(10 ** np.floor(np.log10(span / 20)))
+
+
+def inner_range(values: Floats, tail: float) -> tuple[float, float]:
+    """Return round limits with a `tail` share of the values, and several people, beyond each."""
+    ordered = np.sort(values)
+    beyond = min(max(int(tail * len(values)), FEWEST_SHOWN - 1), (len(values) - 1) // 2)
+    low, high = float(ordered[beyond]), float(ordered[-1 - beyond])
+    if high - low <= 1e-9 * abs(high):
+        return low, high
+    step = round_step(high - low)
+    return float(np.ceil(low / step - 1e-9) * step), float(np.floor(high / step + 1e-9) * step)
+
+
+def run_ends(counts: Integers) -> Integers:
+    """Cut a sequence of counts into runs that each hold enough people; return where each stops.
+
+    What is left over joins the last run. With too few in all, there is no run.
+    """
+    total, ends = np.cumsum(counts), [0]
+    done = 0
+    while len(total) and total[-1] - done >= FEWEST_SHOWN:
+        ends.append(int(total.searchsorted(done + FEWEST_SHOWN)) + 1)
+        done = total[ends[-1] - 1]
+    if len(ends) > 1:
+        ends[-1] = int(total.searchsorted(total[-1])) + 1
+    return np.array(ends[1:], int)
+
+
+def spread_counts(counts: Integers) -> Floats:
+    """Return a histogram in which each sparse stretch shares its people evenly among its bins."""
+    heights, start = np.zeros(len(counts)), 0
+    for stop in run_ends(counts):
+        start += int(np.argmax(counts[start:stop] > 0))
+        heights[start:stop], start = counts[start:stop].mean(), stop
+    return heights
