@@ -1,6 +1,6 @@
 """An encoding of the predictors, learned once and replayed on any rows."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +20,7 @@ from survweight.formula.syntax import Call, Name, Node
 from survweight.formula.values import Factor, as_numbers, is_text, spelt_as
 from survweight.formula.vocabulary import unseen_level
 from survweight.numerics.arrays import Flags, Floats
+from survweight.numerics.sparse import Matrix, dense, entries_of, from_entries
 
 MOST_CELLS = 1 << 32
 
@@ -38,6 +39,8 @@ class Design:
 
     Attributes
     ----------
+    coding
+        It is "sparse" only if that was asked for and some term has many levels.
     shapes
         One for each factor of the formula.
     memories
@@ -56,8 +59,8 @@ class Design:
     column_types: dict[str, ColumnType] = field(default_factory=dict)
 
     @classmethod
-    def learn(cls, formula: Formula, frame: Frame, coding: Coding) -> tuple["Design", Floats]:
-        """Learn the encoding from complete rows, and return it with their matrix."""
+    def learn(cls, formula: Formula, frame: Frame, coding: Coding) -> tuple["Design", Matrix]:
+        """Learn the encoding from complete rows, and return it with their matrix as `coded`."""
         evaluator = formula.evaluator(frame)
         values = [_per_row_value(evaluator, node) for node in formula.factors]
         shapes = tuple(map(_shape, formula.factors, values))
@@ -66,9 +69,17 @@ class Design:
         types = {name: ColumnType.learn(frame, name) for name in read}
         terms = _lay_out(formula, coding, shapes, values)
         design = cls(formula, coding, shapes, memories, terms, types)
+        if coding == "sparse" and not design.many_levelled:
+            design = replace(design, coding="contrasts")
         return design, design._build(frame, values, strict=True)[0]
 
     def matrix(self, frame: Frame, strict: bool = True) -> tuple[Floats, Flags | None]:
+        """Return what `coded` does, as a dense matrix whatever the coding."""
+        X, usable = self.coded(frame, strict)
+        check_cells(*X.shape)
+        return dense(X), usable
+
+    def coded(self, frame: Frame, strict: bool = True) -> tuple[Matrix, Flags | None]:
         """Return the matrix of the usable rows, and which those are (None for all).
 
         A row with a missing value is not usable. Nor, unless `strict` makes it an error, is one
@@ -100,12 +111,23 @@ class Design:
         """The number of columns."""
         return sum(len(term.labels) for term in self.terms)
 
-    def _build(self, frame: Frame, values: list[Any], strict: bool) -> tuple[Floats, Flags | None]:
-        if len(frame) * self.width > MOST_CELLS:
-            raise DataError(
-                f"A matrix of {len(frame):,} rows and {self.width:,} columns is over the limit of "
-                f"{MOST_CELLS * 8 >> 30} GiB. Use fewer rows or terms."
-            )
+    @cached_property
+    def many_levelled(self) -> tuple[Term, ...]:
+        """The terms that are better held sparse."""
+        coder = _plan(self.formula, self.coding, self.shapes)[0]
+        pairs = zip(self.terms, coder.many_levelled if coder else (), strict=False)
+        return tuple(term for term, many in pairs if many)
+
+    @cached_property
+    def cells_in_row(self) -> int:
+        """The numbers that `coded` holds for each row."""
+        coder = _plan(self.formula, self.coding, self.shapes)[0]
+        if coder is None or self.coding != "sparse":
+            return self.width
+        return coder.entries_in_row + self.width - sum(map(len, coder.labels))
+
+    def _build(self, frame: Frame, values: list[Any], strict: bool) -> tuple[Matrix, Flags | None]:
+        check_cells(len(frame), self.cells_in_row)
         arrays, seen = {}, None
         for j, (shape, value) in enumerate(zip(self.shapes, values, strict=True)):
             arrays[j], unseen = _encode(shape, value, frame, strict)
@@ -115,16 +137,29 @@ class Design:
             arrays = {j: array[seen] for j, array in arrays.items()}
         rows = len(frame) if seen is None else int(seen.sum())
         coder, as_they_are = _plan(self.formula, self.coding, self.shapes)
+        uncoded = [arrays[j] if arrays[j].ndim == 2 else arrays[j][:, None] for j in as_they_are]
         X: Floats
         if coder is None:
             start, X = 0, np.empty((rows, self.width))
         else:
             start = sum(map(len, coder.labels))
             coded = {j: array for j, array in arrays.items() if j not in as_they_are}
+            if self.coding == "sparse":
+                others = [entries_of(np.hstack(uncoded), start)] if uncoded else []
+                return from_entries(coder.entries(coded, rows) + others, self.width), seen
             X = coder.matrix(coded, rows, self.width - start)
-        if as_they_are and len(X):
-            _stack([arrays[j].reshape(len(X), -1) for j in as_they_are], X[:, start:])
+        if uncoded:
+            _stack(uncoded, X[:, start:])
         return X, seen
+
+
+def check_cells(rows: int, columns: int) -> None:
+    """Refuse a matrix that is too large to build."""
+    if rows * columns > MOST_CELLS:
+        raise DataError(
+            f"A matrix of {rows:,} rows and {columns:,} columns is over the limit of "
+            f"{MOST_CELLS * 8 >> 30} GiB. Use fewer rows or terms."
+        )
 
 
 def _stack(parts: list[np.ndarray], out: Floats) -> None:

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import OrderedDict
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,10 @@ from survweight.base.tags import saved
 from survweight.errors import FormulaError
 from survweight.formula.functions import CONTRASTS
 from survweight.numerics.arrays import Floats
+from survweight.numerics.sparse import Entries, entries_of
 
 MOST_COLUMNS = 5_000
+MANY_LEVELS = 100
 
 # Patsy fills a row-major matrix column by column, which is fast only while it fits the cache.
 _BLOCK_CELLS = 400_000
@@ -66,6 +68,60 @@ class ContrastCoder:
             X[block, :width] = self._block(values, block)
         return X
 
+    @cached_property
+    def many_levelled(self) -> tuple[bool, ...]:
+        """Whether each term is mostly zeros, because its dummies tell many levels apart."""
+
+        def levels(subterm: Any) -> int:
+            coded = (coding.matrix for coding in subterm.contrast_matrices.values())
+            return math.prod(len(matrix) for matrix in coded if _one_to_a_row(matrix))
+
+        by_term = self.info.term_codings.values()
+        return tuple(any(levels(part) > MANY_LEVELS for part in parts) for parts in by_term)
+
+    @cached_property
+    def _tables(self) -> list[list[tuple[int, Entries | None, int]]]:
+        """For each subterm, its factors: position, each level's entries if any, and columns."""
+
+        def table(factor: Any, subterm: Any) -> tuple[int, Entries | None, int]:
+            position = int(factor.name()[1:])
+            if factor not in subterm.contrast_matrices:
+                return position, None, self.info.factor_infos[factor].num_columns
+            matrix = subterm.contrast_matrices[factor].matrix
+            if not _one_to_a_row(matrix):
+                return position, entries_of(matrix), matrix.shape[1]
+            entries = (matrix != 0).argmax(axis=1)[:, None], matrix.sum(axis=1)[:, None]
+            return position, entries, matrix.shape[1]
+
+        subterms = itertools.chain(*self.info.term_codings.values())
+        return [[table(factor, subterm) for factor in subterm.factors] for subterm in subterms]
+
+    @cached_property
+    def entries_in_row(self) -> int:
+        """How many `entries` gives for each row."""
+        return sum(
+            math.prod(width if table is None else table[0].shape[1] for _, table, width in factors)
+            for factors in self._tables
+        )
+
+    def entries(self, values: dict[int, np.ndarray], rows: int) -> list[Entries]:
+        """Return what `matrix` would, less the dummies that a row's level leaves at 0."""
+        parts, start = [], 0
+        for factors in self._tables:
+            (columns, product), stride = entries_of(np.ones((rows, 1)), start), 1
+            for j, table, width in factors:  # the first varies fastest
+                if table is None:
+                    own, value = entries_of(values[j].reshape(rows, width))
+                else:
+                    own, value = (part.take(values[j], axis=0) for part in table)
+                shape = rows, own.shape[1] * columns.shape[1]
+                columns = (stride * own[:, :, None] + columns[:, None]).reshape(shape)
+                product = (value[:, :, None] * product[:, None]).reshape(shape)
+                stride *= width
+            parts.append((columns, product))
+            start += stride
+        return parts
+
     def _block(self, values: dict[int, np.ndarray], rows: slice) -> Floats:
         data = {f"x{j}": column[rows] for j, column in values.items()}
         for j, dtype in self.dtypes.items():
@@ -96,6 +152,10 @@ def contrast_coder(terms: tuple[tuple[int, ...], ...], shapes: tuple[Shape, ...]
     )
     names = [str(j) for j in range(sum(map(len, labels)))]
     return ContrastCoder(patsy.DesignInfo(names, info.factor_infos, codings), dtypes, labels)
+
+
+def _one_to_a_row(contrasts: Floats) -> bool:
+    return bool(np.count_nonzero(contrasts, axis=1).max() <= 1)
 
 
 def _check_width(terms: tuple[tuple[int, ...], ...], shapes: tuple[Shape, ...]) -> None:

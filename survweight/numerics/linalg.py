@@ -1,4 +1,4 @@
-"""Cross-products of tall matrices, and their rank."""
+"""Cross-products of tall matrices, dense or sparse, and their rank."""
 
 import numpy as np
 import scipy
@@ -6,31 +6,44 @@ import scipy
 from survweight.base.parallel import row_blocks, thread_map
 from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.compiled import kernel, vector_kernel
+from survweight.numerics.sparse import (
+    Matrix,
+    column_moments,
+    dense,
+    is_sparse,
+    rows_of,
+    scaled_rows,
+)
 
 _CACHED_CELLS = 1 << 15  # a scaled copy of this many cells stays in the processor's cache
 _TASK_CELLS = 1 << 18  # enough work to be worth handing to a thread
 _NARROW = 32  # columns; BLAS is slow on fewer
 _SPARSE = 0.08  # the share of entries not 0 below which skipping the others pays
 _FAR_FROM_ZERO = 30  # standard deviations
+_LARGE_SYSTEM = 128  # unknowns; from here on Cholesky's method repays the call
 _FEWEST_ROWS = 512  # BLAS needs some depth to run at speed on a wide matrix
 
 
-def task_blocks(X: Floats) -> list[slice]:
+def task_blocks(X: Matrix) -> list[slice]:
     """Split the rows of X evenly into pieces that are each worth a thread."""
+    if is_sparse(X):  # a piece would be a copy
+        return [slice(0, X.shape[0])]
     most = max(_TASK_CELLS // max(X.shape[1], 1), 8 * _FEWEST_ROWS, len(X) // 64)
     tasks = max(-(-len(X) // most), 1)
     return row_blocks(len(X), max(-(-len(X) // tasks), 1))
 
 
-def weighted_gram(X: Floats, w: Floats) -> Floats:
+def weighted_gram(X: Matrix, w: Floats) -> Floats:
     """Return X' diag(w) X for w >= 0."""
-    parts = thread_map(lambda rows: block_gram(X[rows], w[rows]), task_blocks(X))
+    parts = thread_map(lambda rows: block_gram(rows_of(X, rows), w[rows]), task_blocks(X))
     return sum(parts, np.zeros((X.shape[1],) * 2))
 
 
-def block_gram(X: Floats, w: Floats) -> Floats:
+def block_gram(X: Matrix, w: Floats) -> Floats:
     """Return `weighted_gram` on this thread alone."""
     width = X.shape[1]
+    if not isinstance(X, np.ndarray):
+        return _compressed_gram(X.data, X.indices, X.indptr, width, w)
     if width <= _NARROW:
         return _narrow_gram(X, np.sqrt(w))
     some = X[:: max(len(X) // 16, 1)]
@@ -94,6 +107,37 @@ def _sparse_gram(X: Floats, w: Floats) -> Floats:
 
 
 @kernel
+def _compressed_gram(
+    values: Floats, columns: Integers, starts: Integers, width: int, w: Floats
+) -> Floats:
+    """Return X' diag(w) X. Row i has `values` in `columns`, from ``starts[i]`` onward."""
+    half = np.zeros((width, width))
+    for i in range(len(w)):
+        first = np.uint64(starts[i])  # an unsigned index needs no test for counting from the end
+        for a in range(first, np.uint64(starts[i + 1])):
+            row, weighted = np.uint64(columns[a]), w[i] * values[a]
+            half[row, row] += weighted * values[a] / 2
+            for b in range(first, a):
+                half[row, np.uint64(columns[b])] += weighted * values[b]
+    return half + half.T
+
+
+@kernel
+def _compressed_leverages(
+    values: Floats, columns: Integers, starts: Integers, matrix: Floats
+) -> Floats:
+    """Return x' matrix x for each row x, held as in `_compressed_gram`."""
+    out = np.zeros(len(starts) - 1)
+    for i in range(len(out)):
+        for a in range(starts[i], starts[i + 1]):
+            total = 0.0
+            for b in range(starts[i], starts[i + 1]):
+                total += matrix[columns[a], columns[b]] * values[b]
+            out[i] += values[a] * total
+    return out
+
+
+@kernel
 def add_rows(sums: Floats, codes: Integers, X: Floats, factor: Floats) -> None:
     """Add ``factor[i] * X[i]`` to ``sums[codes[i]]`` for every row."""
     for i in range(X.shape[0]):
@@ -101,21 +145,37 @@ def add_rows(sums: Floats, codes: Integers, X: Floats, factor: Floats) -> None:
             sums[codes[i], j] += factor[i] * X[i, j]
 
 
-def leverages(X: Floats, matrix: Floats) -> Floats:
+def cross_products(X: Matrix, factor: Floats, Z: Matrix) -> Floats:
+    """Return X' diag(factor) Z."""
+    if is_sparse(X):
+        return dense(scaled_rows(X, factor).T @ Z)
+    if is_sparse(Z):
+        return cross_products(Z, factor, X).T
+    blocks = row_blocks(len(Z), max(2 * _CACHED_CELLS // max(Z.shape[1], 1), 4 * _FEWEST_ROWS))
+    empty = np.zeros((X.shape[1], Z.shape[1]))
+
+    def over(some: slice) -> Floats:
+        return sum((X[rows].T @ (Z[rows] * factor[rows, None]) for rows in blocks[some]), empty)
+
+    return sum(thread_map(over, row_blocks(len(blocks), max(len(blocks) // 16, 4))), empty)
+
+
+def leverages(X: Matrix, matrix: Floats) -> Floats:
     """Return x' matrix x for each row x."""
+    if not isinstance(X, np.ndarray):
+        return _compressed_leverages(X.data, X.indices, X.indptr, np.ascontiguousarray(matrix))
     blocks = (X[rows] for rows in row_blocks(len(X), max(_CACHED_CELLS // X.shape[1], 256)))
     return np.concatenate([np.einsum("ij,ij->i", block @ matrix, block) for block in blocks])
 
 
-def far_centre(X: Floats) -> Floats:
+def far_centre(X: Matrix) -> Floats:
     """Return the rough mean of each column that lies far from zero, and 0 for the others.
 
     Cross-products of such a column, a calendar year say, lose precision unless it is centred.
     A first column of ones is left alone.
     """
-    some = X[:: max(len(X) // 256, 1)]
-    mean = some.mean(axis=0)
-    far = np.abs(mean) > _FAR_FROM_ZERO * some.std(axis=0)
+    mean, variance = column_moments(X[:: max(X.shape[0] // 256, 1)])
+    far = np.abs(mean) > _FAR_FROM_ZERO * np.sqrt(variance)
     far[0] &= mean[0] != 1
     return np.where(far, mean, 0.0)
 
@@ -126,10 +186,25 @@ def solve_symmetric(matrix: Floats, right: Floats) -> Floats:
     unit = matrix / scale / scale[:, None]
     unit.flat[:: len(unit) + 1] += 1e-15  # an empty direction gets no step
     scale = scale if right.ndim == 1 else scale[:, None]
+    if len(unit) >= _LARGE_SYSTEM and right.size:
+        _, solution, failed = scipy.linalg.lapack.dposv(unit.T, right / scale, lower=True)
+        if not failed:
+            return np.ascontiguousarray(solution) / scale
     try:
         return np.linalg.solve(unit, right / scale) / scale
     except np.linalg.LinAlgError:
         return np.linalg.pinv(unit, hermitian=True) @ (right / scale) / scale
+
+
+def inverse_symmetric(matrix: Floats) -> Floats:
+    """Invert a matrix that `solve_symmetric` would take."""
+    if len(matrix) >= _LARGE_SYSTEM:
+        factor, failed = scipy.linalg.lapack.dpotrf(matrix.T, lower=True)
+        if not failed:
+            half = scipy.linalg.lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
+            half.flat[:: len(half) + 1] /= 2
+            return half + half.T
+    return solve_symmetric(matrix, np.eye(len(matrix)))
 
 
 def independent_columns(gram: Floats, tolerance: float = 1e-11) -> Flags:

@@ -24,6 +24,7 @@ from survweight.numerics.arrays import Flags, Floats, weight_worth
 from survweight.numerics.compiled import kernel, vector_kernel
 from survweight.numerics.linalg import block_gram, solve_symmetric, task_blocks, weighted_gram
 from survweight.numerics.newton import Ascent, Point, ascend
+from survweight.numerics.sparse import Matrix, dense, is_sparse, rows_of
 
 _THINNING = 8
 _FEWEST_THINNED_ROWS_PER_COLUMN = 150
@@ -68,7 +69,7 @@ class LogisticLikelihood:
     `plausible` holds the least and greatest plausible log odds, or None if y is in [0, 1].
     """
 
-    def __init__(self, X: Floats, y: Floats, w: Floats, offset: Floats | None = None) -> None:
+    def __init__(self, X: Matrix, y: Floats, w: Floats, offset: Floats | None = None) -> None:
         self.X, self.y, self.w, self.offset = X, y, w, offset
         self.residual = np.empty(len(y))  # w (y - risk) at the last point
         self._last: Point | None = None
@@ -79,7 +80,7 @@ class LogisticLikelihood:
 
     def eta(self, coef: Floats, rows: slice = slice(None)) -> Floats:
         """Return the log odds of some rows."""
-        eta = self.X[rows] @ coef
+        eta = rows_of(self.X, rows) @ coef
         return eta if self.offset is None else eta + self.offset[rows]
 
     def row_terms(self, eta: Floats, rows: slice = slice(None)) -> tuple[float, Floats]:
@@ -111,7 +112,8 @@ class LogisticLikelihood:
 
     def _on(self, rows: slice, coef: Floats) -> tuple[float, Floats, Floats]:
         deviance, curvature = self.row_terms(self.eta(coef, rows), rows)
-        return deviance, self.residual[rows] @ self.X[rows], block_gram(self.X[rows], curvature)
+        X = rows_of(self.X, rows)
+        return deviance, self.residual[rows] @ X, block_gram(X, curvature)
 
     def restrained(self, point: Point, step: Floats, penalty: Floats) -> Floats:
         """Return a Newton step, damped until no row with an excess leaps (Marquardt 1963).
@@ -164,7 +166,7 @@ class LogisticLikelihood:
             thinned = LogisticLikelihood(X, y, w * _THINNING, offset)
             return thinned.maximise(penalty, tolerance=0.1, most_steps=5).coef
         start = np.zeros(columns)
-        if (self.X[:, 0] == 1).all():
+        if (dense(self.X[:, :1]) == 1).all():
             start[0] = logit(np.clip(self.w @ self.y / self.w.sum(), 1e-9, 1 - 1e-9))
             start[0] = start[0] if self.plausible is None else np.clip(start[0], *self.plausible)
             start[0] -= 0 if self.offset is None else self.offset.mean()
@@ -225,7 +227,7 @@ class LogisticFit:
 
 
 def fit_logistic(
-    X: Floats,
+    X: Matrix,
     y: Floats,
     w: Floats,
     *,
@@ -235,7 +237,8 @@ def fit_logistic(
     tolerance: float = 1e-8,
 ) -> LogisticFit:
     """Minimise deviance + coef' penalty coef, for X of full rank."""
-    X, y, w = (np.require(values, float, ["C", "W"]) for values in (X, y, w))
+    y, w = (np.require(values, float, ["C", "W"]) for values in (y, w))
+    X = X if is_sparse(X) else np.require(X, float, ["C", "W"])
     ascent = LogisticLikelihood(X, y, w, offset).maximise(penalty, start, tolerance)
     point = ascent.point
     return LogisticFit(ascent.coef, point.information, point.deviance, ascent.converged)

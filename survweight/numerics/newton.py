@@ -11,6 +11,7 @@ import numpy as np
 
 from survweight.numerics.arrays import Floats
 from survweight.numerics.linalg import solve_symmetric
+from survweight.numerics.sparse import Matrix
 
 _MOST_HALVINGS = 30
 _DRIFT = 0.5  # a linear predictor moves by about 1 a step on its way to infinity
@@ -47,7 +48,7 @@ class Ascent:
 
 def ascend(
     evaluate: Callable[[Floats], Point],
-    X: Floats,
+    X: Matrix,
     start: Floats,
     *,
     penalty: Floats | None = None,
@@ -70,7 +71,7 @@ def ascend(
         step = solve_symmetric(point.information + S, score)
         gain = step @ score
         flat = max(1e-7, 1e-11 * abs(point.deviance))  # a gain too small to matter
-        if gain < max(flat, tolerance**2 * len(X)):  # only then is a pass over X worth making
+        if gain < max(flat, tolerance**2 * X.shape[0]):  # only then is a pass over X worth it
             movement = np.abs(X @ step).max()
             if movement < tolerance:
                 return Ascent(point, step, converged=True)
