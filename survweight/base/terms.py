@@ -5,11 +5,12 @@ from typing import Literal, TypeAlias
 
 from survweight.base.tags import saved
 
-Coding: TypeAlias = Literal["contrasts", "codes"]
+Coding: TypeAlias = Literal["contrasts", "sparse", "codes"]
 """How predictors become columns.
 
-``"contrasts"`` is R's model matrix, with its intercept and interactions. ``"codes"`` has no
-intercept and each predictor once: a factor is one column of level numbers 0, 1, ...
+``"contrasts"`` is R's model matrix, with its intercept and interactions. ``"sparse"`` is the
+same, but a SciPy CSR array if a term has over 100 levels. ``"codes"`` has no intercept and
+each predictor once: a factor is one column of level numbers 0, 1, ...
 """
 
 TermKind: TypeAlias = Literal[

@@ -26,6 +26,8 @@ from survweight.censoring.intervals import Intervals, augment, sensitivities
 from survweight.censoring.response import Response, Weighted
 from survweight.data.follow_up import CENSORED, FollowUp, Target
 from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
+from survweight.numerics.linalg import cross_products
+from survweight.numerics.sparse import scaled_rows
 from survweight.survival.hazard import NEARLY_ONE, Hazard, Influence
 
 _INTERVALS = 32
@@ -194,11 +196,11 @@ class Augmented(Response):
     def _through_models(
         self, Z: Floats, r: Floats, slope: Floats, rows: Integers | slice
     ) -> list[Influence]:
-        hazards = [*self.outcome.hazards.values(), self.censoring]
+        hazards = [h.for_columns(Z) for h in (*self.outcome.hazards.values(), self.censoring)]
         line, coarse, width = self.censoring.timeline, self._coarse, Z.shape[1]
 
-        def derivatives(block: slice) -> tuple[dict[int, Floats], list[Floats]]:
-            by_y, table = Z[block] * slope[block, None], self._sensitivities(block)
+        def derivatives(block: slice) -> tuple[dict[int, Floats], Floats]:
+            by_y, table = scaled_rows(Z[block], slope[block]), self._sensitivities(block)
             flat, stratum = table.reshape(len(table), -1), line.stratum[block]
             if line.is_stratified:
                 by_scale = {
@@ -209,17 +211,17 @@ class Augmented(Response):
             by_eta = (flat.reshape(-1, _COARSE_INTERVALS) @ np.ones(_COARSE_INTERVALS)).reshape(
                 len(table), -1
             )
-            pairs = zip(hazards, by_eta.T, strict=True)
-            return by_scale, [hazard.X[block].T @ (by_y * eta[:, None]) for hazard, eta in pairs]
+            return by_scale, by_eta * slope[block, None]
 
         by_scale = np.zeros((len(line.starts) - 1, len(hazards) * _COARSE_INTERVALS, width))
-        by_coef = [np.zeros((hazard.X.shape[1], width)) for hazard in hazards]
-        blocks = row_blocks(len(Z), _BLOCK_ROWS)
+        blocks, by_eta = row_blocks(Z.shape[0], _BLOCK_ROWS), []
         for batch in row_blocks(len(blocks), 32):
-            for scales, coefs in thread_map(derivatives, blocks[batch]):
+            for scales, etas in thread_map(derivatives, blocks[batch]):
                 for stratum, part in scales.items():
                     by_scale[stratum] += part
-                by_coef = [total + part for total, part in zip(by_coef, coefs, strict=True)]
+                by_eta.append(etas)
+        pairs = zip(hazards, np.vstack(by_eta).T, strict=True)
+        by_coef = [cross_products(hazard.X, eta, Z) for hazard, eta in pairs]
         by_scale = by_scale.reshape(len(by_scale), len(hazards), _COARSE_INTERVALS, width)
         return [
             hazard.influence(_by_period(hazard, coarse, by_scale[:, m]), by_coef[m])

@@ -25,7 +25,7 @@ from survweight.formula.design import Design
 from survweight.formula.functions import strata
 from survweight.formula.values import as_factor, as_numbers
 from survweight.numerics.arrays import Floats
-from survweight.numerics.linalg import independent_columns, solve_symmetric
+from survweight.numerics.linalg import independent_columns, inverse_symmetric, solve_symmetric
 from survweight.survival.cox import CoxLikelihood
 from survweight.survival.hazard import Hazard, Periods
 from survweight.survival.timeline import Timeline
@@ -119,7 +119,7 @@ def _likelihood(
             f"{censorings:,} censoring(s) before tau are too few for {columns:,} coefficient(s)"
         )
     if not plan.augment:
-        return CoxLikelihood(baseline, covariates.X)
+        return CoxLikelihood(baseline.for_columns(covariates.X), covariates.X)
     periods = Periods.along(baseline.timeline, WORKING_PERIODS)
     return CoxLikelihood(replace(baseline, periods=periods), covariates.X, RIDGE)
 
@@ -170,17 +170,16 @@ def dependence_pvalue(
 
 def _score_pvalue(score: Floats, variance: Floats, ridge: float) -> float:
     if ridge:
-        values, vectors = np.linalg.eigh(variance)
-        shares = np.maximum(values, 0) / (values + ridge)
-        statistic = (score @ vectors) ** 2 @ (1 / (values + ridge))
+        inverse = inverse_symmetric(variance + ridge * np.eye(len(score)))
+        shares, statistic = np.eye(len(score)) - ridge * inverse, score @ inverse @ score
     else:
         kept = independent_columns(variance, 1e-9)
-        shares = np.ones(kept.sum())
+        shares = np.eye(kept.sum())
         statistic = score[kept] @ solve_symmetric(variance[np.ix_(kept, kept)], score[kept])
-    if shares.sum() < 1e-9:
+    if shares.trace() < 1e-9:
         return 1.0
-    scale = shares @ shares / shares.sum()
-    return float(scipy.special.chdtrc(shares.sum() / scale, statistic / scale))
+    scale = np.vdot(shares, shares) / shares.trace()
+    return float(scipy.special.chdtrc(shares.trace() / scale, statistic / scale))
 
 
 def _probabilities(sample: Sample, name: str, tau: float | None) -> Floats:

@@ -11,13 +11,16 @@ for follow-up V, case weight s and the chance G of being uncensored.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from survweight.data.follow_up import FollowUp, Target
 from survweight.numerics.arrays import Flags, Floats, Integers
-from survweight.numerics.linalg import add_rows
+from survweight.numerics.linalg import add_rows, cross_products
+from survweight.numerics.sparse import Matrix, is_sparse, scaled_rows
 from survweight.survival.covariance import covariance_of, influence_blocks
+from survweight.survival.factored import Factored, placed
 from survweight.survival.hazard import Hazard, Influence
 from survweight.survival.timeline import Timeline
 
@@ -99,15 +102,21 @@ class Response:
         blocks = self._influences(Z, terms, slope, None)
         return covariance_of(blocks, len(self.y), Z.shape[1], self.follow_up.clusters)
 
-    def score_influence(self, Z: Floats, r: Floats) -> Floats:
+    def score_influence(self, Z: Matrix, r: Floats) -> Any:
         """Return each row's influence on the sum of ``r[k] * Z[k]``, where r = w (y - risk).
 
-        Both hold only the `known` rows.
+        Both hold only the `known` rows. The result is an array, or `Factored` if Z is sparse.
         """
-        return self._matrix(Z, r, self.w[self.known], self.known)
+        if not is_sparse(Z):
+            return self._matrix(Z, r, self.w[self.known], self.known)
+        direct = Factored(placed(scaled_rows(Z, r), self.known, len(self.y)))
+        indirect = self._through_models(Z, r, self.w[self.known], self.known)
+        return sum((part.factored() for part in indirect), direct)
 
-    def score_covariance(self, Z: Floats, r: Floats) -> Floats:
+    def score_covariance(self, Z: Matrix, r: Floats) -> Floats:
         """Return the covariance of the sum in `score_influence`."""
+        if is_sparse(Z):
+            return self.score_influence(Z, r).covariance(self.follow_up.clusters)
         blocks = self._influences(Z, r, self.w[self.known], self.known)
         return covariance_of(blocks, len(self.y), Z.shape[1], self.follow_up.clusters)
 
@@ -178,15 +187,14 @@ class Weighted(Response):
         self, Z: Floats, r: Floats, slope: Floats, rows: Integers | slice
     ) -> list[Influence]:
         # A term is proportional to exp(relative hazard x the sum of the drops that it survived).
-        hazard, step = self.hazard, self.step[rows]
+        hazard, step = self.hazard.for_columns(Z), self.step[rows]
         factor = r * hazard.relative[rows] if hazard.is_cox else r
         by_log_jump = hazard.at_risk_sums(Z, factor, step)
         by_log_jump *= hazard.periods.sums(hazard.drop_slope)[:, None]
         by_coef = None
         if hazard.is_cox:
             X, by_eta = hazard.X[rows], factor * hazard.total_drop[step]
-            blocks = influence_blocks(*Z.shape)
-            by_coef = sum(X[block].T @ (Z[block] * by_eta[block, None]) for block in blocks)
+            by_coef = cross_products(X, by_eta, Z)
         return [hazard.influence(by_log_jump, by_coef)]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -24,7 +25,7 @@ class TrainingSet:
     Attributes
     ----------
     X
-        Finite, float64 and C-ordered.
+        Finite, float64 and C-ordered; perhaps a CSR array if the learner's `coding` is "sparse".
     y
         The outcome, whose weighted mean given X is the risk. It means nothing where `w` is 0.
         An augmented outcome runs below 0 and above 1, and so can its mean over a few rows. It
@@ -51,7 +52,7 @@ class TrainingSet:
         What `y` was made from, for a learner that models the times themselves.
     influence
         ``influence(Z, r)`` has each subject's influence on the sum in `score_covariance`, in a
-        row for every subject and before clusters are summed.
+        row for every subject and before clusters are summed. It is `Factored` if `Z` is sparse.
     """
 
     X: Floats
@@ -65,7 +66,7 @@ class TrainingSet:
     index: pd.Index | None = None
     follow_up: FollowUp | None = None
     target: Target = Target()  # noqa: RUF009 (it is frozen)
-    influence: Callable[[Floats, Floats], Floats] | None = None
+    influence: Callable[[Floats, Floats], Any] | None = None
 
     def folds(self, count: int, seed: int) -> Integers:
         """Give each row a fold, spreading the events and keeping groups whole."""
@@ -135,6 +136,18 @@ class Model:
 
 
 @dataclass(frozen=True)
+class Deferred:
+    """Something too costly to `build` unless it is asked for."""
+
+    build: Callable[[], Any]
+
+    @cached_property
+    def value(self) -> Any:
+        """What was built."""
+        return self.build()
+
+
+@dataclass(frozen=True)
 class Trained:
     """A model, and the by-products of fitting it that are not saved with it.
 
@@ -154,7 +167,7 @@ class Trained:
     converged
         False makes a resample count as failed.
     statsmodels
-        The results object, for models that statsmodels fits.
+        The results object, for models that statsmodels fits. It may be `Deferred`.
 
     Examples
     --------
@@ -179,8 +192,9 @@ class Learner:
     ----------
     title : str
         Heads the summary: "Logistic regression".
-    coding : {"codes", "contrasts"}
-        One column for each predictor, or R's model matrix.
+    coding : {"codes", "contrasts", "sparse"}
+        One column for each predictor, or R's model matrix. With "sparse", that is a SciPy CSR
+        array if a term has over 100 levels.
     special_terms : frozenset
         Which of "offset", "smooth" and "strata" it can take.
     memorises : bool

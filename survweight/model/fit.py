@@ -14,6 +14,7 @@ from survweight.data.source import Data, Source
 from survweight.errors import NotAvailableError, SettingError
 from survweight.formula.formula import callers_scope, data_from_scope, updated_text
 from survweight.formula.frame import Frame, as_data_frame
+from survweight.learners.base import Deferred
 from survweight.learners.linear.coefficients import Coefficients
 from survweight.metrics.evaluation import Grouping
 from survweight.model.arguments import carry_over, read_recipe, read_samples
@@ -113,7 +114,10 @@ class Fit(Displayable):
     @property
     def statsmodels(self) -> Any:
         """The statsmodels results of a GLM or GAM, carrying this package's covariance."""
-        by_run = [run.statsmodels for run in self._fitted.runs]
+        by_run = [
+            [one.value if isinstance(one, Deferred) else one for one in run.statsmodels]
+            for run in self._fitted.runs
+        ]
         if not by_run[0] or by_run[0][0] is None:
             raise NotAvailableError("Only a GLM or a GAM is fitted through statsmodels.")
         results = by_run[0] if len(by_run) == 1 else [*map(list, zip(*by_run, strict=True))]

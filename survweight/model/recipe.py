@@ -194,7 +194,7 @@ class Recipe(Procedure):
             if design is None:
                 design, X = Design.learn(self.formula, sample.frame, self.learner.coding)
             else:
-                X = design.matrix(sample.frame)[0]
+                X = design.coded(sample.frame)[0]
             working.fit((design, X))
             responses = [self._response(working, target, self.strategy) for target in targets]
         pairs = zip(responses, self._validation_sets(design), strict=True)

@@ -148,11 +148,11 @@ class Learned(RiskModel):
         self, function: Callable[[Floats], Floats], frame: Frame, width: int, strict: bool = True
     ) -> Floats:
         result = np.full((len(frame), width), np.nan)
-        blocks = row_blocks(len(frame), _BLOCK_CELLS // max(self.design.width, 8))
+        blocks = row_blocks(len(frame), _BLOCK_CELLS // max(self.design.cells_in_row, 8))
         for rows in blocks:
             part = frame if len(blocks) == 1 else frame.take(rows)
-            X, usable = self.design.matrix(part, strict)
-            if len(X):
+            X, usable = self.design.coded(part, strict)
+            if X.shape[0]:
                 result[rows][slice(None) if usable is None else usable] = function(X)
         return result
 

@@ -15,6 +15,7 @@ import numpy as np
 from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.linalg import block_gram, independent_columns, weighted_gram
 from survweight.numerics.newton import Ascent, Point, ascend
+from survweight.numerics.sparse import is_sparse
 from survweight.survival.covariance import covariance_of
 from survweight.survival.hazard import Hazard
 
@@ -46,6 +47,8 @@ class CoxLikelihood:
     def score_variance(self, clusters: Integers | None) -> Floats:
         """Return the variance of the score at 0, robustly (Lin and Wei, JASA 1989, 84:1074)."""
         residuals = self.null[2].score_residuals()
+        if is_sparse(self.X):
+            return residuals.factored().covariance(clusters)
 
         def influences(rows: slice) -> Floats:
             out = np.zeros(self.X[rows].shape)

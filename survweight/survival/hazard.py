@@ -23,9 +23,12 @@ import numpy as np
 from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
 from survweight.numerics.compiled import vector_kernel
 from survweight.numerics.linalg import solve_symmetric
+from survweight.numerics.sparse import Matrix, Sparse, dense, from_entries, is_sparse, scaled_rows
+from survweight.survival.factored import Factored
 from survweight.survival.timeline import Timeline, running_sums
 
 _MOST_PERIODS = 1 << 17  # in a stratum; merging beyond it moves a standard error by about 1e-9
+_SPARSE_PERIODS = 256  # beside a many-level factor, when a table has very many columns
 NEARLY_ONE = 1 - 1e-16
 
 
@@ -103,6 +106,12 @@ class Hazard:
         at_risk = self.timeline.at_risk(self.weights * relative)
         return replace(self, relative=relative, at_risk=at_risk, X=X, coef=coef)
 
+    def for_columns(self, Z: Matrix) -> "Hazard":
+        """Return it with periods few enough for tables as wide as Z."""
+        if not is_sparse(Z):
+            return self
+        return replace(self, periods=Periods.along(self.timeline, _SPARSE_PERIODS))
+
     @property
     def is_cox(self) -> bool:
         """Whether it has covariates."""
@@ -141,11 +150,20 @@ class Hazard:
         whole = self.periods.sums(self.jump)[self.periods.of_step]
         return np.divide(passed, whole, out=np.ones(len(whole)), where=whole > 0)
 
-    def at_risk_sums(self, Z: Floats, factor: Floats, step: Integers) -> Floats:
+    def at_risk_sums(self, Z: Matrix, factor: Floats, step: Integers) -> Floats:
         """Sum ``factor[i] * Z[i]`` over each period's risk set, for rows that leave at `step`."""
         sums = np.zeros((self.periods.starts[-1], Z.shape[1]))
-        _add_leavers(sums, step, self.periods.of_step, self._share, Z, factor)
+        if is_sparse(Z):
+            sums += dense(self._leavers(factor, step).T @ Z)
+        else:
+            _add_leavers(sums, step, self.periods.of_step, self._share, Z, factor)
         return running_sums(sums, self.periods.starts, backward=True)
+
+    def _leavers(self, factor: Floats, step: Integers) -> Sparse:
+        """Return a matrix of rows by periods that shares out `factor` as `_add_leavers` does."""
+        own, part = self.periods.of_step[step, None], self._share[step, None]
+        shares = [(own - (part < 1), (1 - part) * factor[:, None]), (own, part * factor[:, None])]
+        return from_entries(shares, self.periods.starts[-1])
 
     @cached_property
     def means(self) -> Floats:
@@ -213,6 +231,18 @@ class Influence:
         _add_martingale(out, *(values[rows] for values in of_rows), *tables)
         if self.residual is not None:
             out += (hazard.X[rows] @ self.effect) * self.residual[rows, None]
+
+    def factored(self) -> Factored:
+        """Return the influences of all rows, without multiplying out the tables."""
+        hazard, step = self.hazard, self.hazard.timeline.step
+        observed = hazard.periods.of_step[step, None], (hazard.weights * hazard.failed)[:, None]
+        products = [
+            (from_entries([observed], len(self.on_failure)), self.on_failure),
+            (hazard._leavers(-hazard.weights * hazard.relative, step), self.compensator),
+        ]
+        if self.residual is not None and self.effect is not None:
+            products.append((scaled_rows(hazard.X, self.residual), self.effect))
+        return Factored.of(*products)
 
 
 @vector_kernel
