@@ -11,16 +11,20 @@ import pandas as pd
 
 from survweight.data.sample import Sample
 from survweight.errors import DataError
-from survweight.formula.values import Factor, as_factor
+from survweight.formula.values import Column, Factor, as_factor
 from survweight.numerics.arrays import Floats, Integers
 
 
 @dataclass(frozen=True, eq=False)
 class Fingerprints:
-    """A number for each row, equal for rows with the same outcome and predictors."""
+    """A number for each row, equal for rows with the same outcome and predictors.
+
+    Those `without_outcome` are equal for rows with the same predictors.
+    """
 
     values: Floats
     labels: pd.Index
+    without_outcome: "Fingerprints | None" = None
 
     @classmethod
     def of(cls, sample: Sample, names: Iterable[str], factors: Iterable[str]) -> "Fingerprints":
@@ -31,17 +35,11 @@ class Fingerprints:
         follow_up, factors = sample.follow_up, set(factors)
         columns = {name: sample.frame.columns[name] for name in names}
         columns |= {name: as_factor(columns[name]) for name in factors}
-        columns["(status)"] = Factor(follow_up.status, ("", *follow_up.causes))
-        columns |= {} if follow_up.time is None else {"(time)": follow_up.time}
-        values = np.zeros(len(sample))
-        for name, column in sorted(columns.items()):
-            if isinstance(column, Factor):
-                values += column.lookup([_number(name + level) for level in column.levels], 0.0)
-            else:
-                single = column.clip(-1e38, 1e38).astype(np.float32)
-                single[np.isnan(single)] = 0
-                values += single.view(np.int32) * np.float64(_number(name) / 2**31)
-        return cls(values, sample.frame.labels)
+        causes = ("1" if cause == "True" else cause for cause in follow_up.causes)
+        outcome: dict[str, Column] = {"(status)": Factor(follow_up.status, ("", *causes))}
+        outcome |= {} if follow_up.time is None else {"(time)": follow_up.time}
+        predictors = cls(_mixed(columns, len(sample)), sample.frame.labels)
+        return cls(predictors.values + _mixed(outcome, len(sample)), predictors.labels, predictors)
 
     def digest(self) -> str:
         """Return a code for the whole set of rows, in any order, from which none can be read."""
@@ -54,6 +52,19 @@ class Fingerprints:
 
     def find(self, other: "Fingerprints") -> Integers:
         """Return the position here of each of the other rows, or -1 for a new one.
+
+        Once some are found, the rest are sought by their predictors alone, since a later extract
+        of the same subjects differs in the follow-up of those who were censored.
+        """
+        found = self._find(other)
+        rest = np.flatnonzero(found < 0)
+        if 0 < len(rest) < len(found) and self.without_outcome and other.without_outcome:
+            sought = Fingerprints(other.without_outcome.values[rest], other.labels[rest])
+            found[rest] = self.without_outcome._find(sought)
+        return found
+
+    def _find(self, other: "Fingerprints") -> Integers:
+        """Match equal values.
 
         With few distinct values, new subjects equal old ones by chance: about as often as the old
         equal each other (Good, Biometrika 1953, 40:237). Matches count only if they are clearly
@@ -104,6 +115,18 @@ def _outcomes(sample: Sample) -> pd.Series:
     """Return a number for each row's outcome, by its position in the user's frame."""
     values = pd.Series(Fingerprints.of(sample, (), ()).values, sample.frame.positions)
     return values[~values.index.duplicated()]
+
+
+def _mixed(columns: dict[str, Column], rows: int) -> Floats:
+    values = np.zeros(rows)
+    for name, column in sorted(columns.items()):
+        if isinstance(column, Factor):
+            values += column.lookup([_number(name + level) for level in column.levels], 0.0)
+        else:
+            single = column.clip(-1e38, 1e38).astype(np.float32)
+            single[np.isnan(single)] = 0
+            values += single.view(np.int32) * np.float64(_number(name) / 2**31)
+    return values
 
 
 def _number(text: str) -> float:

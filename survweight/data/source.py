@@ -104,12 +104,16 @@ class Source:
 
     def detach(self, names: Iterable[str]) -> None:
         """Copy some columns in full, out of reach of the arrays that the user made them from."""
-        names = list(dict.fromkeys(names))
+        names = set(names)
         for frame in self.frames:
-            keys = column_names(frame)
-            if frame.columns.is_unique:
-                for key in (keys[name] for name in names if name in keys):
-                    frame[key] = frame[key].copy()
+            frame.index = frame.index.copy(deep=True)
+            keys = {key for name, key in column_names(frame).items() if name in names}
+            for position in (j for j, key in enumerate(frame.columns) if key in keys):
+                column = frame.iloc[:, position]
+                if isinstance(column.dtype, pd.ArrowDtype):  # a copy would share its buffer
+                    frame.isetitem(position, column.array.take(np.arange(len(column))))
+                else:
+                    frame.isetitem(position, column.copy())
 
     def only(self, names: Iterable[str]) -> "Source":
         """Return one without any other columns."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from survweight.base.checks import check_integer
+from survweight.base.checks import check_flag, check_integer
 from survweight.base.parallel import job_map, row_blocks
 from survweight.censoring.working import WorkingModels
 from survweight.data.question import Question
@@ -31,6 +31,9 @@ class Jobs:
 
     n_jobs: int | None = None
     progress: bool = False
+
+    def __post_init__(self) -> None:
+        check_flag("progress", self.progress)
 
     def map(
         self, function: Callable[..., Any], tasks: list[Any], rows: int, label: str
@@ -77,24 +80,25 @@ class Resampler:
         sample = source.imputation.incomplete(source, working.sample, formulas)
         return cls(sample, working, question, source.imputation)
 
+    @property
+    def units(self) -> int:
+        """The number of independent rows or clusters."""
+        groups = self.sample.groups
+        return len(self.sample) if groups is None else len(np.unique(groups))
+
     def folds(self, count: int, seed: int) -> Integers:
         """Deal the rows into folds that share the events evenly and keep clusters whole."""
-        follow_up, groups, targets = (
-            self.sample.follow_up,
-            self.sample.groups,
-            self.question.targets,
-        )
+        follow_up, targets = self.sample.follow_up, self.question.targets
         check_integer("folds", count, 2)
         check_integer("seed", seed, 0)
-        units = len(follow_up) if groups is None else len(np.unique(groups))
-        if count > units:
+        if count > (units := self.units):
             raise SettingError(
                 f"folds={count} is more than the {units:,} independent rows or clusters. Use fewer."
             )
         classes = 1 - follow_up.unknown(self.question.horizon).astype(int)
         for rank, target in enumerate(reversed(targets)):  # the earliest events are dealt first
             classes[follow_up.event(target)] = min(2 + rank, 127)
-        return assign_folds(classes, count, seed, groups)
+        return assign_folds(classes, count, seed, self.sample.groups)
 
     def held_out(
         self, procedures: list[Procedure], partitions: list[Integers], jobs: Jobs

@@ -117,13 +117,16 @@ def validate(
     values = np.array(estimates, float)
 
     if fitted.procedure.memorises or resampler.imputer is not None:
-        repeats = max(resamples // FOLDS, 1)
-        held_out = cross_validate(fit, repeats=repeats, seed=seed, n_jobs=n_jobs, progress=progress)
+        folds = min(FOLDS, resampler.units)
+        repeats = min(max(resamples // folds, 1), MOST_RESAMPLES // FOLDS)
+        held_out = cross_validate(
+            fit, folds, repeats=repeats, seed=seed, n_jobs=n_jobs, progress=progress
+        )
         estimates = [[getattr(one, name) for name in _CORRECTED] for one in each_result(held_out)]
-        corrected, failures, total = np.array(estimates, float), held_out.failures, repeats * FOLDS
+        corrected, failures, total = np.array(estimates, float), held_out.failures, repeats * folds
         counts = np.full(values.shape, total - len(failures))
         why = "imputed data" if resampler.imputer else "a learner that can memorise its rows"
-        method = f"{repeats} x {FOLDS}-fold cross-validation, as the bootstrap misjudges {why}"
+        method = f"{repeats} x {folds}-fold cross-validation, as the bootstrap misjudges {why}"
     else:
         procedure, total = fitted.procedure.with_plan(working.censoring.plan), resamples
         responses = [working.response(target).fixed() for target in question.targets]
