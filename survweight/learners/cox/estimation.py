@@ -63,6 +63,19 @@ class CoxRows:
         """The variance of each column, exactly 0 for a constant."""
         return np.where(np.ptp(self.X, axis=0) > 0, self.X.var(axis=0), 0.0)
 
+    @cached_property
+    def basis(self) -> Floats | None:
+        """If columns outnumber rows, the directions that hold a ridge's solution; else None.
+
+        They are the principal components of the standardised columns, on which the penalty is a
+        plain sum of squares.
+        """
+        if self.X.shape[1] <= len(self.X) or not self.variances.any():
+            return None
+        scale = np.sqrt(np.where(self.variances > 0, self.variances, np.inf))
+        _, d, directions = np.linalg.svd((self.X - self.X.mean(axis=0)) / scale, False)
+        return (directions[d > 1e-8 * d[0]] / scale).T
+
     def slots(self, code: int) -> Slots:
         """Return the failures of the cause with this status."""
         return Slots.of(self.timeline, self.follow_up.status == code, self.follow_up.weights)
@@ -81,7 +94,8 @@ class CauseFit:
     kept
         The columns that are not aliased. The others have a coefficient of 0.
     ascent
-        Its last point has the information, which is 0 in the other columns.
+        Its last point has the information, which is 0 in the other columns. With a ridge it is
+        on `CoxRows.basis`, if there is one.
     """
 
     rows: CoxRows
@@ -93,33 +107,16 @@ class CauseFit:
     @classmethod
     def of(cls, rows: CoxRows, code: int, ridge: float | Literal["auto"]) -> "CauseFit":
         """Fit the cause with this status."""
-        slots, X = rows.slots(code), rows.X
-        null = EfronHazard.at(slots, X, rows.offset, np.zeros(X.shape[1]))
-        size = null.point.information.diagonal() + slots.mass @ null.means**2
-        kept = estimable(null.point.information, size, penalised=bool(ridge))
-        if ridge:
-            kept &= rows.variances > 0
-        last = restricted(null.point, kept)
-
-        def evaluate(coef: Floats) -> Point:
-            if np.array_equal(coef, last.coef):
-                return last
-            return restricted(EfronHazard.at(slots, X, rows.offset, coef).point, kept)
-
-        def maximise(size: float, tolerance: float) -> Ascent:
-            penalty = np.diag(size * rows.variances) if size else None
-            return ascend(evaluate, X, last.coef, penalty=penalty, tolerance=tolerance)
-
-        if ridge == "auto":
-            worth, ridge = weight_worth(slots.weights), np.inf
-            for _ in range(30):
-                ridge, before = _likeliest(last, rows.variances, worth), ridge
-                if abs(np.log(ridge) - np.log(before)) < 0.02:
-                    break
-                last = maximise(ridge, 1e-2).point
-        ascent = maximise(float(ridge), _TOLERANCE)
-        hazard = EfronHazard.at(slots, X, rows.offset, ascent.coef)
-        return cls(rows, hazard, kept, ascent, float(ridge))
+        slots, basis = rows.slots(code), rows.basis if ridge else None
+        if basis is None:
+            variances = rows.variances if ridge else np.ones(rows.X.shape[1])
+            kept, ascent, size = _maximise(slots, rows.X, rows.offset, variances, ridge)
+            coef = ascent.coef
+        else:
+            unit = np.ones(basis.shape[1])
+            _, ascent, size = _maximise(slots, rows.X @ basis, rows.offset, unit, ridge)
+            kept, coef = rows.variances > 0, basis @ ascent.coef
+        return cls(rows, EfronHazard.at(slots, rows.X, rows.offset, coef), kept, ascent, size)
 
     @property
     def converged(self) -> bool:
@@ -129,9 +126,9 @@ class CauseFit:
     @cached_property
     def runaway(self) -> Floats:
         """The direction in which coefficients run to infinity; all 0 if none does."""
+        if self.ridge or not self.ascent.unbounded:
+            return np.zeros(len(self.kept))
         step = self.ascent.step
-        if not self.ascent.unbounded:
-            return np.zeros(len(step))
         movement = np.abs(step) * np.ptp(self.rows.X, axis=0)
         return np.where(movement > 1e-3 * movement.max(), step, 0.0)
 
@@ -142,8 +139,14 @@ class CauseFit:
     @cached_property
     def inverse(self) -> Floats:
         """(I + S)^-1, with 0 for the aliased columns."""
+        information = self.ascent.point.information
+        if self.ridge and (basis := self.rows.basis) is not None:
+            unit = np.eye(len(information))  # outside the basis, only the prior speaks
+            gained = solve_symmetric(information + self.ridge * unit, unit) - unit / self.ridge
+            prior = self.kept / np.where(self.kept, self._penalty, 1.0)
+            return basis @ gained @ basis.T + np.diag(prior)
         inner, inverse = np.ix_(self.kept, self.kept), np.zeros((len(self.kept),) * 2)
-        matrix = (self.ascent.point.information + np.diag(self._penalty))[inner]
+        matrix = (information + np.diag(self._penalty))[inner]
         inverse[inner] = solve_symmetric(matrix, np.eye(len(matrix)))
         return (inverse + inverse.T) / 2
 
@@ -159,6 +162,38 @@ class CauseFit:
             return self.inverse
         prior = weighted_gram(self.inverse, self._penalty / weight_worth(self.hazard.slots.weights))
         return self.rows.covariance(self.influence) + prior
+
+
+def _maximise(
+    slots: Slots,
+    X: Floats,
+    offset: Floats | None,
+    variances: Floats,
+    ridge: float | Literal["auto"],
+) -> tuple[Flags, Ascent, float]:
+    """Return the columns that can be estimated, the top of the likelihood, and the ridge used."""
+    null = EfronHazard.at(slots, X, offset, np.zeros(X.shape[1]))
+    size = null.point.information.diagonal() + slots.mass @ null.means**2
+    kept = estimable(null.point.information, size, penalised=bool(ridge)) & (variances > 0)
+    start = restricted(null.point, kept)
+
+    def evaluate(coef: Floats) -> Point:
+        if np.array_equal(coef, start.coef):
+            return start
+        return restricted(EfronHazard.at(slots, X, offset, coef).point, kept)
+
+    def climb(ridge: float, tolerance: float) -> Ascent:
+        penalty = np.diag(ridge * variances)
+        return ascend(evaluate, X, start.coef, penalty=penalty, tolerance=tolerance)
+
+    if ridge == "auto":
+        worth, ridge = weight_worth(slots.weights), np.inf
+        for _ in range(30):
+            ridge, before = _likeliest(start, variances, worth), ridge
+            if abs(np.log(ridge) - np.log(before)) < 0.02:
+                break
+            start = climb(ridge, 1e-2).point
+    return kept, climb(float(ridge), _TOLERANCE), float(ridge)
 
 
 def _likeliest(point: Point, variances: Floats, worth: float) -> float:

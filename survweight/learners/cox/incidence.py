@@ -25,7 +25,7 @@ from survweight.numerics.arrays import Floats, Integers
 from survweight.numerics.compiled import vector_kernel
 from survweight.survival.timeline import Timeline, running_sums
 
-_PERIODS = 512  # in a stratum with more event times; merging then moves a risk by about 1e-7
+_PERIODS = 1_024  # in a stratum with more event times; merging moves a risk by under about 1e-5
 
 
 @saved("cox-periods")
@@ -55,7 +55,9 @@ class JointBaseline:
         starts = np.searchsorted(stratum, np.arange(len(line.starts)))
 
         totals = np.column_stack([np.bincount(stratum, column) for column in jumps.T])
+        # Half by hazard and half by count, since a subject at high risk meets only early jumps.
         share = (jumps / np.maximum(totals, 1e-300)[stratum]).mean(axis=1)
+        share = (share + 1 / np.diff(starts)[stratum]) / 2
         bucket = np.floor(running_sums(share.copy(), starts) * _PERIODS)
         alone = (np.diff(starts) <= _PERIODS)[stratum] | (share * _PERIODS > 1)
         opens = alone | np.r_[True, alone[:-1] | (np.diff(bucket) != 0) | (np.diff(cell) != 0)]

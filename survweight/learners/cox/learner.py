@@ -21,6 +21,7 @@ from survweight.learners.cox.columns import CoxColumns
 from survweight.learners.cox.estimation import CauseFit, CoxRows
 from survweight.learners.cox.incidence import JointBaseline
 from survweight.learners.cox.model import CauseHazard, CoxModel
+from survweight.learners.cox.uncertainty import Uncertainty
 from survweight.learners.linear.identification import aliasing_note
 from survweight.numerics.arrays import sums_by
 
@@ -52,6 +53,7 @@ class Cox(Learner):
     special_terms: ClassVar[frozenset[str]] = frozenset({"offset", "strata"})
     memorises: ClassVar[bool] = False
     models_times: ClassVar[bool] = True
+    needs_response: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.ridge, str) and self.ridge == "auto"):
@@ -74,7 +76,8 @@ class Cox(Learner):
         codes = [k for k in np.flatnonzero(np.bincount(follow_up.status[seen])) if k != CENSORED]
         names = [follow_up.causes[code - 1] for code in codes]
         fits = [CauseFit.of(rows, code, self.ridge) for code in codes]
-        inference = first.score_covariance is not None
+        inference, converged = first.score_covariance is not None, all(f.converged for f in fits)
+        uncertainties = Uncertainty.at_each(taus, fits) if inference and converged else None
         hazards = tuple(_hazard(f, name, inference) for f, name in zip(fits, names, strict=True))
         jumps = [sums_by(f.hazard.slots.step, f.hazard.jump, len(line.time)) for f in fits]
         joint = JointBaseline.of(line, np.column_stack(jumps), taus) if len(fits) > 1 else None
@@ -87,9 +90,10 @@ class Cox(Learner):
                 *(columns, hazards, cause, tuple(taus), taus.index(tau), baseline, joint),
                 robust=rows.is_robust,
                 tuned=self.ridge == "auto",
+                uncertainty=uncertainties[taus.index(tau)] if uncertainties else None,
             )
             own = (*notes, *_strata_notes(model, rows))
-            return Trained(model, notes=own, converged=all(fit.converged for fit in fits))
+            return Trained(model, notes=own, converged=converged)
 
         return [trained(training) for training in trainings]
 

@@ -14,11 +14,12 @@ import numpy as np
 
 from survweight.base.tables import Block
 from survweight.base.tags import saved
-from survweight.errors import NotAvailableError
 from survweight.learners.cox.columns import CoxColumns
 from survweight.learners.cox.incidence import JointBaseline
+from survweight.learners.cox.uncertainty import Uncertainty
 from survweight.learners.linear.coefficients import Coefficients, LinearModel
 from survweight.numerics.arrays import Flags, Floats
+from survweight.numerics.logistic import logit
 from survweight.survival.cox import LARGEST_LOG_HAZARD
 
 
@@ -77,6 +78,8 @@ class CoxModel(LinearModel):
         All causes' baseline hazards if there are competing events, and otherwise None.
     robust, tuned
         Whether the covariance is a sandwich, and whether the ridge was chosen from the data.
+    uncertainty
+        What intervals need, or None if the fit has no standard errors.
     """
 
     columns: CoxColumns
@@ -88,6 +91,7 @@ class CoxModel(LinearModel):
     joint: JointBaseline | None
     robust: bool
     tuned: bool
+    uncertainty: Uncertainty | None = None
 
     @property
     def hazard(self) -> CauseHazard:
@@ -109,8 +113,7 @@ class CoxModel(LinearModel):
     def risks(cls, models: Sequence[Self], X: Floats) -> Floats:
         """Return a column of risks for each target of one fit."""
         first = models[0]
-        stratum = first.columns.stratum(X)
-        relative = np.column_stack([part.relative(first.columns, X) for part in first.hazards])
+        stratum, relative = first.columns.stratum(X), first._relative(X)
         if first.joint is None:
             baselines = np.column_stack([model.baseline for model in models])
             return -np.expm1(-relative * baselines[stratum])
@@ -119,18 +122,25 @@ class CoxModel(LinearModel):
 
     def log_odds(self, X: Floats) -> tuple[Floats, Floats]:
         """Return the log odds of each row's risk, and its standard error."""
-        raise NotAvailableError("A Cox model has no intervals for its risks.")
+        risk, se = self.risk(X).clip(1e-300, 1 - 1e-16), np.full(len(X), np.nan)
+        if self.uncertainty is not None:
+            x, stratum = self.columns.covariates(X), self.columns.stratum(X)
+            se = self.uncertainty.standard_error(self.cause, x, self._relative(X), stratum)
+            se[self.baseline[stratum] == 0] = np.nan
+        return logit(risk), se / (risk * (1 - risk))
+
+    def _relative(self, X: Floats) -> Floats:
+        return np.column_stack([hazard.relative(self.columns, X) for hazard in self.hazards])
 
     def describe(self) -> list[Block]:
         """Return the table of hazard ratios, and what they rest on."""
-        hazard, strata = self.hazard, self.columns.strata_terms
+        hazard, strata = self.hazard, self._strata_name
         what = "Hazard ratios"
         if self.joint is not None:
             what = f"Cause-specific hazard ratios for cause {hazard.cause}"
         sentences = [f"{what}, from all follow-up ({hazard.events:,} events)."]
         if strata:
-            names = " and ".join(term.name for term in strata)
-            sentences.append(f"Each of {len(self.baseline):,} {names} has its own baseline hazard.")
+            sentences.append(f"Stratified by {strata} ({len(self.baseline):,} strata).")
         if self.robust:
             sentences.append("Standard errors are robust.")
         if hazard.ridge:
@@ -143,12 +153,16 @@ class CoxModel(LinearModel):
             return ["There is no covariate, and so no hazard ratio.", *sentences[1:]]
         return [self.coefficients.table(), " ".join(sentences)]
 
+    @property
+    def _strata_name(self) -> str:
+        return " and ".join(name for term in self.columns.strata_terms for name in term.variables)
+
     def method(self) -> str:
         """Describe the fit for a paper."""
-        strata = [name for term in self.columns.strata_terms for name in term.variables]
+        strata = self._strata_name
         sentences = [
             "The model was a Cox regression on all follow-up, with Efron's rule for ties"
-            + (f", stratified by {' and '.join(strata)}." if strata else ".")
+            + (f", stratified by {strata}." if strata else ".")
         ]
         if self.joint is not None:
             sentences.append(
