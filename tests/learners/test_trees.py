@@ -3,6 +3,7 @@
 import itertools
 import json
 import pickle
+import tracemalloc
 from dataclasses import replace
 from pathlib import Path
 
@@ -446,6 +447,15 @@ class TestBoth:
         model = learner.fit(data).model
         np.testing.assert_allclose(model.risk(data.X), 0.25, atol=0.002)
         assert model.importance() == {"x": 0}
+
+    def test_a_factor_of_2000_levels_takes_no_dense_memory(self, learner):
+        data = simulated(20_000, levels=2_000)[0]
+        learner.fit(simulated(100)[0]).model.risk(data.X[:1] * 0)  # compiles
+        tracemalloc.start()
+        learner.fit(data).model.risk(data.X)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 20_000 * 2_000 * 8 / 10
 
     def test_a_single_cluster_is_refused(self, learner):
         with pytest.raises(FitError, match="cluster="):

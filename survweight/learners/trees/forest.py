@@ -1,4 +1,13 @@
-"""The weighted random forest."""
+"""The weighted random forest (Breiman, Mach Learn 2001, 45:5), on the trees of `tree`.
+
+Let tree t put x in a leaf that holds L_t, a set of n_t of its training rows of known status. Then
+
+    risk(x) = sum_t (sum of w y over L_t) / n_t  /  sum_t (sum of w over L_t) / n_t
+
+With equal weights this is the plain mean of the leaves' risks. Censoring weights are smaller for
+events, so the plain mean would be too high. That vote, the tuning of the leaf size and the dealing
+of subjects into parts (`bagging`) are our own.
+"""
 
 import math
 from dataclasses import dataclass
@@ -198,7 +207,7 @@ class Forest(Learner):
         """Try leaf sizes in small forests, doubling and halving until the best is not at an end."""
         judged = bagging.training.validation or bagging.training
         weights, total = judged.w[judged.w > 0], total_weight(bagging.data)
-        usual = float(math.ceil(math.sqrt(total) / 2))
+        usual = float(math.ceil(math.sqrt(total)))
         losses: dict[float, Floats] = {}
         wanted = {usual, *_neighbours(usual, total)}
         while wanted:
@@ -208,7 +217,7 @@ class Forest(Learner):
             best = sizes[np.argmin(scores)]
             wanted = set() if sizes[0] < best < sizes[-1] else _neighbours(best, total)
             wanted = {size for size in wanted if not sizes[0] <= size <= sizes[-1]}
-        preferred = sorted(sizes, key=lambda size: abs(math.log(size / usual)))
+        preferred = sorted(sizes, key=lambda size: (abs(round(math.log2(size / usual))), -size))
         choice = first_not_worse(np.array([losses[size] for size in preferred]), weights)
         size = preferred[choice]
         tried = {"min_leaf": np.array(sizes)}

@@ -6,8 +6,6 @@ import numpy as np
 
 from survweight.learners.trees.nodes import Nodes
 from survweight.learners.trees.splitting import (
-    FEW_RANKS,
-    LANES,
     ROUNDING,
     Growth,
     Limits,
@@ -124,7 +122,7 @@ def _workspace(data: Ranked) -> Workspace:
     width, size = data.ranks.shape
     distinct = np.diff(data.starts).max()
     return Workspace(
-        sums=np.zeros((max(distinct, FEW_RANKS * LANES), 2)),
+        sums=np.zeros((distinct, 2)),
         marks=np.zeros(distinct // 64 + 1, np.uint64),
         marked_words=np.zeros(distinct // 4096 + 1, np.uint64),
         ranks_before=np.empty(distinct // 64 + 1, np.uint32),

@@ -170,8 +170,9 @@ def sum_by_term(by_columns: Floats, terms: tuple[Term, ...]) -> dict[str, float]
 def _route(
     arrays: Any, root: int, columns: Floats, rows: Integers, space: Any, leaf: Integers
 ) -> None:
-    """Write the leaf of each of `rows`, which are reordered on the way.
+    """Write in `leaf` where the tree at `root` sends each of `rows`, which it reorders.
 
+    `arrays` is from `Nodes._arrays`, `columns` is X transposed, and `space` from `_routing_space`.
     Parting the rows node by node needs no branch that depends on a row, so it is several times
     faster than walking each row down in turn.
     """
@@ -214,11 +215,13 @@ def _route(
 
 @kernel
 def _routing_space(size: int) -> Any:
+    """Return spare rows and a stack of (node, start, stop), to route up to `size` rows."""
     return np.empty(size + 1, np.uint32), np.empty((size + 1, 3), np.int64)
 
 
 @kernel
 def _find_leaves(arrays: Any, roots: Integers, columns: Floats, members: Flags) -> Integers:
+    """Do the work of `Nodes.leaves` for the trees at `roots`; see `_route` for the rest."""
     size = columns.shape[1]
     leaves = np.empty((len(roots), size), np.int32)
     rows, space = np.empty(size + 1, np.uint32), _routing_space(size)
@@ -236,6 +239,10 @@ def _find_leaves(arrays: Any, roots: Integers, columns: Floats, members: Flags) 
 def _add_risks(
     arrays: Any, roots: Integers, risk: Floats, vote: Floats, columns: Floats, total: Floats
 ) -> None:
+    """Add to each row of `total` its leaves' `vote` times `risk`, and their `vote`.
+
+    The trees are those at `roots`; see `_route` for `arrays` and `columns`.
+    """
     size = len(total)
     rows, space = np.empty(size + 1, np.uint32), _routing_space(size)
     leaf = np.empty(size, np.int32)
@@ -251,6 +258,7 @@ def _add_risks(
 
 @kernel
 def _sum_upwards(left: Integers, totals: Floats) -> Floats:
+    """Set each split's entry in `totals` to its children's sum. `left` is that of `Nodes`."""
     for node in range(len(left) - 1, -1, -1):
         if left[node] >= 0:
             totals[node] = totals[left[node]] + totals[left[node] + 1]

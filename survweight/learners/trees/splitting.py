@@ -15,8 +15,8 @@ from survweight.numerics.compiled import kernel
 ROUNDING = 1e-10
 """Gains or weights that differ by less than this share are equal, whatever the row order."""
 
-FEW_RANKS, LANES = 8, 4
 _SCATTERED = 16  # a node with less than one row in this many
+_SMALL_NODE = 8  # least leaves
 
 
 class Ranked(NamedTuple):
@@ -88,7 +88,11 @@ def grow_some(
     sets: int,
     most_visits: int,
 ) -> tuple[int, int, int]:
-    """Split pending nodes for a while. Return the counts of pending nodes, nodes and subsets."""
+    """Split pending nodes until about `most_visits` values have been read.
+
+    The first four arguments are described by their classes. `waiting`, `size` and `sets` count the
+    pending nodes, nodes and subsets that `trees` holds, and are returned for the next call.
+    """
     pending, visits = trees.pending, 0
     while waiting and visits < most_visits:
         waiting -= 1
@@ -145,15 +149,16 @@ def _best_split(
 ) -> tuple[int, float, int, int]:
     """Return the best column (or -1), its gain, and the ranks on either side of its cut.
 
-    A factor's levels are left in ``trees.subsets[sets]``. If no predictor drawn can split the
-    node, more are drawn until one can.
+    The node holds `rows`, whose w sum to `weight` and wy to `events`. A factor's levels are left in
+    ``trees.subsets[sets]``. If no predictor drawn can split the node, more are drawn until one can,
+    unless the node is small and so loses little as a leaf.
     """
     order, sums, present = space.order, space.sums, space.present
     variance = events / weight * (1 - events / weight)
     best, best_gain, below, above = -1, 0.0, 0, 0
     to_beat = max(trees.least_gain[0] * (1 - ROUNDING), weight * variance * ROUNDING**2)
     for tried in range(len(order)):
-        if tried >= limits.tries and best >= 0:
+        if tried >= limits.tries and (best >= 0 or weight < _SMALL_NODE * limits.min_weight):
             break
         if limits.tries < len(order):
             drawn = tried + _draw(trees.random_state, len(order) - tried)
@@ -185,8 +190,8 @@ def _best_split(
 def _column(ranks: Integers, by_row: Integers, j: int, size: int) -> Integers:
     """Return column `j` from whichever layout a node of `size` rows reads with less traffic.
 
-    A small node's rows lie far apart, and each costs a line of the cache. By row, that line also
-    holds the other columns, which the node and its children will want.
+    `ranks` and `by_row` are those of `Ranked`. A small node's rows lie far apart, and each costs a
+    line of the cache. By row, that line also holds the other columns, which its children will want.
     """
     return by_row[:, j] if size * _SCATTERED < len(by_row) else ranks[j]
 
@@ -195,7 +200,7 @@ def _column(ranks: Integers, by_row: Integers, j: int, size: int) -> Integers:
 def _halfway(values: Floats, below: int, above: int, is_binned: bool) -> tuple[int, float]:
     """Return the first rank past the middle of ranks `below` and `above`, and the threshold.
 
-    `values` is one column's part of `Ranked.values`. A bin is never cut through.
+    `values` is one column's part of `Ranked.values`. If it `is_binned`, no bin is cut through.
     """
     low, high = values[below], values[above]
     middle = low / 2 + high / 2
@@ -208,6 +213,7 @@ def _halfway(values: Floats, below: int, above: int, is_binned: bool) -> tuple[i
 
 @kernel
 def _gather(w: Floats, wy: Floats, rows: Integers, node_w: Floats) -> tuple[float, float]:
+    """Copy `w` and `wy` at a node's `rows` side by side into `node_w`, and return their sums."""
     weight = events = 0.0
     for i in range(len(rows)):
         a, b = w[rows[i]], wy[rows[i]]
@@ -223,19 +229,12 @@ def _tally_dense(
 ) -> np.int64:
     """Fill `present` and `sums` for a node's `rows`, and return the number of ranks present.
 
-    `ranks` is one column, with `distinct` values; the last three are those of `Workspace`. Among
-    few ranks each addition would wait for the last, so rows take turns among `LANES` sums.
+    `ranks` is one column, with `distinct` values; the last three are those of `Workspace`.
     """
-    lanes = LANES if distinct <= FEW_RANKS else 1
     for i in range(len(rows)):
-        place = np.uint64(ranks[rows[i]] + (i & (lanes - 1)) * distinct)
-        sums[place, 0] += node_w[2 * i]
-        sums[place, 1] += node_w[2 * i + 1]
-    for lane in range(1, lanes):
-        for rank in range(distinct):
-            for part in range(2):
-                sums[rank, part] += sums[lane * distinct + rank, part]
-                sums[lane * distinct + rank, part] = 0.0
+        rank = ranks[rows[i]]
+        sums[rank, 0] += node_w[2 * i]
+        sums[rank, 1] += node_w[2 * i + 1]
     count = np.uint64(0)
     for rank in range(distinct):
         weight, events = sums[rank, 0], sums[rank, 1]
@@ -294,7 +293,10 @@ def _count_bits(bits: np.uint64) -> np.uint64:
 
 @kernel
 def _sort_by_risk(levels: Integers, sums: Floats) -> None:
-    """Shell-sort a factor's levels by risk. The best subset is a cut in this order (Breiman)."""
+    """Shell-sort a factor's `levels`, and their `sums` of w and wy, by risk.
+
+    The best subset of levels is a cut in this order (Breiman et al. 1984).
+    """
     gap = len(levels)
     while gap > 1:
         gap = gap // 3 | 1
@@ -315,7 +317,10 @@ def _sort_by_risk(levels: Integers, sums: Floats) -> None:
 def _best_cut(
     sums: Floats, weight: float, events: float, limits: Limits, to_beat: float
 ) -> tuple[int, float, float]:
-    """Return how many ranks go left (0 if no cut beats `to_beat`), the gain and their weight."""
+    """Return how many ranks go left (0 if no cut beats `to_beat`), the gain and their weight.
+
+    `sums` has w and wy at each rank in order, and `weight` and `events` are their totals.
+    """
     cut, best_gain, best_weight = 0, 0.0, 0.0
     left = left_events = 0.0
     whole = _impurity(weight, events, True) if limits.information else 0.0
@@ -348,7 +353,10 @@ def _best_cut(
 
 @kernel
 def _impurity(weight: float, events: float, information: bool) -> float:
-    """Return a node's summed cross-entropy, or its squared error, which is half of Gini's."""
+    """Return a node's cross-entropy if `information`, or else its squared error: half of Gini's.
+
+    `weight` and `events` are its sums of w and wy.
+    """
     others = weight - events
     if events <= 0 or others <= 0:
         return 0.0
@@ -359,7 +367,10 @@ def _impurity(weight: float, events: float, information: bool) -> float:
 
 @kernel
 def _write_subset(bits: Integers, levels: Integers, cut: int, right_is_heavier: bool) -> None:
-    """Send the levels from `cut` on to the right, and those not in the node to the heavier side."""
+    """Set the `bits` of the levels that go right: the node's `levels` from `cut` on.
+
+    Levels that are not in the node go to the heavier side.
+    """
     for byte in range(len(bits)):
         bits[byte] = 255 * right_is_heavier
     for k in range(len(levels)):
@@ -369,7 +380,11 @@ def _write_subset(bits: Integers, levels: Integers, cut: int, right_is_heavier: 
 
 @kernel
 def _part(rows: Integers, ranks: Integers, above: int, bits: Integers, spare: Integers) -> np.int64:
-    """Move the rows that go left to the front, and count them. `above` is -1 for a factor."""
+    """Move the `rows` that go left to the front, by way of `spare`, and count them.
+
+    Rows go right if their rank in the column `ranks` is at least `above`. For a factor, `above`
+    is -1 and `bits` marks the levels that do.
+    """
     kept = moved = np.uint64(0)
     for row in rows:
         rank = ranks[row]
@@ -384,6 +399,6 @@ def _part(rows: Integers, ranks: Integers, above: int, bits: Integers, spare: In
 
 @kernel
 def _draw(state: Integers, count: int) -> np.int64:
-    """Return a whole number below `count`, from the top bits of Knuth's 64-bit generator."""
+    """Return a whole number below `count`, advancing the `state` of Knuth's 64-bit generator."""
     state[0] = state[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
     return np.int64(state[0] >> np.uint64(33)) * count >> 31
