@@ -9,6 +9,9 @@ from survweight.base.tags import saved
 from survweight.base.terms import Term
 from survweight.numerics.arrays import Floats, Integers
 
+BEND = -2
+"""The `level` of a coordinate that is a number's distance from its centre."""
+
 
 @saved("coordinates")
 @dataclass(frozen=True)
@@ -21,7 +24,7 @@ class Coordinates:
     """
 
     source: Integers  # the column of X behind each coordinate
-    level: Integers  # the level that the coordinate indicates, or -1 for a number
+    level: Integers  # the level that the coordinate indicates, -1 for a number, or `BEND`
     centre: Floats
     scale: Floats
 
@@ -41,6 +44,10 @@ class Coordinates:
         source, level, centre, scale = (np.array(values) for values in zip(*parts, strict=True))
         return cls(source, level, centre, np.where(scale > 0, scale, 1.0))
 
+    def take(self, kept: Integers) -> "Coordinates":
+        """Return some of the coordinates."""
+        return Coordinates(self.source[kept], self.level[kept], self.centre[kept], self.scale[kept])
+
     def points(self, X: Floats) -> Floats:
         """Return one C-ordered row of coordinates for each row of X."""
         points = X.take(self.source, axis=1)
@@ -48,6 +55,7 @@ class Coordinates:
         if indicators.any():
             points[:, indicators] = points[:, indicators] == self.level[indicators]
         points -= self.centre
+        points[:, self.level == BEND] = np.abs(points[:, self.level == BEND])
         points /= self.scale
         return points
 

@@ -1,4 +1,10 @@
-"""A gentle correction of log odds that are already roughly right."""
+"""A gentle correction of log odds that are already roughly right.
+
+    logit risk = a + b s + sum_j c_j max(0, s - t_j)
+
+is fitted to held-out scores s by weighted logistic regression, with knots t at the median score of
+events and of non-events, and normal priors that draw b to 1 and c to 0. The rule is our own.
+"""
 
 from dataclasses import dataclass
 

@@ -178,6 +178,36 @@ def test_large_factors_need_no_indicators_to_be_as_far_apart(rows, columns, leve
     assert trained.model.points.shape[1] <= columns + 7
 
 
+@pytest.mark.parametrize(
+    ("shape", "bent"),
+    [(np.square, [1]), (lambda x: 2 - np.abs(2 * x), [1]), (np.exp, []), (np.zeros_like, [])],
+)
+def test_the_supervised_metric_bends_only_where_the_risk_turns(shape, bent):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4_000, 3))
+    truth = scipy.special.expit(X[:, 0] + 0.7 * shape(X[:, 1]) - 2)
+    training = numbers(X + np.array([0, 50, 0]), rng.random(4_000) < truth, np.ones(4_000))
+    model = KNN().fit(training).model
+    assert model.coordinates.source[3:].tolist() == bent
+    straight = KNN(ridge=0).fit(training).model
+    errors = [np.std(one.risk(training.X) - truth) for one in (model, straight)]
+    assert errors[0] < (0.6 if bent else 1.1) * errors[1]
+    placed = model.coordinates.points(training.X) @ model.projection
+    np.testing.assert_allclose(placed, model.points, atol=1e-9)
+    assert len(straight.coordinates.source) == 3
+
+
+@pytest.mark.parametrize("metric", ["supervised", "euclidean", "mahalanobis"])
+@pytest.mark.parametrize("k", [None, 2])
+def test_several_targets_get_the_risks_of_separate_fits(metric, k):
+    first, second = simulate(600, 3), simulate(600, 3, seed=1)
+    trainings, learner = [first, replace(second, X=first.X)], KNN(k=k, metric=metric)
+    models = [trained.model for trained in learner.fit_targets(trainings)]
+    apart = [learner.fit(training).model.risk(second.X) for training in trainings]
+    np.testing.assert_allclose(models[0].risks(models, second.X).T, apart, atol=1e-12)
+    assert (models[0].points is models[1].points) == (metric != "supervised")
+
+
 def test_supervised_leave_one_out_does_not_see_the_outcome_through_the_metric():
     rng = np.random.default_rng(0)
     y = rng.random(400) < 0.3

@@ -179,5 +179,9 @@ def dependence(first: NodeLevels, second: NodeLevels, folded: FoldedRows) -> flo
 def _cross_tabulate(
     part: Integers, first: Integers, second: Integers, w: Floats, counts: Floats
 ) -> None:
+    """Add each row's `w` to `counts`, by its outcome and its levels in `first` and `second`.
+
+    The outcome is the lowest bit of `part`, as in `FoldedRows`.
+    """
     for i in range(len(w)):
         counts[part[i] & 1, np.uint64(first[i]), np.uint64(second[i])] += w[i]

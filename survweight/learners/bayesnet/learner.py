@@ -1,4 +1,12 @@
-"""Fitting a Bayesian network."""
+"""The weighted Bayesian network (Vock et al., J Biomed Inform 2016, 61:119).
+
+The outcome E is a parent of every node, so Bayes' rule gives
+
+    logit risk(x) = logit P(E) + sum_j log [P(x_j | parents, E) / P(x_j | parents, not E)]
+
+Each P is a table or a Gaussian regression, fitted with the weight w y among events and w (1 - y)
+among the rest. Smoothing, normal scores and the recalibration of the sum are our own.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,5 +1,14 @@
-"""Fitting and tuning k-nearest neighbours."""
+"""Weighted k-nearest neighbours (Vock et al., J Biomed Inform 2016, 61:119).
 
+Over the k training rows nearest to x, by one of the `metrics`,
+
+    risk(x) = sum w y / sum w
+
+The tuning is our own. One search gives these sums at every k for rows left out. Each k's log odds
+are recalibrated, and the k with the least weighted cross-entropy is kept.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
@@ -42,13 +51,14 @@ class KNN(Learner):
         Number of neighbours. By default, the one with the least leave-one-out cross-entropy.
     metric : {"supervised", "euclidean", "mahalanobis"}
         "supervised" measures distance along the canonical direction of the predictors against
-        the outcome. "euclidean" standardises each predictor; "mahalanobis" also decorrelates.
+        the outcome, allowing for any clear U-shape. "euclidean" standardises each predictor;
+        "mahalanobis" also decorrelates.
     calibrate : bool, optional
         Recalibrate the shares on leave-one-out predictions. Plain shares can be exactly 0, and
         are too low for those at the highest risk. By default True if `k` is tuned, else False.
     ridge : float, optional
-        Penalty that steadies the supervised direction; 0 gives the plain canonical direction.
-        By default it is chosen by marginal likelihood.
+        Penalty that steadies the supervised direction; 0 gives the plain canonical direction,
+        without U-shapes. By default it is chosen by marginal likelihood.
     seed : int
         Seeds the folds of the supervised metric, and the sample that large data are tuned on.
 
@@ -87,29 +97,35 @@ class KNN(Learner):
 
     def fit(self, training: TrainingSet) -> Trained:
         """Place the rows in the metric's space, and choose k if it was not given."""
-        self._check_size(training)
-        X, w = training.X, training.w
-        y = np.where(w > 0, training.y, 0.0)
-        coordinates = Coordinates.learn(X, training.terms)
-        projection, ridge, cross_fit = None, 0.0, None
-        gaps: tuple[float, ...] = ()
+        return self.fit_targets([training])[0]
+
+    def fit_targets(self, trainings: Sequence[TrainingSet]) -> list[Trained]:
+        """Fit each target. Unless the metric is supervised, they hold one copy of the points."""
+        self._check_size(trainings[0])
+        X = trainings[0].X
+        coordinates = Coordinates.learn(X, trainings[0].terms)
         if self.metric == "supervised":
-            projection, ridge, cross_fit = self._supervise(training, y, coordinates)
-        elif self.metric == "mahalanobis":
-            projection = metrics.whitening(coordinates, X)
+            return [self._fit(one, self._supervise(one, coordinates)) for one in trainings]
+        if self.metric == "mahalanobis":
+            whitening = metrics.whitening(coordinates, X)
+            space = _Placed(coordinates, whitening, metrics.place(coordinates, whitening, X))
         else:
             coordinates, gaps = metrics.without_large_factors(coordinates)
-        points = metrics.place(coordinates, projection, X)
+            space = _Placed(coordinates, None, coordinates.points(X), level_gaps=gaps)
+        return [self._fit(training, space) for training in trainings]
+
+    def _fit(self, training: TrainingSet, space: "_Placed") -> Trained:
+        cross_fit = space.cross_fit
         model = KNNModel(
             int(self.k or 1),
             self.metric,
-            ridge,
-            coordinates,
-            projection,
-            points,
-            y,
-            w,
-            level_gaps=gaps,
+            space.ridge,
+            space.coordinates,
+            space.projection,
+            space.points,
+            np.where(training.w > 0, training.y, 0.0),
+            training.w,
+            level_gaps=space.level_gaps,
         )
         leave_out = _LeaveOut(training.groups, cross_fit)
         if self.k is None or self.calibrate:
@@ -147,24 +163,27 @@ class KNN(Learner):
                 f"{_MOST_ENTRIES:,} values. Merge rare levels or use metric='supervised'."
             )
 
-    def _supervise(
-        self, training: TrainingSet, y: Floats, coordinates: Coordinates
-    ) -> tuple[Floats, float, "_CrossFit"]:
-        X, w = training.X, training.w
+    def _supervise(self, training: TrainingSet, coordinates: Coordinates) -> "_Placed":
+        X, y, w = training.X, training.y, training.w
+        if self.ridge != 0:
+            coordinates = metrics.with_bends(coordinates, X)
         folds = training.folds(_FOLDS, self.seed)
         parts = [
             metrics.outcome_moments(coordinates, X, y, w, np.flatnonzero((folds == fold) & (w > 0)))
             for fold in range(_FOLDS)
         ]
+        rows = w.sum() * weight_worth(w)
+        kept = metrics.worth_keeping(coordinates, np.sum(parts, axis=0), rows)
+        if len(kept) < len(coordinates.source):
+            at = np.r_[0, 1 + kept, -1]
+            coordinates, parts = coordinates.take(kept), [part[np.ix_(at, at)] for part in parts]
         whole = np.sum(parts, axis=0)
-        ridge = (
-            metrics.choose_ridge(whole, w.sum() * weight_worth(w))
-            if self.ridge is None
-            else self.ridge
-        )
+        ridge = metrics.choose_ridge(whole, rows) if self.ridge is None else self.ridge
         directions = [metrics.canonical_direction(whole - part, ridge) for part in parts]
         cross_fit = _CrossFit(folds, metrics.place(coordinates, np.column_stack(directions), X))
-        return metrics.canonical_direction(whole, ridge)[:, None], float(ridge), cross_fit
+        direction = metrics.canonical_direction(whole, ridge)[:, None]
+        points = metrics.place(coordinates, direction, X)
+        return _Placed(coordinates, direction, points, float(ridge), cross_fit)
 
     def _tune(
         self, model: KNNModel, leave_out: "_LeaveOut", validation: TrainingSet | None
@@ -208,6 +227,18 @@ class _CrossFit:
 
     folds: Integers
     lines: Floats
+
+
+@dataclass(frozen=True)
+class _Placed:
+    """The training rows in a metric's space. All but `cross_fit` are fields of `KNNModel`."""
+
+    coordinates: Coordinates
+    projection: Floats | None
+    points: Floats
+    ridge: float = 0.0
+    cross_fit: _CrossFit | None = None
+    level_gaps: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -103,7 +103,7 @@ def _window_sums(
 
 @kernel
 def _window(line: Floats, x: float, size: int) -> tuple[int, float]:
-    """Return where the `size` nearest rows start, and the distance to the farthest."""
+    """Return where the `size` rows of the sorted `line` nearest to x start, and their radius."""
     low, high = 0, len(line) - size
     while low < high:
         middle = (low + high) // 2
@@ -155,7 +155,10 @@ def _within(
 
 @kernel
 def _first_past(line: Floats, low: int, high: int, guess: int, x: float, offset: float) -> int:
-    """Return the first position in low:high with line - x > offset, or else `high`."""
+    """Return the first position in low:high with line - x > offset, or else `high`.
+
+    `guess` is a position that is probably close to it.
+    """
     if guess - 2 >= low and line[guess - 2] - x <= offset:
         low = guess - 1
     if guess + 1 < high and line[guess + 1] - x > offset:

@@ -1,16 +1,29 @@
-"""The three metrics, each a linear map under which it is Euclidean."""
+"""The three metrics, each a linear map under which it is Euclidean.
+
+With z the standardised predictors, S their covariance and c their covariance with y, a row lies at
+
+    z                            Euclidean
+    S^(-1/2) z                   Mahalanobis
+    z' (S + ridge I)^(-1) c      supervised, with S and c weighted
+
+The last is the canonical direction against the outcome. Two additions to it are our own. The ridge
+maximises the marginal likelihood. And as no direction can order a U-shaped risk, |z_j| joins the
+coordinates if the regression's slopes on the two sides of z_j = 0 clearly have opposite signs.
+"""
 
 import numpy as np
 import scipy
 
 from survweight.base.parallel import row_blocks
-from survweight.learners.coordinates import Coordinates
+from survweight.learners.coordinates import BEND, Coordinates
 from survweight.numerics.arrays import Floats, Integers
 
 MOST_INDICATORS = 16
 
 _BLOCK_ENTRIES = 2**19
 _NEGLIGIBLE_VARIANCE = 1e-10  # relative to the largest
+_MOST_BENDS = 200  # to be tried; with more numbers than this, none is
+_CLEAR_SLOPE = 3.0  # standard errors
 _RIDGES = 10.0 ** np.arange(-5, 1.01, 0.25)
 
 
@@ -45,6 +58,37 @@ def without_large_factors(coordinates: Coordinates) -> tuple[Coordinates, tuple[
         np.pad(coordinates.scale[~large], added, constant_values=1),
     )
     return narrow, tuple((2 / coordinates.scale[firsts] ** 2).tolist())
+
+
+def with_bends(coordinates: Coordinates, X: Floats) -> Coordinates:
+    """Append a bend for each number that has more than two values in a spread of the rows."""
+    numbers, some = _split(coordinates)[0], X[:: len(X) // 1_000 + 1]
+    numbers = numbers[
+        np.flatnonzero([len(set(some[:, j])) > 2 for j in coordinates.source[numbers]])
+    ]
+    if len(numbers) > _MOST_BENDS:
+        return coordinates
+    size = len(coordinates.source)
+    bent = coordinates.take(np.append(np.arange(size), numbers))
+    bent.level[size:] = BEND
+    return bent
+
+
+def worth_keeping(coordinates: Coordinates, moments: Floats, effective_rows: float) -> Integers:
+    """Return the coordinates other than bends, and the bends at which the risk clearly turns."""
+    bends, kept = np.flatnonzero(coordinates.level == BEND), coordinates.level != BEND
+    if len(bends) and effective_rows > 2 * len(kept):
+        lines = np.searchsorted(coordinates.source[kept], coordinates.source[bends])
+        covariance = _covariance(moments)
+        inverse = np.linalg.inv(covariance[:-1, :-1] + _RIDGES[0] * np.eye(len(kept)))
+        coef = inverse @ covariance[-1, :-1]
+        noise = max(covariance[-1, -1] - coef @ covariance[-1, :-1], 1e-12)
+        side = np.array([[-1], [1]])
+        outwards = coef[bends] + side * coef[lines]
+        spread = inverse[bends, bends] + inverse[lines, lines] + 2 * side * inverse[bends, lines]
+        t = outwards / np.sqrt(spread * noise / (effective_rows - len(kept)))
+        kept[bends] = (t.min(axis=0) > _CLEAR_SLOPE) | (t.max(axis=0) < -_CLEAR_SLOPE)
+    return np.flatnonzero(kept)
 
 
 def whitening(coordinates: Coordinates, X: Floats) -> Floats:
@@ -133,4 +177,7 @@ def _split(coordinates: Coordinates) -> tuple[Integers, dict[int, slice]]:
 
 
 def _centred(coordinates: Coordinates, numbers: Integers, X: Floats) -> Floats:
-    return X[:, coordinates.source[numbers]] - coordinates.centre[numbers]
+    values = X[:, coordinates.source[numbers]] - coordinates.centre[numbers]
+    bends = values[:, np.count_nonzero(coordinates.level == -1) :]  # they come last
+    np.abs(bends, out=bends)
+    return values

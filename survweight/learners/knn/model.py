@@ -1,17 +1,18 @@
 """A fitted nearest-neighbour model: the training rows, placed in the metric's space."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from survweight.base.tables import Block
 from survweight.base.tags import saved
 from survweight.learners.base import Model
-from survweight.learners.coordinates import Coordinates
+from survweight.learners.coordinates import BEND, Coordinates
 from survweight.learners.knn.metrics import place
-from survweight.learners.knn.neighbours import Neighbours, event_share, log_odds_ratio
+from survweight.learners.knn.neighbours import Neighbours, event_share, log_odds_ratio, shared_sums
 from survweight.learners.recalibration import Recalibration
 from survweight.learners.tuning import TuningPath
 from survweight.numerics.arrays import Floats
@@ -21,6 +22,7 @@ DISTANCES = {
     "euclidean": "Euclidean distance between standardised predictors",
     "mahalanobis": "Mahalanobis distance",
 }
+_FEWEST_SHARED_QUERIES = 256  # fewer would not pay for building an index
 
 
 @saved("knn-model")
@@ -59,6 +61,7 @@ class KNNModel(Model):
     level_gaps: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "points", np.require(self.points, np.float64, ["C", "W"]))
         rows, size = len(self.points), len(self.coordinates.source)
         width = size if self.projection is None else self.projection.shape[-1]
         if not (
@@ -79,8 +82,7 @@ class KNNModel(Model):
 
     @cached_property
     def _neighbours(self) -> Neighbours:
-        points = np.require(self.points, np.float64, ["C", "W"])
-        return Neighbours(points, self.y, self.w, self.level_gaps)
+        return Neighbours(self.points, self.y, self.w, self.level_gaps)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the search index out of a pickle."""
@@ -88,8 +90,27 @@ class KNNModel(Model):
 
     def risk(self, X: Floats) -> Floats:
         """Return the risk among each row's neighbours."""
-        queries = place(self.coordinates, self.projection, X)
-        sums = self._neighbours.sums(queries, np.array([self.k], np.int64))[:, 0]
+        return self._risk_from(self._sums(place(self.coordinates, self.projection, X)))
+
+    @classmethod
+    def risks(cls, models: Sequence[Self], X: Floats) -> Floats:
+        """Return a column for each target, from one search if the models have the same points."""
+        first, *others = models
+        alike = others and all(np.array_equal(first.points, other.points) for other in others)
+        if not alike or first.points.shape[1] == 1 or len(X) < _FEWEST_SHARED_QUERIES:
+            return super().risks(models, X)
+        queries = place(first.coordinates, first.projection, X)
+        targets = [(model.y, model.w, model.k) for model in models]
+        found = shared_sums(first.points, first.level_gaps, targets, queries)
+        for model, sums in zip(models, found, strict=True):
+            if (empty := sums[:, 0] == 0).any():
+                sums[empty] = model._sums(queries[empty])
+        return np.column_stack([m._risk_from(s) for m, s in zip(models, found, strict=True)])
+
+    def _sums(self, queries: Floats) -> Floats:
+        return self._neighbours.sums(queries, np.array([self.k], np.int64))[:, 0]
+
+    def _risk_from(self, sums: Floats) -> Floats:
         if self.recalibration is None:
             return event_share(sums, self.k, self.y, self.w)
         return self.recalibration.risk(log_odds_ratio(sums, self.y, self.w))
@@ -109,6 +130,8 @@ class KNNModel(Model):
             f"Risk was the weighted proportion of events among the {self.k:,} nearest training "
             f"subjects, by {DISTANCES[self.metric]}{ridge}"
         )
+        if bends := np.count_nonzero(self.coordinates.level == BEND):
+            text += f", with a change of slope at the mean in {bends} of the predictors"
         if self.recalibration is not None:
             text += (
                 ", recalibrated by a weighted, piecewise linear logistic regression on "

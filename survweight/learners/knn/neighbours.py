@@ -1,5 +1,6 @@
 """Risks from the nearest rows."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -44,6 +45,20 @@ class Neighbours:
             nearest = self._known_index.sums(queries[empty], np.ones(1, np.int64), codes)
             sums[empty] = np.where(sums[empty, :, :1] > 0, sums[empty], nearest)
         return sums
+
+
+def shared_sums(
+    points: Floats,
+    level_gaps: tuple[float, ...],
+    targets: Sequence[tuple[Floats, Floats, int]],
+    queries: Floats,
+) -> list[Floats]:
+    """Return `Neighbours.sums` for each target's (y, w, k) from one search, without widening."""
+    masses = [np.ones((len(points), 1)), *(row_masses(y, w)[:, 1:] for y, w, _ in targets)]
+    ks, places = np.unique([k for _, _, k in targets], return_inverse=True)
+    index = SpaceIndex(points, np.hstack(masses), level_gaps)
+    sums = index.sums(np.clip(queries, -_FARTHEST, _FARTHEST), ks, None)
+    return [sums[:, place, 2 * j : 2 * j + 2].copy() for j, place in enumerate(places)]
 
 
 def _index(points: Floats, masses: Floats, level_gaps: tuple[float, ...]) -> LineIndex | SpaceIndex:

@@ -52,7 +52,7 @@ class SpaceIndex:
         own_masses = self._row_masses.take(omitted.rows, axis=0)
         block_size = 256 if self._corners is None else 32
         order = _box_order(queries, self._numbers, block_size)
-        sums = np.empty((len(queries), len(ks), 2))
+        sums = np.empty((len(queries), len(ks), self._masses.shape[1] - 1))
 
         def search(block: slice) -> None:
             rows = order[block]
@@ -215,7 +215,7 @@ def _reachable(low: Floats, high: Floats, queries: Floats, limits: Floats) -> Fl
 
 @vector_kernel
 def _flag(values: Floats, limits: Floats) -> tuple[Integers, int]:
-    """Return a bit for each value within its row's limit, and the most that are set in a row."""
+    """Return a bit for each of `values` within its row's limit, and the most set in any row."""
     masks = np.empty((len(values), values.shape[1] // _WORD), np.int64)
     most = 0
     for i, limit in enumerate(limits):
@@ -232,6 +232,7 @@ def _flag(values: Floats, limits: Floats) -> tuple[Integers, int]:
 
 @kernel
 def _bit_count(mask: int) -> int:
+    """Count the bits that are set in `mask`."""
     count = 0
     while mask:  # the compiler knows this loop, and makes it one instruction
         mask &= mask - 1
@@ -296,29 +297,30 @@ def _nearest_sums(
     ranking
         Sorts each row of `distances`.
     masses
-        The count, w and w y at each point.
+        The count at each point, then w and w y for one target or more.
     own_points, own_masses, spans
         Query i must not see the rows at spans[i, 0]:spans[i, 1] of the first two.
     ks, tolerance
         The ascending numbers of neighbours, and the relative distance within which they tie.
     """
-    sums = np.zeros((len(found), len(ks), 2))
-    net = np.empty((found.shape[1], 3))
-    totals = np.zeros((found.shape[1] + 1, 3))
+    width = masses.shape[1]
+    sums = np.zeros((len(found), len(ks), width - 1))
+    net = np.empty((found.shape[1], width))
+    totals = np.zeros((found.shape[1] + 1, width))
     for i in range(len(found)):
         size, own = 0, spans[i, 0]
         while size < found.shape[1] and found[i, size] >= 0:
             point = found[i, size]
-            for m in range(3):
+            for m in range(width):
                 net[size, m] = masses[point, m]
             while own < spans[i, 1] and own_points[own] <= point:
                 if own_points[own] == point:
-                    for m in range(3):
+                    for m in range(width):
                         net[size, m] -= own_masses[own, m]
                 own += 1
             size += 1
         for rank in range(size):
-            for m in range(3):
+            for m in range(width):
                 totals[rank + 1, m] = totals[rank, m] + net[ranking[i, rank], m]
         rank = 0
         for j in range(len(ks)):
@@ -335,6 +337,6 @@ def _nearest_sums(
             while outer < size and np.sqrt(distances[i, ranking[i, outer]]) <= radius + slack:
                 outer += 1
             share = (k - totals[inner, 0]) / (totals[outer, 0] - totals[inner, 0])
-            for m in (1, 2):
+            for m in range(1, width):
                 sums[i, j, m - 1] = totals[inner, m] + share * (totals[outer, m] - totals[inner, m])
     return sums

@@ -97,6 +97,11 @@ def _knots(x: Floats, factor: bool) -> Floats:
 def _file_rows(
     X: Floats, firsts: Integers, knot: Floats, factors: Flags
 ) -> tuple[Integers, Integers, Floats]:
+    """Return the `row_starts`, `cells` and `heights` of a `KnotGrid`.
+
+    Column j of `X` has the rising knots ``knot[firsts[j]:firsts[j + 1]]``, which are level numbers
+    if ``factors[j]``.
+    """
     row_starts = np.zeros(len(X) + 1, np.uint64)
     cells, heights = np.empty(X.size + 1, np.uint32), np.empty(X.size + 1)
     filled = 0
@@ -125,6 +130,7 @@ def _products(
     parent: Floats,
     columns: Floats,
 ) -> Floats:
+    """Do the work of `KnotGrid.products`. The first four arguments are the grid's fields."""
     width = columns.shape[1]
     flat, sloped = np.zeros((len(gap), width)), np.zeros((len(gap), width))
     for i in np.flatnonzero(parent):
@@ -153,6 +159,7 @@ def _moments(
     weight: Floats,
     counts: Floats,
 ) -> Floats:
+    """Return `KnotGrid.moments`, transposed. The first four arguments are the grid's fields."""
     sums = np.zeros((len(gap), 5))
     for i in np.flatnonzero(parent):
         u, first, second = weight[i] * parent[i] ** 2, counts[i, 0], counts[i, 1]

@@ -1,4 +1,15 @@
-"""Fitting multivariate adaptive regression splines."""
+"""Multivariate adaptive regression splines (Friedman, Ann Stat 1991, 19:1), with weights.
+
+    logit risk(x) = sum_m b_m B_m(x)
+
+Each B_m is a product of hinges max(0, x - t) or max(0, t - x), lines and indicators of levels. The
+`forward` pass adds terms, the `backward` pass keeps the subset with the least
+
+    GCV = exp(deviance / n) / (1 - df / n)^2
+
+and b is a weighted logistic regression. Vock et al. (J Biomed Inform 2016, 61:119) choose the terms
+by weighted least squares on y. The logit scale of our search, and its `complexity`, are our own.
+"""
 
 from dataclasses import dataclass
 from typing import ClassVar
