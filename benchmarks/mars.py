@@ -29,10 +29,11 @@ weighted_risk <- function(model, train, test) {{
 
 _PEER = """
 lapply(1:2, function(degree) {
-  model <- earth(form, train, degree = degree)
+  fit <- function() earth(form, train, degree = degree, glm = list(family = binomial))
+  model <- fit()
   list(
-    fit = best(function() earth(form, train, degree = degree), 3),
-    predict = best(function() predict(model, test)),
+    fit = best(fit, 3),
+    predict = best(function() predict(model, test, type = "response")),
     error = sqrt(mean((weighted_risk(model, train, test) - test$true_risk)^2))
   )
 })
@@ -48,6 +49,6 @@ def races() -> Iterator[Race]:
         predict = partial(job().predict, test)
         error = np.sqrt(np.mean((predict() - test["true_risk"]) ** 2))
         accuracy = f"RMSE against true risk {error:.4f}; peer {peer['error']:.4f}"
-        name, rival = f"MARS, degree {degree}", "earth, no weights, no GLM"
-        yield Race(name, best_time(job), rival, peer["fit"], 2, accuracy)
+        name, rival = f"MARS, degree {degree}", "earth with its GLM, no weights"
+        yield Race(name, best_time(job), rival, peer["fit"], 6, accuracy)
         yield Race(f"{name}, predict", best_time(predict), rival, peer["predict"], 2, accuracy)
