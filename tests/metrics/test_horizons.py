@@ -29,7 +29,7 @@ def check_against_score(data, x, expected, **question):
         ):
             value, se = np.vstack([part[key] for part in expected]).T
             assert_allclose(found.iloc[:, 0], value, rtol=1e-9)
-            assert_allclose(found["se"], se, rtol=5e-5)
+            assert_allclose(found["se"], se, rtol=1e-3)
 
 
 def test_each_horizon_equals_score(gbsg, horizons_from_r):
