@@ -14,7 +14,7 @@ from survweight.formula.frame import Frame
 from survweight.learners.base import Model
 from survweight.learners.linear.coefficients import Coefficients, LinearModel
 from survweight.metrics.pooling import pooled_pvalue, pooled_wald, rubin
-from survweight.model.risk_models import Learned, RiskModel
+from survweight.model.risk_models import Learned, RiskModel, Selected
 from survweight.numerics.arrays import Floats
 from survweight.numerics.logistic import expit
 
@@ -115,3 +115,10 @@ class Pooled(RiskModel):
             f"{self.members[0].method()} It was fitted to each of {len(self.members)} imputed data "
             "sets; risks were averaged, and estimates were pooled by Rubin's rules."
         )
+
+
+def imputations(model: RiskModel) -> list[RiskModel]:
+    """Return the risk model of each imputation; if there are none, the model itself."""
+    if isinstance(model, Selected):
+        return [Selected(member, model.targets) for member in imputations(model.whole)]
+    return list(model.members) if isinstance(model, Pooled) else [model]

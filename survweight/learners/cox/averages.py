@@ -1,0 +1,77 @@
+"""The influence of each training row on a Cox model's mean risk over some patients.
+
+A risk depends on each cause's coefficients and baseline hazard (Ozenne, Scheike, Staerk and Gerds,
+Biom J 2020, 62:751). For relative hazard e_k, it moves with cause k's baseline at time t by
+
+    e_k [1(k is the cause) S(t) - (F(tau) - F(t))]
+
+With one cause that is e S(tau) at every time. With several, we take it at the middle of each of
+some dozens of periods, so that the cost is not patients times events.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from survweight.base.parallel import row_blocks
+from survweight.data.follow_up import FollowUp
+from survweight.learners.cox.estimation import CauseFit, CoxRows
+from survweight.learners.cox.model import CoxModel
+from survweight.numerics.arrays import Floats
+
+_PERIODS = 48
+
+
+def mean_risk_covariance(
+    model: CoxModel, matrix: Floats, follow_up: FollowUp, cohorts: Sequence[Floats], shares: Floats
+) -> Floats:
+    """Return the covariance of the mean risks of some `cohorts`, each a model matrix.
+
+    The model was fitted to `matrix` and `follow_up`. `shares` weigh a cohort's rows.
+    """
+    rows, tau = CoxRows.of(model.columns, matrix, follow_up), model.taus[model.horizon]
+    fits = [CauseFit.of(rows, follow_up.causes.index(h.cause) + 1, h.ridge) for h in model.hazards]
+    line, strata = rows.timeline, len(model.baseline)
+    steps = [fit.hazard.slots.step for fit in fits]
+    times = np.concatenate([line.time[step][line.by(tau)[step]] for step in steps])
+    count = 1 if len(fits) == 1 else _PERIODS
+    period = np.searchsorted(np.quantile(times, np.arange(1, count) / count), line.time)
+    cell = line.for_steps(np.arange(strata)) * count + period
+    jumps = [fit.hazard.jump * line.by(tau)[step] for fit, step in zip(fits, steps, strict=True)]
+    baselines = np.array(
+        [np.bincount(cell[s], jump, strata * count) for s, jump in zip(steps, jumps, strict=True)]
+    ).reshape(len(fits), strata, count)
+
+    influences = np.zeros((len(matrix), len(cohorts)))
+    for j, cohort in enumerate(cohorts):
+        by_baseline, by_coef = _slopes(model, baselines, cohort, shares, rows.shift)
+        for k, (fit, step) in enumerate(zip(fits, steps, strict=True)):
+            hazard, slope = fit.hazard, by_baseline[k].ravel()[cell[step]] * line.by(tau)[step]
+            influences[:, j] += hazard.martingale((slope / hazard.at_risk)[:, None])[:, 0]
+            if rows.X.size:
+                influences[:, j] += fit.influence @ (
+                    by_coef[k] - slope * hazard.jump @ hazard.means
+                )
+    return rows.covariance(influences)
+
+
+def _slopes(
+    model: CoxModel, baselines: Floats, cohort: Floats, shares: Floats, shift: Floats
+) -> tuple[Floats, Floats]:
+    """Differentiate the mean risk by `baselines` (cause, stratum, period) and by coefficients."""
+    by_baseline, by_coef = np.zeros(baselines.shape), np.zeros((len(baselines), len(shift)))
+    for block in row_blocks(len(cohort), 4_096):
+        X, stratum = cohort[block], model.columns.stratum(cohort[block])
+        relative = np.array([part.relative(model.columns, X) for part in model.hazards])[..., None]
+        hazards = relative * baselines[:, stratum]
+        total = hazards.sum(axis=0)
+        before = np.exp(total - total.cumsum(axis=1))
+        leaving = -before * np.expm1(-total)
+        failing = leaving * hazards[model.cause] / np.maximum(total, 1e-300)
+        later = failing.sum(axis=1, keepdims=True) - failing.cumsum(axis=1) + failing / 2
+        for k in range(len(baselines)):
+            slope = (k == model.cause) * (before - leaving / 2) - later
+            slope *= shares[block, None]
+            np.add.at(by_baseline[k], stratum, slope * relative[k])
+            by_coef[k] += (slope * hazards[k]).sum(axis=1) @ (model.columns.covariates(X) - shift)
+    return by_baseline, by_coef

@@ -1,0 +1,318 @@
+"""The effect of changing some predictors: on one patient's odds, and on a cohort's mean risk.
+
+With model rows x1 and x0, the log odds ratio is (x1 - x0)'b, as in `rms::contrast`. The mean risks
+m1 and m0 come from giving every patient one set of values and then the other (Lane and Nelder,
+Biometrics 1982, 38:613). Their covariance is
+
+    G V G' + sum of s^2 (p - m)(p - m)'
+
+for gradients G, the covariance V of b, and each patient's share s and pair of risks p. The second
+part is the cohort's own sampling error (Graubard and Korn, Biometrics 1999, 55:652). The parts are
+uncorrelated, as residuals have mean 0 given the predictors. Rubin's rules pool imputations.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_list_like
+
+from survweight.base.checks import check_choice
+from survweight.base.tables import Block, Displayable, Heading
+from survweight.data.follow_up import FollowUp
+from survweight.data.sample import Sample
+from survweight.data.source import Source
+from survweight.errors import DataError, NotAvailableError, SettingError, listing, warn
+from survweight.formula.frame import Frame, column_names, read_frame, read_labels
+from survweight.formula.values import Column, Factor, as_numbers, is_missing, label
+from survweight.learners.cox import CoxModel
+from survweight.learners.cox.averages import mean_risk_covariance
+from survweight.learners.gam.model import GAMModel
+from survweight.learners.linear.glm import GLMModel
+from survweight.learners.linear.identification import moved_by
+from survweight.learners.linear.predictor import LinearPredictor, split_offset
+from survweight.metrics.pooling import rubin
+from survweight.metrics.records import Estimate, estimates_table
+from survweight.model.by_target import by_target
+from survweight.model.fitted import Fitted
+from survweight.model.pooled import imputations
+from survweight.model.recalibrated import scores
+from survweight.model.risk_models import Learned, RiskModel
+from survweight.numerics.arrays import Floats
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Effect(Displayable):
+    """One set of predictors' values against another.
+
+    Attributes
+    ----------
+    odds_ratio, hazard_ratio : Estimate
+        For one patient. A Cox model has the second, and other models the first.
+    risk, reference_risk : Estimate
+        The cohort's mean risk, if everybody had the first set of values, or the second.
+    risk_difference, risk_ratio : Estimate
+        Between those two.
+    """
+
+    _title: str
+    _notes: tuple[str, ...]
+    _is_hazard: bool
+    _ratio: Estimate
+    risk: Estimate
+    reference_risk: Estimate
+    risk_difference: Estimate
+    risk_ratio: Estimate
+
+    @property
+    def odds_ratio(self) -> Estimate:
+        """The ratio of one patient's odds."""
+        if self._is_hazard:
+            raise NotAvailableError("A Cox model has no odds ratio. Use hazard_ratio.")
+        return self._ratio
+
+    @property
+    def hazard_ratio(self) -> Estimate:
+        """The ratio of one patient's hazards."""
+        if not self._is_hazard:
+            raise NotAvailableError("Only a Cox model has a hazard ratio. Use odds_ratio.")
+        return self._ratio
+
+    @property
+    def _estimates(self) -> dict[str, Estimate]:
+        names = ("risk", "reference_risk", "risk_difference", "risk_ratio")
+        ratio = "hazard_ratio" if self._is_hazard else "odds_ratio"
+        return {name: getattr(self, name) for name in (ratio, *names)}
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return `estimate`, `se`, `lower` and `upper`, by the name of each attribute."""
+        table = estimates_table(list(self._estimates.values())).to_frame()
+        return table.set_axis(pd.Index(self._estimates, name="statistic"))
+
+    def blocks(self) -> list[Block]:
+        """Return the printed result."""
+        table = estimates_table(list(self._estimates.values()))
+        return [Heading(self._title), table, " ".join(self._notes)]
+
+
+def contrast(fitted: Fitted, values: Any, reference: Any, data: Any = None) -> Any:
+    """Compare two sets of values, for each target. See `Fit.contrast`."""
+    sides = _checked(values, reference, fitted.predictors)
+    members, question = imputations(fitted.risk_model), fitted.question
+    trained = [run.sample for run in fitted.runs] if fitted.has_rows else [None] * len(members)
+    if data is None:
+        cohorts = [(run.sample.frame, run.sample.follow_up) for run in fitted.runs]
+    else:
+        cohorts = [_cohort(fitted, table, sides[0]) for table in Source.read(data).frames]
+    typical = _typical(cohorts[0][0], [name for name in fitted.predictors if name not in sides[0]])
+    patients = [_set(typical, side) for side in sides]
+    held = [f"{name} = {_shown(typical.columns[name])}" for name in _modifiers(fitted, sides[0])]
+
+    parts = []
+    for k in range(max(len(members), len(cohorts))):
+        (frame, design), own = cohorts[k % len(cohorts)], k % len(members)
+        frames = [_set(frame, side) for side in sides]
+        parts.append(_of_imputation(members[own], trained[own], patients, frames, design))
+    rows = len(cohorts[0][0])
+    title = " against ".join(listing(f"{k} = {label(v)}" for k, v in s.items()) for s in sides)
+    results = [
+        _result(f"{title}: {one.phrase}", fitted.risk_model.at(j), each, rows, held)
+        for j, (one, each) in enumerate(zip(question.each(), np.swapaxes(parts, 0, 1), strict=True))
+    ]
+    return by_target(question, results)
+
+
+def _checked(values: Any, reference: Any, predictors: list[str]) -> list[dict[str, Any]]:
+    for side in (values, reference):
+        if not isinstance(side, Mapping) or not side:
+            raise SettingError(
+                f'A contrast takes two dicts, as in ({{"age": 70}}, {{"age": 50}}); got {side!r}.'
+            )
+        for name, value in side.items():
+            check_choice("A predictor", name, predictors)
+            if is_list_like(value) or pd.isna(value) or value == "":
+                raise SettingError(f"{name} must be given one value; got {value!r}.")
+    if lone := [name for name in (*values, *reference) if (name in values) != (name in reference)]:
+        raise SettingError(f"{lone[0]} is on only one side of the contrast. Give it on both.")
+    return [dict(values), {name: reference[name] for name in values}]
+
+
+def _cohort(fitted: Fitted, table: pd.DataFrame, given: dict[str, Any]) -> tuple[Frame, FollowUp]:
+    """Read the rows to average over, with their weights and clusters but no outcome."""
+    question, present = fitted.question, column_names(table)
+    frame = fitted.rows_to_predict(table.assign(**{present.get(k, k): v for k, v in given.items()}))
+    source = slice(None) if frame.positions is None else frame.positions
+    weights, clusters = np.ones(len(frame)), None
+    if question.weights in present:
+        name = str(question.weights)
+        weights = as_numbers(read_frame(table, [name]).columns[name], name)[source]
+        if (weights < 0).any() or np.isinf(weights).any():
+            raise DataError(f"{name} must be finite and at least 0. Correct it, or drop the rows.")
+    elif question.weights is not None:
+        warn(f"The data have no column {question.weights!r}, so their rows count equally.")
+    usable = (weights > 0) & ~np.isnan(fitted.risk_model.risks(frame)).any(axis=1)
+    if group := next((name for name in (question.cluster, question.id) if name in present), None):
+        clusters = read_labels(table, group).codes[source]
+        usable &= clusters >= 0
+    if not usable.any():
+        raise DataError(
+            f"No row of data has all of {listing(fitted.predictors)}. Pass some that do."
+        )
+    if not usable.all():
+        warn(f"{(~usable).sum():,} incomplete row(s) were left out of the mean risks.")
+    design = FollowUp(np.zeros(len(frame), np.int8), case_weights=weights, clusters=clusters)
+    return frame.take(np.flatnonzero(usable)), design.take(np.flatnonzero(usable))
+
+
+def _typical(frame: Frame, names: list[str]) -> Frame:
+    """Return one row, of each column's commonest level or its middle value."""
+    columns: dict[str, Column] = {}
+    for name in names:
+        column = frame.columns[name]
+        known = column[~is_missing(column)] if not is_missing(column).all() else column
+        if isinstance(known, Factor):
+            columns[name] = replace(known, codes=np.bincount(known.codes + 1).argmax()[None] - 1)
+        else:
+            columns[name] = np.quantile(known, [0.5], method="lower")
+    kinds = {name: frame.kinds[name] for name in names if name in frame.kinds}
+    return Frame(columns, pd.RangeIndex(1), kinds=kinds, warned_of=frame.warned_of)
+
+
+def _set(frame: Frame, values: dict[str, Any]) -> Frame:
+    """Give every row the same value of some columns."""
+    one = read_frame(pd.DataFrame([values]), values).take(np.zeros(len(frame), np.intp))
+    texts = {name: text for name, text in frame.texts.items() if name not in values}
+    return replace(
+        frame,
+        columns=frame.columns | one.columns,
+        kinds=frame.kinds | one.kinds,
+        texts=texts | one.texts,
+        warned_of=frame.warned_of,
+    )
+
+
+def _shown(column: Column) -> str:
+    return column.lookup(column.levels, "NA")[0] if isinstance(column, Factor) else f"{column[0]:g}"
+
+
+def _modifiers(fitted: Fitted, changed: dict[str, Any]) -> list[str]:
+    """Return the other predictors on which one patient's ratio can depend."""
+    names = fitted.predictors
+    if all(_is_regression(member.at(0)) for member in imputations(fitted.risk_model)):
+        formula = fitted.recipe.formula
+        read = (formula.columns_in(*term) for term in formula.terms)
+        names = [name for term in read if not changed.keys().isdisjoint(term) for name in term]
+    return [name for name in dict.fromkeys(names) if name not in changed]
+
+
+def _is_regression(model: RiskModel) -> bool:
+    return isinstance(model, Learned) and isinstance(model.model, GLMModel | GAMModel | CoxModel)
+
+
+def _of_imputation(
+    model: RiskModel,
+    trained: Sample | None,
+    patients: list[Frame],
+    frames: list[Frame],
+    design: FollowUp,
+) -> Floats:
+    """Return by target the values, then the variances, of what `_result` pools."""
+    shares, results = design.weights / design.weights.sum(), []
+    own = np.concatenate([model.risks(patient) for patient in patients])
+    risks = np.stack([model.risks(frame) for frame in frames])
+    for j in range(risks.shape[2]):
+        means, part = risks[:, :, j] @ shares, model.at(j)
+        ratio, covariance = (np.diff(scores(own[::-1, j]))[0], np.nan), np.full((2, 2), np.nan)
+        if _is_regression(part):
+            assert isinstance(part, Learned)
+            pair = np.vstack([part.design.matrix(patient)[0] for patient in patients])
+            cohorts = [part.design.matrix(frame)[0] for frame in frames]
+            if isinstance(part.model, CoxModel):
+                ratio, covariance = _of_cox(part, pair, cohorts, shares, trained)
+            else:
+                ratio, covariance = _of_logistic(part.model, pair, cohorts, shares)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            combinations = np.array([[1, 0], [0, 1], [1, -1], [1, -1] / means])
+            values = [*means, means[0] - means[1], np.log(means[0] / means[1])]
+            sampled = combinations @ (risks[:, :, j] - means[:, None]) * shares
+            variances = [c @ covariance @ c for c in combinations]
+        variances = np.add(variances, [design.variance(influence) for influence in sampled])
+        results.append([[ratio[0], *values], [ratio[1], *variances]])
+    return np.array(results)
+
+
+def _of_logistic(
+    model: GLMModel | GAMModel, pair: Floats, cohorts: list[Floats], shares: Floats
+) -> tuple[tuple[float, float], Floats]:
+    """Return the log odds ratio with its variance, and the covariance of the mean risks."""
+
+    def columns(X: Floats) -> Floats:
+        is_additive = isinstance(model, GAMModel)
+        return model.design.expand(X) if is_additive else split_offset(X, model.terms)[0]  # type: ignore[union-attr]
+
+    eta, rows = model.log_odds(pair)[0], columns(pair)
+    risks = map(model.risk, cohorts)
+    slopes = [shares * p * (1 - p) @ columns(X) for p, X in zip(risks, cohorts, strict=True)]
+    covariance = _covariance(model.predictor, np.array([rows[0] - rows[1], *slopes]))
+    if model.coefficients.selected or not model.predictor.valid.any():
+        covariance *= np.nan
+    elif np.isnan(covariance[0, 0]):  # the data do not determine it, so its value means nothing
+        return (np.nan, np.nan), covariance[1:, 1:]
+    return (eta[0] - eta[1], covariance[0, 0]), covariance[1:, 1:]
+
+
+def _covariance(predictor: LinearPredictor, G: Floats) -> Floats:
+    """Return the covariance of G b, with NaN for a row that the data do not determine."""
+    centred = G - np.outer(G[:, 0], predictor.centre)
+    G = np.where(np.abs(G) > 1e-7 * np.abs(G).max(), G, 0)  # a separated level's risk stays at 0
+    centred[moved_by(G, predictor.undetermined).any(axis=1)] = np.nan
+    return centred @ predictor.covariance @ centred.T
+
+
+def _of_cox(
+    part: Learned, pair: Floats, cohorts: list[Floats], shares: Floats, trained: Sample | None
+) -> tuple[tuple[float, float], Floats]:
+    """Return the log hazard ratio with its variance, and the covariance of the mean risks."""
+    model: CoxModel = part.model
+    hazard, columns = model.hazard, model.columns
+    change = np.diff(columns.covariates(pair), axis=0)[0]
+    ratio = -np.diff(np.log(hazard.relative(columns, pair)))[0], change @ hazard.covariance @ change
+    if np.ptp(columns.stratum(pair)) or not hazard.valid[change != 0].all():
+        ratio = np.nan, np.nan
+    if trained is None or not hazard.valid[(change != 0)].all():
+        return ratio, np.full((2, 2), np.nan)
+    matrix = part.design.matrix(trained.frame)[0]
+    return ratio, mean_risk_covariance(model, matrix, trained.follow_up, cohorts, shares)
+
+
+def _result(title: str, model: RiskModel, parts: Floats, rows: int, held: list[str]) -> Effect:
+    """Pool the imputations. Each has values and variances, with the two ratios as logs."""
+    (values, variances), df = parts[0], np.full(5, np.inf)
+    if len(parts) > 1:
+        values, variances, df = rubin(parts[:, 0], parts[:, 1], rows - 1)
+    first = imputations(model)[0]
+    is_hazard = _is_regression(first) and isinstance(first.model, CoxModel)
+    ratio = "Hazard ratio" if is_hazard else "Odds ratio"
+    names = [ratio, "Mean risk", "Mean risk at the reference", "Risk difference", "Risk ratio"]
+    estimates = []
+    for j, (name, value, se) in enumerate(zip(names, values, np.sqrt(variances), strict=True)):
+        if not np.isfinite(value):
+            reason = "a level has no events, columns repeat each other, or the strata differ"
+            estimates.append(Estimate(name, reason=reason))
+        elif j in (0, 4):
+            size = np.exp(value)
+            estimates.append(Estimate.wald(name, size, size * se, log_scale=True, df=df[j]))
+        else:
+            estimates.append(Estimate.wald(name, value, se, (-1.0 * (j == 3), 1.0), df=df[j]))
+    notes = [f"Mean risks are over {rows:,} rows, each with its own other predictors."]
+    if held:
+        notes.append(f"The {ratio.lower()} depends on others too, and is at {listing(held, 12)}.")
+    notes += [f"The {e.name.lower()} is not available: {e.reason}." for e in estimates if e.reason]
+    if any(np.isnan(estimate.se) and not estimate.reason for estimate in estimates):
+        notes.append(
+            "Standard errors need a GLM, GAM or Cox model whose coefficients have them, and a Cox "
+            "model's mean risks also need its training rows."
+        )
+    return Effect(title, tuple(notes), is_hazard, *estimates)

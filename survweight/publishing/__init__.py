@@ -1,0 +1,1 @@
+"""A fitted model as arithmetic, written out as text, LaTeX, Python or R."""

@@ -1,0 +1,333 @@
+"""A cohort's baseline table, with missing values, events and follow-up.
+
+Median follow-up is the median of the reverse Kaplan-Meier curve (Schemper and Smith, Control Clin
+Trials 1996, 17:343). Small counts are hidden, and so are enough others that no row's or column's
+total gives one away.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from survweight.base.checks import check_integer
+from survweight.base.tables import Block, Displayable, Table
+from survweight.base.wording import Wording
+from survweight.data.follow_up import CENSORED, FollowUp
+from survweight.data.outcome import (
+    _NO_EVENT,
+    named_censoring,
+    read_outcome,
+    refuse_late_entry,
+    response_parts,
+    status_values,
+)
+from survweight.data.question import Question
+from survweight.data.source import Source
+from survweight.errors import DataError, SettingError
+from survweight.formula.formula import Formula, bind, callers_scope
+from survweight.formula.frame import Frame, read_frame, read_labels
+from survweight.formula.syntax import Call, Name, walk
+from survweight.formula.values import Column, Factor, as_factor, as_numbers, is_missing
+from survweight.numerics.arrays import Flags, Floats, Integers
+
+_MOST_GROUPS, _MOST_LEVELS = 20, 100
+_FEW_VALUES = 5  # a column of numbers with no more is shown as categories
+_CATEGORICAL = ("factor", "as.factor", "ordered", "as.ordered", "C", "relevel", "strata")
+_HIDDEN = "*"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class TableOne(Displayable):
+    """A baseline table. It holds only the text that it shows."""
+
+    _rows: dict[tuple[str, str], list[str]]
+    _columns: list[str]
+    _notes: tuple[str, ...]
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return the cells, by `variable` and `statistic`, with a column for each group."""
+        index = pd.MultiIndex.from_tuples(self._rows, names=["variable", "statistic"])
+        return pd.DataFrame(list(self._rows.values()), index, self._columns)
+
+    def blocks(self) -> list[Block]:
+        """Return the table, naming each variable once, and its notes."""
+        names, statistics = zip(*self._rows, strict=True)
+        shown = [name if j == 0 or name != names[j - 1] else "" for j, name in enumerate(names)]
+        cells = dict(zip(self._columns, zip(*self._rows.values(), strict=True), strict=True))
+        return [Table({"": shown, " ": statistics} | cells), " ".join(self._notes)]
+
+
+@dataclass(frozen=True)
+class _Groups:
+    """Each row's group, from 0, and weight. With several groups, a first column holds them all."""
+
+    codes: Integers
+    count: int
+    weights: Floats
+    least: int
+
+    def take(self, rows: Any) -> "_Groups":
+        return replace(self, codes=self.codes[rows], weights=self.weights[rows])
+
+    @property
+    def members(self) -> list[Flags]:
+        each = [self.codes == code for code in range(self.count)] if self.count > 1 else []
+        return [np.ones(len(self.codes), bool), *each]
+
+    def sizes(self, marked: Flags | bool = True) -> list[str]:
+        return [f"{(rows & marked).sum():,}" for rows in self.members]
+
+    def counts(self, codes: Integers, levels: int) -> list[list[str]]:
+        """Return "n (%)" by level and column."""
+        n, mass = (
+            np.column_stack([np.bincount(codes[r], w[r], levels) for r in self.members])
+            for w in (np.ones(len(codes)), self.weights)
+        )
+        share = mass / np.maximum(mass.sum(axis=0), 1e-300)
+        return [
+            [_HIDDEN if hide else f"{k:,.0f} ({p:.1%})" for k, p, hide in zip(*row, strict=True)]
+            for row in zip(n, share, _hidden(n, self.least), strict=True)
+        ]
+
+    def quartiles(self, values: Floats) -> list[str]:
+        """Return "median (quartiles)". A quantile needs `least` values on each side."""
+        cells = []
+        for rows in self.members:
+            if rows.sum() < (2 * self.least if self.least > 1 else 1):
+                cells.append(_HIDDEN if rows.any() else "")
+                continue
+            low, middle, high = map(_figure, _quartiles(values[rows], self.weights[rows]))
+            enough = self.least == 1 or rows.sum() >= 4 * self.least
+            cells.append(f"{middle} ({low} to {high})" if enough else middle)
+        return cells
+
+
+def _hidden(counts: Floats, least: int) -> Flags:
+    """Mark small counts, then others until none is the only one hidden in its row or column."""
+    hidden = (counts > 0) & (counts < least)
+    lines = [*zip(hidden.T, counts.T, strict=True)]
+    lines += zip(hidden, counts, strict=True) if counts.shape[1] > 1 else ()
+    while line := next(((h, n) for h, n in lines if h.sum() == 1 < len(h)), None):
+        marks, sizes = line
+        marks[np.argmin(np.where(marks, np.inf, np.where(sizes > 0, sizes, 1e300)))] = True
+    return hidden
+
+
+def _quartiles(values: Floats, weights: Floats) -> Floats:
+    """Return R's default quantiles. With weights, each value stands at the middle of its own."""
+    order = np.argsort(values)
+    places = np.cumsum(weights[order]) - weights[order] / 2
+    wanted = places[0] + np.array([0.25, 0.5, 0.75]) * (places[-1] - places[0])
+    return np.interp(wanted, places, values[order])
+
+
+def _figure(value: float) -> str:
+    return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def median_follow_up(time: Floats, censored: Flags, weights: Floats) -> float:
+    """Return the median of the reverse Kaplan-Meier curve, as `survfit` does; NaN if none."""
+    times, step = np.unique(time, return_inverse=True)
+    at_risk = np.bincount(step, weights)[::-1].cumsum()[::-1]
+    followed = np.cumprod(1 - np.bincount(step, weights * censored) / at_risk)
+    reached, passed = times[followed <= 0.5 + 1e-9], times[followed < 0.5 - 1e-9]
+    return (
+        float(reached[0] + (passed if len(passed) else reached)[0]) / 2 if len(reached) else np.nan
+    )
+
+
+def table_one(
+    formula: str,
+    data: Any,
+    *,
+    by: str | None = None,
+    tau: Any = None,
+    weights: Any = None,
+    min_count: int = 5,
+) -> TableOne:
+    """Describe a cohort: its predictors with their missing values, its events and its follow-up.
+
+    Parameters
+    ----------
+    formula : str
+        The model's formula. Each column that it reads is described as it is in the data.
+    data : DataFrame
+        A row for each patient, before any imputation. Incomplete rows are kept.
+    by : str, optional
+        A column whose groups are shown side by side, after all patients together.
+    tau : float, optional
+        Also count what had happened by this horizon.
+    weights : str or array, optional
+        Sampling weights, for percentages and quantiles. Counts stay unweighted.
+    min_count : int
+        No cell rests on fewer patients. 1 shows everything.
+
+    Returns
+    -------
+    TableOne
+
+    Examples
+    --------
+    >>> import survweight as sw
+    >>> gbsg = sw.datasets.load("gbsg")
+    >>> table = sw.table_one("Surv(rfstime, status) ~ age + grade", gbsg, by="hormon")
+    >>> table.to_frame().iloc[0].tolist()
+    ['686', '440', '246']
+    """
+    check_integer("min_count", min_count, 1)
+    source = Source.read(data)
+    if len(source.frames) > 1:
+        raise SettingError("table_one describes the data before imputation. Pass that one table.")
+    if not isinstance(by, str | None):
+        raise SettingError(f"by must be the name of one column; got {type(by).__name__}.")
+    table, weight = source.frames[0], source.column(weights, "weights")
+    bound = bind(formula, table, callers_scope(), not_in_dot=[*filter(None, [weight, by])])
+    parts = {} if bound.response is None else response_parts(bound)
+    if tau is not None and "time" not in parts:
+        raise SettingError("tau= needs Surv(time, event) on the left of the formula. Leave it out.")
+    frame = read_frame(table, [*bound.variables, *filter(None, [weight])])
+    groups, columns, kept, notes = _grouped(table, frame, by, weight, min_count)
+    frame = frame.take(kept)
+    texts = {role: node.text.strip("`") for role, node in parts.items()}
+    wording = Wording.read(table.attrs, texts.get("time", ""), texts.get("event", ""))
+
+    rows = {("Patients", "n"): groups.sizes()}
+    declared = _declared_factors(bound)
+    for name in (name for name in bound.predictors if name != by):
+        title = wording.with_unit(name) + (" (days)" if frame.kinds[name] == "duration" else "")
+        title = title if all(title != known for known, _ in rows) else f"{title} [{name}]"
+        described = _described(name, frame, groups, name in declared)
+        rows |= {(title, statistic): cells for statistic, cells in described.items()}
+    if parts:
+        rows |= _outcome(bound, frame, groups, tau, wording)
+    notes.insert(0, "Cells are n (% of known values), or median (quartiles).")
+    if weight is not None:
+        notes.append("Percentages and quantiles are weighted; counts are not.")
+    if any(_HIDDEN in cells for cells in rows.values()):
+        notes.append(f"{_HIDDEN} Hidden, so that nothing rests on under {min_count} patients.")
+    return TableOne(rows, columns, tuple(notes))
+
+
+def _grouped(
+    table: pd.DataFrame, frame: Frame, by: str | None, weight: str | None, least: int
+) -> tuple[_Groups, list[str], Integers, list[str]]:
+    """Return the groups, the columns' titles, the rows that are kept, and notes on the others."""
+    weights = np.ones(len(frame)) if weight is None else as_numbers(frame.columns[weight], weight)
+    if (weights < 0).any() or np.isinf(weights).any():
+        raise DataError(f"{weight} must be finite and at least 0. Correct it, or drop the rows.")
+    usable, notes = weights > 0, []
+    if not usable.all():
+        notes.append(f"{(~usable).sum():,} row(s) with no weight are left out.")
+    codes, titles = np.zeros(len(frame), np.intp), []
+    if by is not None:
+        labels = read_labels(table, by)
+        if len(labels.levels) > _MOST_GROUPS:
+            raise SettingError(
+                f"{by} has {len(labels.levels):,} values, but by= takes at most {_MOST_GROUPS}. "
+                "Group them first, as with pd.cut()."
+            )
+        names = [*(f"{by} = {level}" for level in labels.levels), f"{by} missing"]
+        codes = np.where(labels.codes < 0, len(names) - 1, labels.codes)
+        large = np.bincount(codes[usable], minlength=len(names)) >= least
+        if small := (usable & ~large[codes]).sum():
+            notes.append(f"{small:,} row(s) in groups of under {least} are left out.")
+        usable, titles = usable & large[codes], np.array(names)[large].tolist()
+        codes = (np.cumsum(large) - 1)[codes]
+    if usable.sum() < least:
+        raise DataError(f"There are {usable.sum()} rows to describe, but min_count is {least}.")
+    kept = np.flatnonzero(usable)
+    groups = _Groups(codes, len(titles), weights, least).take(kept)
+    return groups, ["All", *titles] if len(titles) > 1 else titles or ["All"], kept, notes
+
+
+def _declared_factors(formula: Formula) -> set[str]:
+    calls = (part for node in formula.factors for part in walk(node) if isinstance(part, Call))
+    given = (a for call in calls if call.function in _CATEGORICAL for a in call.arguments)
+    return {argument.name for argument in given if isinstance(argument, Name)}
+
+
+def _described(name: str, frame: Frame, groups: _Groups, declared: bool) -> dict[str, list[str]]:
+    column = frame.columns[name]
+    missing, is_date = is_missing(column), frame.kinds[name] == "date"
+    known, among = column[~missing], groups.take(~missing)
+    if is_date:
+        known = pd.to_datetime(known, unit="D").year.to_numpy(float)
+    if isinstance(known, Factor) or declared or len(np.unique(known)) <= _FEW_VALUES:
+        rows = _categories(known, among)
+    else:
+        rows = {"median year" if is_date else "median": among.quartiles(known)}
+    if missing.any():
+        rows["(missing)" if "missing" in rows else "missing"] = groups.sizes(missing)
+    return rows
+
+
+def _categories(column: Column, groups: _Groups) -> dict[str, list[str]]:
+    """Count each level. Rare ones are merged, since even the name of one can identify a patient."""
+    factor = as_factor(column)
+    counts = factor.counts()
+    common = (counts >= groups.least) & (np.argsort(np.argsort(-counts)) < _MOST_LEVELS)
+    names = [level for level, keep in zip(factor.levels, common, strict=True) if keep]
+    codes = np.where(common, np.cumsum(common) - 1, len(names))[factor.codes]
+    names += ["(rarer levels)"] if (codes == len(names)).any() else []
+    return dict(zip(names, groups.counts(codes, len(names)), strict=True)) if names else {}
+
+
+def _outcome(
+    formula: Formula, frame: Frame, groups: _Groups, tau: Any, wording: Wording
+) -> dict[tuple[str, str], list[str]]:
+    refuse_late_entry(formula)
+    parts, rows = response_parts(formula), {}
+    gaps = formula.incomplete_rows(frame, parts.values())
+    missing = np.any([np.zeros(len(frame), bool), *gaps.values()], axis=0)
+    known, among = frame.take(np.flatnonzero(~missing)), groups.take(~missing)
+    if not len(known):
+        raise DataError("No row has an outcome. Leave out the left side of the formula.")
+    follow_up, horizon = _follow_up(formula, known, tau)
+    single = len(follow_up.causes) == 1
+    events = [wording.event(None if single else cause) or "event" for cause in follow_up.causes]
+    names = ["no event" if follow_up.time is None else "censored", *events]
+    counted = among.counts(follow_up.status, len(names))
+    for code in (*range(1, len(names)), 0):
+        rows["Outcome", names[code]] = counted[code]
+    if missing.any():
+        rows["Outcome", "missing"] = groups.sizes(missing)
+    if follow_up.time is None:
+        return rows
+    if horizon is not None:
+        names = [*events, "censored before", "free of events"]
+        ended = follow_up.ended_by(horizon) & (follow_up.status != CENSORED)
+        codes = np.where(ended, follow_up.status - 1, len(names) - 1 - follow_up.unknown(horizon))
+        titles = [(f"By tau = {horizon:g}", name) for name in names]
+        rows |= dict(zip(titles, among.counts(codes, len(names)), strict=True))
+    cells, censored = [], follow_up.status == CENSORED
+    for own in among.members:
+        if 0 < (own & censored).sum() < groups.least or not own.any():
+            cells.append(_HIDDEN)
+            continue
+        median = median_follow_up(follow_up.time[own], censored[own], among.weights[own])
+        cells.append("not reached" if np.isnan(median) else _figure(median))
+    unit = wording.units.get(wording.time)
+    return rows | {(f"Follow-up ({unit})" if unit else "Follow-up", "median, reverse KM"): cells}
+
+
+def _follow_up(formula: Formula, frame: Frame, tau: Any) -> tuple[FollowUp, float | None]:
+    """Read the outcome with every kind of event that it has, and the horizon if one is given."""
+    parts = response_parts(formula)
+    if "time" not in parts:
+        return read_outcome(formula, frame, Question()), None
+    levels = status_values(formula, frame).used_levels()
+    censored = named_censoring(formula, frame) or [v for v in levels if v.lower() in _NO_EVENT]
+    causes = [level for level in levels if level not in censored]
+    question = Question.read(tau, causes if censored and causes else None)
+    if len(question.taus) > 1:
+        raise SettingError(f"table_one takes one tau; got {tau!r}.")
+    horizon = question.horizon
+    if horizon is None:  # any will do, of the kind that the times need
+        question = replace(question, taus=(1.0,))
+        if not frame.temporal.isdisjoint(formula.columns_in(parts["time"])):
+            with suppress(SettingError):  # the formula may have turned them into plain numbers
+                return read_outcome(formula, frame, replace(question, tau_is_duration=True)), None
+    return read_outcome(formula, frame, question), horizon
