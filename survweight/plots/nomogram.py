@@ -63,7 +63,7 @@ def plot_nomogram(
 
     heights = np.cumsum([0, *(0.35 + 0.65 * len(runs) for _, runs, _ in rows)])
     ax = axes(ax, 9, 0.9 + 0.5 * heights[-1])
-    of_levels = {scale.title for scale in table._scales if scale.values.dtype == object}
+    of_levels = {scale.title for scale in table._scales if _is_short(scale)}
     for (title, runs, shade), y in zip(rows, heights, strict=False):
         for number, run in enumerate(runs):
             _draw(ax, y + 0.65 * number, run, shade, title in of_levels)
@@ -96,31 +96,42 @@ def _risk_ticks(risks: Floats, top: float) -> list[tuple[float, str]]:
     return [(float(np.interp(risk, risks, places)), f"{100 * risk:.6g}%") for risk in inside]
 
 
+def _is_short(scale: Scale) -> bool:
+    """Whether its values are categories, or as few."""
+    return scale.values.dtype == object or len(scale.values) <= 5
+
+
 def _runs(scale: Scale) -> list[list[tuple[float, str]]]:
     """Split a scale where it turns back, so that each line reads one way."""
     ticks = list(zip(scale.points.tolist(), scale.labels, strict=True))
-    if scale.values.dtype == object or len(ticks) <= 3:
+    if _is_short(scale):
         return [ticks]
     moves = np.flatnonzero(abs(np.diff(scale.points)) > 1e-9)
     turns = moves[1:][np.diff(np.sign(np.diff(scale.points)[moves])) != 0]
-    return [ticks[a : b + 1] for a, b in pairwise([0, *turns, len(ticks) - 1])]
+    runs = [ticks[a : b + 1] for a, b in pairwise([0, *turns, len(ticks) - 1])]
+    return [runs[0], *([(run[0][0], ""), *run[1:]] for run in runs[1:])]
 
 
-def _draw(
-    ax: Axes, y: float, ticks: Sequence[tuple[float, str]], shade: str, is_level: bool
-) -> None:
-    """Draw one line. A label goes above, else below; a number with no room is left out."""
+def _draw(ax: Axes, y: float, ticks: Sequence[tuple[float, str]], shade: str, every: bool) -> None:
+    """Draw one line. A label with no room above is left out or, to show `every` one, goes below."""
     places = [x for x, _ in ticks]
     ax.plot([min(places), max(places)], [y, y], color=shade, linewidth=1.2)
     taken: dict[int, list[tuple[float, float]]] = {-1: [], 1: []}
-    for x, text in (ticks[0], *ticks[-1:0:-1][:1], *ticks[1:-1]):
+    ends_first = [
+        *ticks[:1],
+        *ticks[1:][-1:],
+        *sorted(ticks[1:-1], key=lambda t: t[1][-1:] not in "0%"),
+    ]
+    for x, text in (tick for tick in ends_first if tick[1]):
         half = _CHARACTER * (len(text) + 0.6) / 2
-        free = [s for s, others in taken.items() if all(abs(x - a) > half + b for a, b in others)]
-        if not free and not is_level:
+        crowds = {s: sum(abs(x - a) <= half + b for a, b in others) for s, others in taken.items()}
+        if crowds[-1] and not every:
             continue
-        side = free[0] if free else 1
-        crowd = sum(abs(x - a) <= half + b for a, b in taken[side])  # a level is never left out
+        side = 1 if crowds[-1] else -1
         taken[side].append((x, half))
         ax.plot([x, x], [y, y + side * _TICK], color=shade, linewidth=0.9)
-        place, align = y + side * (1.3 * _TICK + 0.22 * crowd), "bottom" if side < 0 else "top"
+        place, align = (
+            y + side * (1.3 * _TICK + 0.22 * crowds[side]),
+            "top" if side > 0 else "bottom",
+        )
         ax.text(x, place, plain(text), ha="center", va=align, fontsize=8)

@@ -30,6 +30,7 @@ _BINARY = {"np.minimum": "minimum", "np.maximum": "maximum", "np.power": "^"}
 _UNCHANGED = ("I", "as.numeric", "offset")
 _RELEVELLED = ("I", "factor", "as.factor", "ordered", "as.ordered", "C", "relevel")
 _CASES = {"tolower": "lower", "toupper": "upper"}
+_OPPOSITES = {"<": ">=", "<=": ">", "==": "!=", "!=": "==", ">=": "<", ">": "<="}
 _CHOICES = ("ifelse", "np.where")
 
 
@@ -231,7 +232,7 @@ class Translator:
             return op("is", subject, level)
         number = number_in(level)
         if isinstance(value, Factor) and not isinstance(node, Name):
-            return subject if number else op("!", subject)
+            return subject if number else _negated(subject)
         if isinstance(value, Factor) and number:
             return subject
         # A fraction is matched by its 15 digits, as it was when the model was fitted.
@@ -280,6 +281,12 @@ def _given(node: Node) -> dict[str, Any]:
 def _labelled(labels: Sequence[Any], level: str, test: Callable[[int], Expression]) -> Expression:
     """Join the tests of every position that bears a label."""
     return _any([test(j) for j, name in enumerate(labels) if label(name) == level])
+
+
+def _negated(test: Expression) -> Expression:
+    if isinstance(test, Applied) and test.name in _OPPOSITES:
+        return op(_OPPOSITES[test.name], *test.arguments)
+    return op("!", test)
 
 
 def _any(tests: list[Expression]) -> Expression:

@@ -155,7 +155,7 @@ def points(
         lp, baseline = index.lp[()] + floor + unit * whole, total(index.baseline or {})
         errors.append(abs(_risk(index, lp[totals], compute(baseline, patients)) - risks))
         for key, hazard in (index.baseline or {(): 0.0}).items():
-            stratum = [term_name((test,), 6).strip("[]") for test in key]
+            stratum = [term_name((test,), 6).removeprefix("[").removesuffix("]") for test in key]
             name = ", ".join([one.phrase if fitted.question.axes else "risk", *stratum])
             columns[name] = _risk(index, lp, np.float64(hazard))
     return Points(
