@@ -29,7 +29,7 @@ def proportional_hazards(fitted: Fitted, transform: str, robust: bool | None) ->
             learned = run.risk_model.at(target)
             if not (isinstance(learned, Learned) and isinstance(fitted.recipe.learner, Cox)):
                 raise NotAvailableError("Only a Cox model assumes proportional hazards. Use cox().")
-            model, X = learned.model, learned.design.matrix(run.sample.frame, strict=False)[0]
+            model, X = learned.model, learned.design.coded(run.sample.frame)[0]
             sandwich = model.robust if robust is None else robust
             tests.append(proportionality_tests(model, X, run.sample.follow_up, transform, sandwich))
         df, chisq = np.array([list(test.values()) for test in tests]).T
