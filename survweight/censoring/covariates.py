@@ -3,6 +3,9 @@
 These rules are our own. A working model only has to be roughly right, but it must never be steered
 by a few rows. So each many-valued column is clipped at its 1st and 99th percentiles and
 standardised, and a ridge gives each coefficient a standard normal prior.
+
+With a many-level factor the columns are sparse, and the model is the same. An interaction with such
+a factor is clipped and scaled as a whole, and not centred, which would fill it.
 """
 
 from dataclasses import dataclass, replace
@@ -19,6 +22,7 @@ from survweight.formula.values import Factor
 from survweight.numerics.arrays import Floats
 from survweight.numerics.compiled import vector_kernel
 from survweight.numerics.linalg import task_blocks
+from survweight.numerics.sparse import Matrix, dense, is_sparse, less_centre, side_by_side
 
 RIDGE = 1.0
 
@@ -41,37 +45,37 @@ class Covariates:
     design: Design
     terms: tuple[Term, ...]
     limits: Floats
-    X: Floats
+    X: Matrix
     strata: Factor | None
 
     @classmethod
     def learn(
-        cls, formula: Formula, frame: Frame, guarded: bool, built: tuple[Design, Floats] | None
+        cls, formula: Formula, frame: Frame, guarded: bool, built: tuple[Design, Matrix] | None
     ) -> "Covariates":
         """Build the columns; from `built` if it is that design. Only `guarded` ones are cut."""
-        if built is None or (built[0].coding, built[0].formula.terms) != (
-            "contrasts",
-            formula.terms,
-        ):
-            built = Design.learn(formula, frame, "contrasts")
+        if built is None or not _serves(built[0], formula):
+            built = Design.learn(formula, frame, "sparse")
         design, X = built
         used = [term for term in design.terms if term.kind not in ("intercept", "strata")]
-        columns = [(j, term) for term in used for j in range(X.shape[1])[term.columns]]
+        by_column = X.tocsc() if is_sparse(X) else X  # type: ignore[union-attr]
 
-        def limits_of(column: tuple[int, Term]) -> tuple[float, ...]:
-            j, term = column
+        def limits_of(term: Term) -> list[tuple[float, ...]]:
             if term.kind == "factor":  # left as they are, which keeps them sparse
-                return -np.inf, np.inf, 0.0, 1.0
-            return _limits(X[:, j], guarded, term.kind == "numeric" and len(term.labels) == 1)
+                return [(-np.inf, np.inf, 0.0, 1.0)] * len(term.labels)
+            columns = by_column[:, term.columns]
+            if term in design.many_levelled:
+                return [_shared_limits(np.asarray(columns.data), guarded)] * len(term.labels)
+            fenced = term.kind == "numeric" and len(term.labels) == 1
+            return [_limits(column, guarded, fenced) for column in dense(columns).T]
 
-        found = thread_map(limits_of, columns, light=len(task_blocks(X)) == 1)
-        limits = np.array(found).reshape(-1, 4).T.copy()
+        found = thread_map(limits_of, used, light=len(task_blocks(X)) == 1)
+        limits = np.array([column for term in found for column in term]).reshape(-1, 4).T.copy()
         terms = tuple(replace(term, start=term.start - 1) for term in used)
         return cls(design, terms, limits, _scaled(X, 1, limits), _strata(design, X))
 
-    def replay(self, frame: Frame) -> tuple[Floats, Factor | None]:
+    def replay(self, frame: Frame) -> tuple[Matrix, Factor | None]:
         """Return the columns and the strata of other complete rows."""
-        X = self.design.matrix(frame)[0]
+        X = self.design.coded(frame)[0]
         return _scaled(X, 1, self.limits), _strata(self.design, X)
 
     @property
@@ -79,19 +83,25 @@ class Covariates:
         """The strata, as the user wrote them."""
         return " + ".join(term.name for term in self.design.terms if term.kind == "strata")
 
-    def with_scores(self, scores: Floats) -> Floats:
+    def with_scores(self, scores: Floats) -> Matrix:
         """Return `X` and the scores under judgement, each risk on the scale of a log hazard."""
         scores = scores.astype(float, order="C")
         for score in scores.T:
             if score.min() >= 0 and score.max() <= 1:
                 score[:] = np.log(-np.log1p(-np.clip(score, 1e-4, 1 - 1e-4)))
         limits = np.array([_limits(score, True, False) for score in scores.T]).T.copy()
-        return np.hstack([self.X, _scaled(scores, 0, limits)])
+        return side_by_side([self.X, _scaled(scores, 0, limits)])
 
 
-def _strata(design: Design, X: Floats) -> Factor | None:
+def _serves(design: Design, formula: Formula) -> bool:
+    """Return whether a design is the one that a working model would learn for a formula."""
+    coding = "sparse" if design.many_levelled else "contrasts"
+    return (design.coding, design.formula.terms) == (coding, formula.terms)
+
+
+def _strata(design: Design, X: Matrix) -> Factor | None:
     terms = [term for term in design.terms if term.kind == "strata"]
-    factors = [Factor(X[:, term.start].astype(np.int64), term.levels) for term in terms]
+    factors = [Factor(dense(X[:, t.columns])[:, 0].astype(np.int64), t.levels) for t in terms]
     return strata(*factors) if factors else None
 
 
@@ -113,7 +123,23 @@ def _limits(column: Floats, guarded: bool, fenced: bool) -> tuple[float, ...]:
     return low, high, values.mean(), values.std() or 1.0
 
 
-def _scaled(X: Floats, first: int, limits: Floats) -> Floats:
+def _shared_limits(values: Floats, guarded: bool) -> tuple[float, ...]:
+    """Return limits that leave 0 alone, for all the columns of a term with these other values."""
+    if not len(values):
+        return -np.inf, np.inf, 0.0, 1.0
+    low, high = _limits(values, guarded, False)[:2]
+    size = np.sqrt(np.mean(values.clip(low, high) ** 2))
+    return min(low, 0), max(high, 0), 0.0, size or 1.0
+
+
+def _scaled(X: Matrix, first: int, limits: Floats) -> Matrix:
+    """Return the columns of X from `first`, clipped and scaled."""
+    if not isinstance(X, np.ndarray):
+        X, (low, high, centre, scale) = X[:, first : first + limits.shape[1]], limits
+        zero = np.clip(0, low, high)  # what a 0 is clipped to
+        X.data = X.data.clip(low[X.indices], high[X.indices]) - zero[X.indices]
+        X.data /= scale[X.indices]
+        return less_centre(X, (centre - zero) / scale)
     out = np.empty((len(X), limits.shape[1]))
     thread_map(lambda rows: _scale(X[rows], first, limits, out[rows]), task_blocks(X))
     return out

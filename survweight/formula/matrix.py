@@ -113,7 +113,7 @@ class ContrastCoder:
                 if table is None:
                     own, value = entries_of(values[j].reshape(rows, width))
                 else:
-                    own, value = (part.take(values[j], axis=0) for part in table)
+                    own, value = table[0].take(values[j], axis=0), table[1].take(values[j], axis=0)
                 shape = rows, own.shape[1] * columns.shape[1]
                 columns = (stride * own[:, :, None] + columns[:, None]).reshape(shape)
                 product = (value[:, :, None] * product[:, None]).reshape(shape)

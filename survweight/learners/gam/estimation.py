@@ -38,7 +38,7 @@ def estimate(
         information = selection.point.information
         model = None if training.score_covariance is None else build(np.ones(size, bool))
         params = _last_step(selection.point, penalty, model)
-        covariance = np.zeros((size, size))
+        covariance: Floats = np.zeros((size, size))
         if training.score_covariance is not None:
             meat = training.score_covariance(problem.X, selection.residual) + np.diag(penalty)
             covariance = sandwich(information + np.diag(penalty), meat)
@@ -80,7 +80,7 @@ def _statsmodels_model(
     if kept[design.ordinary_width :].any():
         return WeightedGAM.of(rows, design, expanded, penalty, kept)
     return WeightedGLM.of(
-        replace(rows, terms=design.expanded_terms, X=expanded), kept, penalty.any()
+        replace(rows, terms=design.expanded_terms, X=expanded), kept, bool(penalty.any())
     )
 
 

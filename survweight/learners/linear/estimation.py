@@ -10,20 +10,21 @@ M is the covariance of the sum, which allows for clusters and for the estimation
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 
-from survweight.learners.base import Model, Trained, TrainingSet
+from survweight.learners.base import Deferred, Model, Trained, TrainingSet
 from survweight.learners.linear import identification
 from survweight.learners.linear.optimum import Optimum, binomial_information, maximise
 from survweight.learners.linear.predictor import LinearPredictor, uncentring
 from survweight.learners.linear.regression import Identified, Regression
 from survweight.numerics.arrays import Flags, Floats, any_in_row
 from survweight.numerics.linalg import solve_symmetric
-from survweight.numerics.logistic import outcome_worth
+from survweight.numerics.logistic import LogisticLikelihood, outcome_worth
 from survweight.numerics.newton import Point
+from survweight.numerics.sparse import is_sparse
 
 NOT_CONVERGED = (
     "The fit did not converge, so no standard errors are given. Look for extreme values of the "
@@ -33,22 +34,99 @@ NOT_CONVERGED = (
 
 @dataclass(frozen=True)
 class LinearFit:
-    """A linear predictor, with what the user must be told, and the statsmodels model if any."""
+    """A linear predictor, with what the user must be told.
+
+    Attributes
+    ----------
+    statsmodels_model
+        The model that took the last step, if any did.
+    build_model
+        For a sparse fit, builds that model, which is dense, if it is ever asked for.
+    """
 
     predictor: LinearPredictor
     notes: tuple[str, ...]
     converged: bool
     statsmodels_model: Any = None
+    build_model: Callable[[], Any] | None = None
 
     def trained(self, model: Model) -> Trained:
         """Return a learner's `model` with statsmodels' results, which carry our covariance."""
         results = None
         if self.statsmodels_model is not None:
-            coefficients = self.predictor.coefficients
-            kept = ~np.isnan(coefficients.estimate)
-            params, vcov = coefficients.estimate[kept], coefficients.vcov[np.ix_(kept, kept)]
-            results = self.statsmodels_model.results(params, vcov, self.converged)
+            results = self._results()
+        elif self.build_model is not None:
+            results = Deferred(self._results)
         return Trained(model, notes=self.notes, converged=self.converged, statsmodels=results)
+
+    def _results(self) -> Any:
+        model = self.statsmodels_model if self.build_model is None else self.build_model()
+        coefficients = self.predictor.coefficients
+        kept = ~np.isnan(coefficients.estimate)
+        params, vcov = coefficients.estimate[kept], coefficients.vcov[np.ix_(kept, kept)]
+        return model.results(params, vcov, self.converged)
+
+
+@dataclass(frozen=True)
+class Solution:
+    """The coefficients of the kept columns, before they have standard errors."""
+
+    training: TrainingSet
+    regression: Regression
+    problem: Identified
+    optimum: Optimum
+    params: Floats
+    statsmodels_model: Any
+
+    @classmethod
+    def of(
+        cls,
+        training: TrainingSet,
+        penalty: Floats | None = None,
+        start: Floats | None = None,
+        statsmodels_model: Callable[[Flags], Any] | None = None,
+        finished_by_statsmodels: bool = False,
+    ) -> Self:
+        """Solve the equations; see `fit_linear`. Statsmodels cannot finish a sparse fit."""
+        regression = Regression.of(training)
+        problem = Identified.of(regression, training, penalty)
+        start = problem.centred(start) if start is not None and problem.kept.all() else None
+        optimum = maximise(problem.likelihood, problem.penalty, start)
+        evaluate = partial(_raw_point, problem, optimum)
+        params, model = problem.raw(optimum.coef), None
+        if finished_by_statsmodels and not is_sparse(regression.X):
+            build = statsmodels_model or partial(_glm, regression, bool(problem.penalty.any()))
+            model = build(problem.kept)
+            params = model.finish(params, evaluate)
+        elif optimum.is_interior:
+            point = evaluate(params)
+            params = params + solve_symmetric(point.information, point.score)
+        return cls(training, regression, problem, optimum, params, model)
+
+    @cached_property
+    def likelihood(self) -> LogisticLikelihood:
+        """That of the centred columns, with its residuals at the solution."""
+        self.optimum.likelihood.at(self.coef)
+        return self.optimum.likelihood
+
+    @cached_property
+    def coef(self) -> Floats:
+        """The coefficients of the centred columns."""
+        return self.problem.centred(self.params)
+
+    def fit(self, meat: Floats | None, repeats: int = 1) -> LinearFit:
+        """Add the errors that follow from M, if given. A subject has up to `repeats` rows."""
+        regression, problem, optimum = self.regression, self.problem, self.optimum
+        if meat is None:
+            return assemble(self.training, regression, problem, optimum, self.params, None)
+        if penalised := bool(problem.penalty.any()):
+            meat = meat + problem.penalty * repeats / outcome_worth(regression.y, regression.w)
+        bread = binomial_information(self.likelihood, self.coef) + problem.penalty
+        covariance = sandwich(bread, meat, optimum.determined)
+        fit = assemble(self.training, regression, problem, optimum, self.params, covariance)
+        if self.statsmodels_model is None:
+            return replace(fit, build_model=partial(_glm, regression, penalised, problem.kept))
+        return replace(fit, statsmodels_model=self.statsmodels_model)
 
 
 def fit_linear(
@@ -62,34 +140,17 @@ def fit_linear(
     `penalty` must leave the intercept alone. ``statsmodels_model(kept)`` builds the model on the
     columns that are not aliased; the default is a GLM.
     """
-    regression = Regression.of(training)
-    problem = Identified.of(regression, training, penalty)
-    start = problem.centred(start) if start is not None and problem.kept.all() else None
-    optimum = maximise(problem.likelihood, problem.penalty, start)
-    evaluate = partial(_raw_point, problem, optimum)
-    params = problem.raw(optimum.coef)
-    if training.score_covariance is None:
-        if optimum.is_interior:
-            point = evaluate(params)
-            params = params + solve_symmetric(point.information, point.score)
-        return assemble(training, regression, problem, optimum, params, None)
+    covariance = training.score_covariance
+    solution = Solution.of(training, penalty, start, statsmodels_model, covariance is not None)
+    if covariance is None:
+        return solution.fit(None)
+    return solution.fit(covariance(solution.likelihood.X, solution.likelihood.residual))
 
+
+def _glm(regression: Regression, penalised: bool, kept: Flags) -> Any:
     from survweight.learners.linear.statsmodels_glm import WeightedGLM
 
-    if statsmodels_model is None:
-        model = WeightedGLM.of(regression, problem.kept, penalised=problem.penalty.any())
-    else:
-        model = statsmodels_model(problem.kept)
-    params = model.finish(params, evaluate)
-    coef, likelihood = problem.centred(params), optimum.likelihood
-    likelihood.at(coef)  # for its residuals
-    meat = training.score_covariance(likelihood.X, likelihood.residual)
-    if problem.penalty.any():
-        meat = meat + problem.penalty / outcome_worth(regression.y, regression.w)
-    bread = binomial_information(likelihood, coef) + problem.penalty
-    covariance = sandwich(bread, meat, optimum.determined)
-    fit = assemble(training, regression, problem, optimum, params, covariance)
-    return replace(fit, statsmodels_model=model)
+    return WeightedGLM.of(regression, kept, penalised)
 
 
 def sandwich(bread: Floats, meat: Floats, determined: Flags | None = None) -> Floats:
@@ -140,6 +201,7 @@ def _raw_point(problem: Identified, optimum: Optimum, params: Floats) -> Point:
     if not optimum.is_interior:  # no step is left to take
         score, information = np.zeros(len(params)), np.eye(len(params))
     elif centre.any():
-        recentre = uncentring(-centre)
-        score, information = recentre.T @ score, recentre.T @ information @ recentre
+        score = score + centre * score[0]  # the chain rule, through `uncentring(-centre)`
+        information += np.outer(centre, information[0])
+        information += np.outer(information[:, 0], centre)
     return Point(params, point.deviance, score, information)

@@ -23,7 +23,7 @@ from survweight.learners.linear.estimation import LinearFit, assemble, sandwich
 from survweight.learners.linear.optimum import Optimum, binomial_information
 from survweight.learners.linear.regression import Identified, Regression
 from survweight.numerics.arrays import Floats
-from survweight.numerics.linalg import leverages, solve_symmetric, weighted_gram
+from survweight.numerics.linalg import inverse_symmetric, leverages, weighted_gram
 from survweight.numerics.logistic import LogisticLikelihood, expit, outcome_worth
 from survweight.numerics.newton import Point, ascend
 
@@ -71,7 +71,7 @@ def _penalised_point(likelihood: LogisticLikelihood, coef: Floats) -> Point:
         return replace(point, deviance=np.inf)
     risk = expit(likelihood.eta(coef))
     variance = risk * (1 - risk)
-    inverse = solve_symmetric(information, np.eye(len(coef)))
+    inverse = inverse_symmetric(information)
     leverage = np.maximum(likelihood.w * variance * leverages(Z, inverse), 0)
     return Point(
         coef,

@@ -2,9 +2,11 @@
 
     logit F(tau | x) = x'b + offset
 
-The equations are in `estimation`, `ridge`, `lasso` and `firth`.
+The equations are in `estimation`, `ridge`, `lasso`, `firth` and `common_slopes`.
 """
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
@@ -17,6 +19,7 @@ from survweight.base.terms import Coding, Term
 from survweight.errors import SettingError, listing
 from survweight.learners.base import Learner, Trained, TrainingSet
 from survweight.learners.linear.coefficients import Coefficients, LinearModel
+from survweight.learners.linear.common_slopes import CommonSlopes, fit_common_slopes
 from survweight.learners.linear.estimation import fit_linear
 from survweight.learners.linear.firth import fit_firth
 from survweight.learners.linear.lasso import fit_lasso
@@ -25,6 +28,7 @@ from survweight.learners.linear.ridge import ridge_penalty
 from survweight.learners.tuning import TuningPath
 from survweight.numerics.arrays import Floats
 from survweight.numerics.logistic import expit
+from survweight.numerics.sparse import Matrix
 
 
 @saved("glm-model")
@@ -45,6 +49,8 @@ class GLMModel(LinearModel):
         Whether the likelihood had Firth's penalty.
     firth_intercept
         The intercept of that fit, before it was corrected for prediction.
+    common
+        What it shares with the other horizons, if their slopes are common.
     """
 
     predictor: LinearPredictor
@@ -54,29 +60,31 @@ class GLMModel(LinearModel):
     tuning: TuningPath | None = None
     firth: bool = False
     firth_intercept: float | None = None
+    common: CommonSlopes | None = None
 
     @property
     def coefficients(self) -> Coefficients:
         """The log odds ratios."""
         return replace(self.predictor.coefficients, selected=self.lasso > 0)
 
-    def risk(self, X: Floats) -> Floats:
+    def risk(self, X: Matrix) -> Floats:
         """Return the risk for each row."""
         return expit(self._eta(*split_offset(X, self.terms)))
 
-    def log_odds(self, X: Floats) -> tuple[Floats, Floats]:
+    def log_odds(self, X: Matrix) -> tuple[Floats, Floats]:
         """Return the log odds for each row, and its standard error: NaN after a lasso."""
         X, offset = split_offset(X, self.terms)
-        se = np.full(len(X), np.nan) if self.lasso else self.predictor.standard_error(X)
+        se = np.full(X.shape[0], np.nan) if self.lasso else self.predictor.standard_error(X)
         return self._eta(X, offset), se
 
-    def _eta(self, X: Floats, offset: Floats | None) -> Floats:
+    def _eta(self, X: Matrix, offset: Floats | None) -> Floats:
         eta = self.predictor.eta(X)
         return eta if offset is None else eta + offset
 
     def describe(self) -> list[Block]:
         """Return the coefficient table, and what any penalty did."""
-        blocks: list[Block] = [self.coefficients.table()]
+        own = self.coefficients
+        blocks: list[Block] = self.common.describe(own) if self.common else [own.table()]
         if self.ridge:
             blocks.append(
                 f"Ridge penalty {self.ridge:.3g}: the coefficients are shrunk toward zero."
@@ -101,6 +109,11 @@ class GLMModel(LinearModel):
     def method(self) -> str:
         """Describe the fit for a paper."""
         sentences = ["The model was a weighted logistic regression."]
+        if self.common:
+            sentences.append(
+                f"It was fitted to {len(self.common.taus)} horizons at once, with an intercept for "
+                "each and common slopes, and with subjects as clusters."
+            )
         if self.ridge:
             sentences.append(
                 f"It had a ridge penalty of {self.ridge:.3g} on the standardised coefficients."
@@ -139,6 +152,9 @@ class GLM(Learner):
     firth : bool
         Uses Firth's penalised likelihood, whose estimates are finite under separation. The
         intercept is then corrected, so that the mean risk is the observed one.
+    common_slopes : bool
+        With several horizons, fits one set of odds ratios and an intercept for each horizon.
+        ``fit.proportional_odds()`` tests that. It can go with `ridge`, but not `lasso` or `firth`.
 
     Examples
     --------
@@ -152,14 +168,16 @@ class GLM(Learner):
     ridge: float | Literal["auto"] = 0.0
     lasso: float | Literal["auto"] = 0.0
     firth: bool = False
+    common_slopes: bool = False
 
     title: ClassVar[str] = "Logistic regression"
-    coding: ClassVar[Coding] = "contrasts"
+    coding: ClassVar[Coding] = "sparse"
     special_terms: ClassVar[frozenset[str]] = frozenset({"offset"})
     memorises: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         check_flag("firth", self.firth)
+        check_flag("common_slopes", self.common_slopes)
         for name, penalty in (("ridge", self.ridge), ("lasso", self.lasso)):
             if not (isinstance(penalty, str) and penalty == "auto"):
                 check_number(f'{name}, unless "auto",', penalty, closed=True)
@@ -168,9 +186,29 @@ class GLM(Learner):
                     f"firth=True is a penalty of its own, and cannot go with {name}={penalty!r}. "
                     "Use one of them."
                 )
+        if self.common_slopes and (self.lasso or self.firth):
+            other = "firth=True" if self.firth else f"lasso={self.lasso!r}"
+            raise SettingError(
+                f"common_slopes=True cannot go with {other}. Use ridge=, or fit each horizon "
+                "on its own with common_slopes=False."
+            )
+
+    def fit_targets(self, trainings: Sequence[TrainingSet]) -> list[Trained]:
+        """Fit each target alone or, with common slopes, each cause's horizons together."""
+        if not self.common_slopes:
+            return super().fit_targets(trainings)
+        trained = []
+        for _, of_cause in itertools.groupby(trainings, lambda training: training.target.cause):
+            fit, predictors, common, ridge = fit_common_slopes(list(of_cause), self.ridge)
+            models = [GLMModel(p, trainings[0].terms, ridge, common=common) for p in predictors]
+            first = fit.trained(models[0])
+            trained += [replace(first, model=model) for model in models]
+        return trained
 
     def fit(self, training: TrainingSet) -> Trained:
         """Fit the regression."""
+        if self.common_slopes:
+            return self.fit_targets([training])[0]
         terms = training.terms
         if self.firth:
             fit, intercept = fit_firth(training)

@@ -5,22 +5,23 @@ import numpy as np
 from survweight.base.terms import Term, column_labels
 from survweight.errors import listing
 from survweight.learners.base import TrainingSet
-from survweight.numerics.arrays import Flags, Floats, any_in_row
+from survweight.numerics.arrays import Flags, Floats
 from survweight.numerics.linalg import independent_columns, null_space, weighted_gram
 from survweight.numerics.logistic import leaves_unit_range
+from survweight.numerics.sparse import Matrix, columns_of, is_indicator, is_sparse, marked, sparse
 
 CERTAIN = 22.0
 """Log odds at which a separated level no longer affects the other coefficients."""
 
 
-def undetermined_directions(X: Floats, w: Floats, penalty: Floats) -> tuple[Flags, Floats]:
+def undetermined_directions(X: Matrix, w: Floats, penalty: Floats) -> tuple[Flags, Floats]:
     """Return the columns that rows of weight `w` determine, and the directions left free."""
     gram = weighted_gram(X, w) + penalty
     kept = independent_columns(gram)
     return kept, null_space(gram, kept)
 
 
-def runaway_dummies(X: Floats, y: Floats, w: Floats) -> Floats:
+def runaway_dummies(X: Matrix, y: Floats, w: Floats) -> Floats:
     """Return -1 for a 0/1 column that marks no events, 1 if it marks only events, else 0.
 
     Newton's method would take some twenty steps to find the same.
@@ -28,14 +29,19 @@ def runaway_dummies(X: Floats, y: Floats, w: Floats) -> Floats:
     y = y.clip(0, 1)  # the bounded loss ignores an excess that far out
     events, others = np.array([w * y, w * (1 - y)]) @ X
     runaway = (others == 0).astype(float) - (events == 0)
-    for j in np.flatnonzero(runaway):
-        runaway[j] *= ((X[:, j] == 0) | (X[:, j] == 1)).all()
+    if runaway.any():
+        runaway[runaway != 0] *= is_indicator(columns_of(X, runaway != 0))
     return runaway
 
 
-def moved_by(X: Floats, directions: Floats) -> Flags:
+def along(X: Matrix, directions: Floats) -> Matrix:
+    """Return X @ directions, which is sparse if X is."""
+    return X @ (sparse(directions) if is_sparse(X) else directions)
+
+
+def moved_by(X: Matrix, directions: Floats) -> Matrix:
     """Mark, for each row and direction, whether moving that way changes the prediction."""
-    return np.abs(X @ directions) > 1e-6 * (np.abs(X) @ np.abs(directions))
+    return abs(along(X, directions)) > 1e-6 * along(abs(X), abs(directions))
 
 
 def without_noise(matrix: Floats, directions: Floats) -> Floats:
@@ -92,10 +98,9 @@ def _levels_without(training: TrainingSet, weight: Floats) -> list[str]:
     """Return "factor = level" for each dummy-coded level whose `weight` sums to 0 or less."""
     found = []
     for term in training.terms:
-        dummies = training.X[:, term.columns]
-        if term.kind == "factor" and ((dummies == 0) | (dummies == 1)).all():
+        if term.kind == "factor" and is_indicator(dummies := training.X[:, term.columns]).all():
             sums = weight @ dummies
             if len(sums) < len(term.levels):  # the reference level has no column
-                sums = np.r_[weight[~any_in_row(dummies)].sum(), sums]
+                sums = np.r_[weight[~marked(dummies != 0, axis=1)].sum(), sums]
             found += [f"{term.name} = {term.levels[j]}" for j in np.flatnonzero(sums <= 0)]
     return found

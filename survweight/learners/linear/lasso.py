@@ -27,8 +27,18 @@ from survweight.learners.linear.regression import Regression
 from survweight.learners.tuning import TuningPath
 from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.compiled import vector_kernel
-from survweight.numerics.linalg import weighted_gram
+from survweight.numerics.linalg import far_centre, weighted_gram
 from survweight.numerics.logistic import LogisticLikelihood
+from survweight.numerics.sparse import (
+    Matrix,
+    Sparse,
+    column_moments,
+    columns_of,
+    dense,
+    is_sparse,
+    less_centre,
+    sparse,
+)
 
 _FOLDS = 10
 _RATIO, _CANDIDATES = 0.8, 42  # the last penalty is 1e-4 of the first
@@ -51,21 +61,34 @@ class _Whitening:
     """
 
     mean: Floats
-    axes: "scipy.sparse.csr_array"
+    axes: Sparse
     sizes: Integers
 
     @classmethod
-    def of(cls, X: Floats, regression: Regression) -> Self:
-        mean, blocks = np.r_[0, X.mean(axis=0)[1:]], [np.ones((1, 1))]
-        spread = np.ptp(X, axis=0)
+    def of(cls, X: Matrix, regression: Regression) -> Self:
+        (mean, variance), blocks = column_moments(X), [np.ones((1, 1))]
+        mean[0], spread = 0, np.where(variance > 0, np.sqrt(variance), np.inf)
+        centre = far_centre(X) if is_sparse(X) else mean
         for term in regression.terms[1:]:
-            scale = np.where(spread[term.columns] > 0, spread[term.columns], np.inf)
-            centred = (X[:, term.columns] - mean[term.columns]) / scale
-            variances, axes = np.linalg.eigh(centred.T @ centred / len(X))
+            own, scale = term.columns, spread[term.columns]
+            correlation = np.isfinite(scale)[:, None] * 1.0
+            if len(scale) > 1:
+                Z, rest = less_centre(X[:, own], centre[own]), (mean - centre)[own]
+                covariance = dense(Z.T @ Z) / X.shape[0] - np.outer(rest, rest)
+                correlation = covariance / np.outer(scale, scale)
+            variances, axes = np.linalg.eigh(correlation)
             used = variances > 1e-11 * max(variances[-1], 1e-300)
             blocks.append(axes[:, used] / np.sqrt(variances[used]) / scale[:, None])
         sizes = np.array([block.shape[1] for block in blocks])
-        return cls(mean, scipy.sparse.csr_array(scipy.sparse.block_diag(blocks)), sizes[sizes > 0])
+        return cls(mean, sparse(scipy.sparse.block_diag(blocks)), sizes[sizes > 0])
+
+    def of_rows(self, X: Matrix) -> Matrix:
+        """Return some rows in the new coordinates."""
+        if not is_sparse(X):
+            return np.ascontiguousarray((X - self.mean) @ self.axes)
+        centre, axes = far_centre(X), dense(self.axes)
+        axes[0] -= (self.mean - centre) @ axes
+        return _Product(less_centre(X, centre), axes)
 
     def raw(self, coef: Floats) -> Floats:
         """Return the coefficients of the columns as given."""
@@ -74,17 +97,45 @@ class _Whitening:
         return raw
 
 
+@dataclass(frozen=True)
+class _Product:
+    """The matrix ``X @ axes``, left as its factors because it is dense where X is sparse."""
+
+    X: Sparse
+    axes: Floats
+
+    __array_ufunc__ = None  # makes NumPy leave ``vector @ product`` to this class
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.X.shape[0], self.axes.shape[1]
+
+    def __getitem__(self, rows: Flags) -> "_Product":
+        return _Product(self.X[rows], self.axes)
+
+    def __matmul__(self, coef: Floats) -> Floats:
+        return self.X @ (self.axes @ coef)
+
+    def __rmatmul__(self, by_row: Floats) -> Floats:
+        return (by_row @ self.X) @ self.axes
+
+
+def _gram(Z: Matrix, w: Floats, columns: Flags) -> Floats:
+    if not isinstance(Z, _Product):
+        return weighted_gram(columns_of(Z, columns), w)
+    axes = columns_of(Z.axes, columns)
+    return axes.T @ (sparse(weighted_gram(Z.X, w)) @ axes)
+
+
 class _Solver:
     """One set of rows on its way down a path of penalties. The first term is the intercept."""
 
-    def __init__(
-        self, likelihood: LogisticLikelihood, sizes: Integers, ridge: "scipy.sparse.csr_array"
-    ) -> None:
+    def __init__(self, likelihood: LogisticLikelihood, sizes: Integers, ridge: Sparse) -> None:
         self.likelihood, self.sizes, self.ridge = likelihood, sizes, ridge
         self.starts = np.cumsum(sizes) - sizes
         self.charges = np.r_[0, np.sqrt(sizes[1:])]
         self.modelled = np.zeros(len(sizes), bool)  # the terms in `hessian`
-        self.hessian = np.empty((0, 0))
+        self.hessian: Floats = np.empty((0, 0))
         self.coef = np.zeros(sizes.sum())
         y, w, offset = likelihood.y, likelihood.w, likelihood.offset
         self.coef[:1] = LogisticLikelihood(np.ones((len(y), 1)), y, w, offset).maximise().coef
@@ -134,7 +185,7 @@ class _Solver:
         self.modelled[np.argsort(np.where(needed, np.inf, -entry))[:_SPARE_TERMS]] = True
         columns, Z = np.repeat(self.modelled, self.sizes), self.likelihood.X
         curvature = np.maximum(self.curvature, _LEAST_CURVATURE * self.likelihood.w)
-        self.hessian = weighted_gram(Z if columns.all() else Z.compress(columns, axis=1), curvature)
+        self.hessian = _gram(Z, curvature, columns)
         self.hessian += self.ridge[columns][:, columns].toarray()
 
     def _step(self, lasso: float, tolerance: float) -> tuple[Floats, float]:
@@ -197,9 +248,8 @@ def fit_lasso(
         raise SettingError("lasso= needs an intercept. Remove the - 1 or 0 + from the formula.")
     size = regression.X.shape[1]
     whitening = _Whitening.of(training.X[:, :size], regression)
-    axes = whitening.axes
-    Z = np.ascontiguousarray((regression.X - whitening.mean) @ axes)
-    penalty = scipy.sparse.csr_array(axes.T @ (axes * ridge[:, None]))
+    axes, Z = whitening.axes, whitening.of_rows(regression.X)
+    penalty = sparse(axes.T @ (axes * ridge[:, None]))
     likelihood = LogisticLikelihood(Z, regression.y, regression.w, regression.offset)
     solver, path = _Solver(likelihood, whitening.sizes, penalty), None
     highest = solver.entry_penalties()[1:].max(initial=1e-8) * (1 + 1e-9)
@@ -209,7 +259,7 @@ def fit_lasso(
         lasso = float(candidates[path.chosen])
     for easier in candidates[candidates > lasso][::3]:
         solver.solve(easier, 1.0)
-    converged = solver.solve(lasso, _EXACT * max(len(Z) / 1e3, 1))
+    converged = solver.solve(lasso, _EXACT * max(Z.shape[0] / 1e3, 1))
     predictor = LinearPredictor(
         regression.terms,
         whitening.raw(solver.coef),

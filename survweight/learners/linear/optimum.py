@@ -12,9 +12,10 @@ import numpy as np
 
 from survweight.learners.linear import identification
 from survweight.numerics.arrays import Flags, Floats
-from survweight.numerics.linalg import leverages, solve_symmetric, weighted_gram
+from survweight.numerics.linalg import inverse_symmetric, leverages, weighted_gram
 from survweight.numerics.logistic import LogisticLikelihood, expit
 from survweight.numerics.newton import Ascent
+from survweight.numerics.sparse import columns_of, marked
 
 # Newton's method squares the error, and two more steps follow a move this small.
 _HANDOVER_TOLERANCE = 3e-3
@@ -90,9 +91,8 @@ def _held_rows(likelihood: LogisticLikelihood, penalty: Floats, ascent: Ascent) 
     point = ascent.point
     if not (faded := likelihood.faded(point.coef)).any():
         return faded
-    identity, information = np.eye(len(penalty)), binomial_information(likelihood, point.coef)
-    by_data = solve_symmetric(information + penalty, identity)
-    by_both = solve_symmetric(point.information + penalty, identity)
+    by_data = inverse_symmetric(binomial_information(likelihood, point.coef) + penalty)
+    by_both = inverse_symmetric(point.information + penalty)
     return leverages(likelihood.X, by_data - _HELD * by_both) > 0
 
 
@@ -101,18 +101,19 @@ def _without_corner(
 ) -> Optimum:
     """Fit the rows that no `runaway` direction moves, and then the others along those alone."""
     Z, y, w, offset = likelihood.X, likelihood.y, likelihood.w, likelihood.offset
-    corner = identification.moved_by(Z, runaway).any(axis=1)
+    corner = marked(identification.moved_by(Z, runaway), axis=1)
     others, coef = LogisticLikelihood(Z, y, w * ~corner, offset), np.zeros(Z.shape[1])
     converged = True
     if determined.any():
-        rest = LogisticLikelihood(Z.compress(determined, axis=1), y, others.w, offset)
+        rest = LogisticLikelihood(columns_of(Z, determined), y, others.w, offset)
         ascent = rest.maximise(penalty[np.ix_(determined, determined)], most_steps=_MOST_STEPS)
         coef[determined], converged = ascent.coef, ascent.converged or ascent.unbounded
         if ascent.unbounded and (moving := np.abs(rest.X @ ascent.step) >= 1e-3).any():
             wider = identification.undetermined_directions(Z, others.w * ~moving, penalty)
             if wider[1].shape[1] > runaway.shape[1]:  # the corner was hiding another
                 return _without_corner(likelihood, penalty, *wider)
-    alone = LogisticLikelihood(Z @ runaway, y, w * corner, likelihood.eta(coef))
+    moves = identification.along(Z, runaway)
+    alone = LogisticLikelihood(moves, y, w * corner, likelihood.eta(coef))
     alone.plausible = likelihood.plausible
     coef += runaway @ alone.maximise(start=np.zeros(runaway.shape[1]), most_steps=_MOST_STEPS).coef
     return Optimum(coef, others, determined, runaway, converged)

@@ -9,6 +9,8 @@ from survweight.base.terms import Term
 from survweight.learners.linear import identification
 from survweight.learners.linear.coefficients import Coefficients
 from survweight.numerics.arrays import Flags, Floats
+from survweight.numerics.linalg import leverages
+from survweight.numerics.sparse import Matrix, dense, is_sparse, less_centre, marked
 
 
 @saved("linear-predictor")
@@ -43,32 +45,32 @@ class LinearPredictor:
     @property
     def coefficients(self) -> Coefficients:
         """The coefficients of the columns as given."""
-        uncentre = uncentring(self.centre)
-        vcov = (
-            uncentre @ self.covariance @ uncentre.T if self.centre.any() else self.covariance.copy()
-        )
+        vcov = self.covariance.copy()
+        if self.centre.any():  # multiply by `uncentring` on either side
+            vcov[0] -= self.centre @ vcov
+            vcov[:, 0] -= vcov @ self.centre
         vcov[~self.valid] = vcov[:, ~self.valid] = np.nan
         return Coefficients(self.terms, self.estimate, vcov)
 
-    def eta(self, X: Floats) -> Floats:
+    def eta(self, X: Matrix) -> Floats:
         """Return the linear predictor."""
         return X @ np.nan_to_num(self.estimate)
 
-    def standard_error(self, X: Floats) -> Floats:
+    def standard_error(self, X: Matrix) -> Floats:
         """Return its standard error, NaN for rows whose risk the data do not determine."""
-        centred = X - self.centre
-        variance = np.einsum("ij,ij->i", centred @ self.covariance, centred)
+        variance = leverages(less_centre(X, self.centre), self.covariance)
         if self.undetermined.size:
-            variance[identification.moved_by(X, self.undetermined).any(axis=1)] = np.nan
+            variance[marked(identification.moved_by(X, self.undetermined), axis=1)] = np.nan
         return np.sqrt(np.maximum(variance, 0))
 
 
-def split_offset(X: Floats, terms: tuple[Term, ...]) -> tuple[Floats, Floats | None]:
+def split_offset(X: Matrix, terms: tuple[Term, ...]) -> tuple[Matrix, Floats | None]:
     """Separate the offsets, which are the last columns, and add them up."""
     first = next((term.start for term in terms if term.kind == "offset"), None)
     if first is None:
         return X, None
-    return np.ascontiguousarray(X[:, :first]), X[:, first:].sum(axis=1)
+    others = X[:, :first] if is_sparse(X) else np.ascontiguousarray(X[:, :first])
+    return others, dense(X[:, first:]).sum(axis=1)
 
 
 def uncentring(centre: Floats) -> Floats:

@@ -14,6 +14,7 @@ from survweight.learners.linear.predictor import split_offset, uncentring
 from survweight.numerics.arrays import Flags, Floats, any_in_row
 from survweight.numerics.linalg import far_centre
 from survweight.numerics.logistic import LogisticLikelihood
+from survweight.numerics.sparse import Matrix, columns_of, less_centre, marked, rows_of
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Regression:
     """The rows that have weight, with the offsets set apart from `X` and `terms`."""
 
     terms: tuple[Term, ...]
-    X: Floats
+    X: Matrix
     y: Floats
     w: Floats
     offset: Floats | None
@@ -29,14 +30,15 @@ class Regression:
 
     @classmethod
     def of(cls, training: TrainingSet) -> Self:
-        """Select them. When every row has weight, nothing is copied."""
+        """Select them. When they are the first rows, nothing is copied."""
         terms = tuple(term for term in training.terms if term.kind != "offset")
         if not terms:
             raise FitError("The model has no coefficient to estimate. Add a term or an intercept.")
         X, y, w, index = training.X, training.y, training.w, training.index
         if not w.all():
-            known = np.flatnonzero(w)
-            X, y, w = X.take(known, axis=0), y[known], w[known]
+            count = np.count_nonzero(w)
+            known = slice(count) if w[:count].all() else np.flatnonzero(w)
+            X, y, w = rows_of(X, known), y[known], w[known]
             index = None if index is None else index[known]
         X, offset = split_offset(X, training.terms)
         return cls(terms, X, y, w, offset, index)
@@ -83,13 +85,13 @@ class Identified:
         X, size = regression.X, regression.X.shape[1]
         penalty = np.zeros((size, size)) if penalty is None else penalty
         centre = far_centre(X) if regression.has_intercept else np.zeros(size)
-        Z = X - centre if centre.any() else X
+        Z = less_centre(X, centre)
         kept, free = identification.undetermined_directions(Z, regression.w, penalty)
         if not kept.any():
             raise FitError("Every column of the model is zero. Add an intercept or another term.")
         free = identification.without_noise(uncentring(centre), free)
         valid, notes = _aliasing(training, regression.terms, kept, free)
-        Z = Z if kept.all() else Z.compress(kept, axis=1)
+        Z = columns_of(Z, kept)
         likelihood = LogisticLikelihood(Z, regression.y, regression.w, regression.offset)
         return cls(likelihood, penalty[np.ix_(kept, kept)], centre, kept, free, valid, notes)
 
@@ -110,7 +112,7 @@ def _aliasing(
         return kept, ()
     # A dependency that holds in every row only repeats a column. One that holds only where
     # status is known changes what the other coefficients in it compare.
-    hidden = identification.moved_by(training.X[:, : len(kept)], free).any(axis=0)
+    hidden = marked(identification.moved_by(training.X[:, : len(kept)], free), axis=0)
     repeated = np.zeros(len(kept), bool)
     repeated[np.flatnonzero(~kept)[~hidden]] = True
     affected = any_in_row(free[:, hidden])

@@ -14,16 +14,17 @@ from survweight.learners.linear.regression import Regression
 from survweight.numerics.arrays import Floats
 from survweight.numerics.linalg import solve_symmetric
 from survweight.numerics.logistic import fit_logistic, outcome_worth
+from survweight.numerics.sparse import column_moments
 
 _RANGE = (1e-2, 1e6)
 
 
 def ridge_penalty(training: TrainingSet, ridge: float | Literal["auto"]) -> tuple[float, Floats]:
     """Return the ridge used, and the penalty on the square of each coefficient."""
-    X = training.X[:, : sum(len(t.labels) for t in training.terms if t.kind != "offset")]
+    width = sum(len(term.labels) for term in training.terms if term.kind != "offset")
     if not ridge:
-        return 0.0, np.zeros(X.shape[1])
-    variances = np.where(np.ptp(X, axis=0) > 0, X.var(axis=0), 0.0)
+        return 0.0, np.zeros(width)
+    variances = column_moments(training.X)[1][:width]
     size = _likeliest(Regression.of(training), variances) if ridge == "auto" else float(ridge)
     return size, size * variances
 

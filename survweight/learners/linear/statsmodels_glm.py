@@ -14,9 +14,11 @@ from statsmodels.genmod import generalized_linear_model as glm
 from statsmodels.genmod.families import Binomial
 
 from survweight.errors import DataError, listing
+from survweight.formula.design import check_cells
 from survweight.learners.linear.regression import Regression
 from survweight.numerics.arrays import Flags, Floats
 from survweight.numerics.newton import Point
+from survweight.numerics.sparse import columns_of, dense
 
 
 class QuasiBinomial(Binomial):
@@ -130,9 +132,10 @@ class WeightedGLM(FinishedByStatsmodels):
     def of(cls, regression: Regression, kept: Flags, penalised: bool) -> Self:
         """Build it on the `kept` columns."""
         X, y, w = regression.X, regression.y, regression.w
+        check_cells(*X.shape)
         model = cls(
             pd.Series(y, regression.index, name="y", copy=False),
-            X if kept.all() else X.compress(kept, axis=1),
+            dense(columns_of(X, kept)),
             family=family_of(y, w, penalised),
             offset=regression.offset,
             var_weights=w,
