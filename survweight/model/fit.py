@@ -23,6 +23,7 @@ from survweight.model.curves import summarise
 from survweight.model.fitted import Fitted
 from survweight.model.imputed import as_in_use
 from survweight.model.risk_models import RiskModel
+from survweight.model.subgroups import by_subgroup
 
 
 class Fit(Displayable):
@@ -262,6 +263,7 @@ class Fit(Displayable):
         self,
         data: Data | None = None,
         *,
+        by: Any = None,
         cuts: Any = None,
         groups: int = 10,
         df: int | str | None = None,
@@ -277,6 +279,8 @@ class Fit(Displayable):
         data : DataFrame or list of DataFrames, optional
             New data with the outcome. By default, the training data. Training rows in it are
             recognised, and judged by their held-out predictions if the learner makes any.
+        by : str or array, optional
+            Also judge each subgroup, as in ``summary(test, by="sex")["F"].auc``.
         cuts : sequence of float, optional
             Risks that bound the strata of K-calibration; 5, 10, 15 and 20% by default.
         groups : int
@@ -289,7 +293,7 @@ class Fit(Displayable):
 
         Returns
         -------
-        Summary, or CurveSummary if `tau` or `cause` was a list
+        Summary, or CurveSummary if `tau` or `cause` was a list; Subgroups with `by`
         """
         fitted, grouping = self._fitted, Grouping.checked(cuts, groups, df)
         options = {
@@ -299,9 +303,10 @@ class Fit(Displayable):
             "cluster": cluster,
         }
         if data is None and all(value is None for value in options.values()):
-            if grouping == Grouping():
+            if grouping == Grouping() and by is None:
                 return fitted.training_summary
-            return summarise(fitted.caption(), fitted.question, fitted.training_sets, grouping)
+            whole = summarise(fitted.caption(), fitted.question, fitted.training_sets, grouping)
+            return by_subgroup(whole, fitted.source, by)
 
         source = fitted.source.copy() if data is None else Source.read(data)
         formulas = fitted.procedure.formulas
@@ -313,7 +318,8 @@ class Fit(Displayable):
             for number, sample in enumerate(read_samples(source, formulas, question, plan))
         ]
         sets = [part.judged_alone() for part in as_in_use(source, formulas, [sets])[0]]
-        return summarise(fitted.caption(model=data is None), question, sets, grouping)
+        whole = summarise(fitted.caption(model=data is None), question, sets, grouping)
+        return by_subgroup(whole, source, by)
 
     @property
     def hosmer_lemeshow(self) -> Any:

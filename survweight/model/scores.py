@@ -24,6 +24,7 @@ from survweight.model.curves import summarise
 from survweight.model.imputed import as_in_use
 from survweight.model.predictions import NEW_DATA, Predictions
 from survweight.model.printing import Caption
+from survweight.model.subgroups import by_subgroup
 from survweight.numerics.arrays import Floats
 
 
@@ -168,6 +169,7 @@ def assess(
     cluster: Any = None,
     id: str | None = None,
     landmarks: Any = None,
+    by: Any = None,
     cuts: Any = None,
     groups: int = 10,
     df: int | str | None = None,
@@ -182,12 +184,12 @@ def assess(
         list for `tau` or `cause`, give a score for each: cause by cause, and by rising horizon.
     data, tau, censoring, augment, cause, weights, cluster, id, landmarks
         As in `ipcw_glm`. "auto" tests whether censoring depends on the score.
-    cuts, groups, df
+    by, cuts, groups, df
         As in `Fit.summary`.
 
     Returns
     -------
-    Summary, or CurveSummary if `tau` or `cause` is a list
+    Summary, or CurveSummary if `tau` or `cause` is a list; Subgroups with `by`
 
     Examples
     --------
@@ -210,7 +212,8 @@ def assess(
         working = WorkingModels(sample, plan, question.horizon, [bound])
         sets.append(Predictions(scores, question.targets, working, NEW_DATA))
     sets = [part.judged_alone() for part in as_in_use(source, [bound], [sets])[0]]
-    return summarise(Caption("Risk score", (f"Formula: {bound.text}",)), question, sets, grouping)
+    whole = summarise(Caption("Risk score", (f"Formula: {bound.text}",)), question, sets, grouping)
+    return by_subgroup(whole, source, by)
 
 
 def read_scores(formula: Formula, frame: Frame, count: int) -> Floats:
