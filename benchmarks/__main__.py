@@ -10,7 +10,7 @@ import survweight as sw
 from benchmarks.harness import race_table
 
 _DOCS = Path(__file__).parents[1] / "docs"
-_RACES = ("glm", "gam", "trees", "boosting", "knn", "mars", "bayesnet", "svm", "statistics")
+_RACES = ("glm", "cox", "gam", "trees", "boosting", "knn", "mars", "bayesnet", "svm", "statistics")
 _STUDIES = [path.stem for path in sorted((Path(__file__).parent / "studies").glob("*.py"))]
 _PARTS = ["races", "overheads", "breadth", *(f"studies.{name}" for name in _STUDIES)]
 

@@ -109,6 +109,9 @@ class Model:
         """Whether it keeps training rows, so that `save` must be told to write them."""
         return False
 
+    def check_savable(self) -> None:
+        """Raise a `StorageError` that says why, if `save` cannot store it."""
+
     def risk(self, X: Floats) -> Floats:
         """Return a risk in [0, 1] for each row."""
         raise NotImplementedError
@@ -205,6 +208,8 @@ class Learner:
         Whether `TrainingSet.y` must lie in [0, 1], so that both classes have weights of 0 or more.
     models_times : bool
         Whether it learns from `TrainingSet.follow_up`, and not from `y` and `w`.
+    needs_response : bool
+        Whether it reads `y` and `w` at all. If not, they ignore censoring.
     threads_itself : bool
         Whether it runs outside code that should keep all of BLAS's threads.
 
@@ -234,6 +239,7 @@ class Learner:
     takes_validation: ClassVar[bool] = False
     needs_labels: ClassVar[bool] = False
     models_times: ClassVar[bool] = False
+    needs_response: ClassVar[bool] = True
     threads_itself: ClassVar[bool] = False
 
     def fit(self, training: TrainingSet) -> Trained:

@@ -22,6 +22,7 @@ from survweight.model.by_target import each_result, joined
 from survweight.model.curves import summarise
 from survweight.model.fitted import Fitted
 from survweight.model.imputed import as_in_use
+from survweight.model.proportional_hazards import proportional_hazards
 from survweight.model.risk_models import RiskModel
 from survweight.model.subgroups import by_subgroup
 
@@ -29,8 +30,8 @@ from survweight.model.subgroups import by_subgroup
 class Fit(Displayable):
     """A fitted model. It prints as its summary.
 
-    Every model function returns one. Coefficients, tests and intervals belong to the GLM and
-    the GAM; asking another model for them raises an error that says so.
+    Every model function returns one. Coefficients, tests and intervals belong to the GLM, the
+    GAM and Cox regression; asking another model for them raises an error that says so.
 
     If `tau` or `cause` was a list, results gain an axis for it: a Series becomes a table with a
     column for each target, and tables are stacked. `at` gives the fit of one target.
@@ -170,6 +171,25 @@ class Fit(Displayable):
         """Return a Wald test of each term given all the others: `df`, `chisq` and `pvalue`."""
         return self._each(lambda model: model.term_tests().to_frame())
 
+    def proportional_hazards(
+        self, transform: str = "km", *, robust: bool | None = None
+    ) -> pd.DataFrame:
+        """Test whether a Cox model's hazard ratios change over time, as R's ``cox.zph`` does.
+
+        Parameters
+        ----------
+        transform : {"km", "rank", "identity", "log"}
+            The scale of time on which to look for a trend.
+        robust : bool, optional
+            Allow for weights and clusters, which ``cox.zph`` does not. By default, if it has any.
+
+        Returns
+        -------
+        DataFrame
+            `df`, `chisq` and `pvalue` for each term, and for all together as "GLOBAL".
+        """
+        return proportional_hazards(self._fitted, transform, robust)
+
     def importance(self) -> Any:
         """Return the importance of each predictor in a tree, forest or MARS, largest first."""
         return self._each(
@@ -202,7 +222,7 @@ class Fit(Displayable):
             a fit with landmarks, either rows with a column ``landmark``, or a table of visits,
             which gives a row for each subject at each landmark.
         interval : bool
-            Also give pointwise limits (GLM and GAM). With several targets they are those of each
+            Also give pointwise limits (GLM, GAM, Cox). With several targets they are those of each
             target's own regression, stretched if need be to hold the coherent risk.
         level : float
             Their confidence level.

@@ -82,7 +82,9 @@ class Fitted:
         cls, procedure: Procedure, source: Source, runs: list[Run], notes: Iterable[str] = ()
     ) -> "Fitted":
         """Wrap one run, or pool one for each imputation, and issue their warnings."""
-        censoring = runs[0].working.censoring.warnings(Target(procedure.asked.horizon))
+        censoring: tuple[str, ...] = ()
+        if not all(recipe.defers_censoring for recipe in procedure.recipes):
+            censoring = runs[0].working.censoring.warnings(Target(procedure.asked.horizon))
         notes = tuple(dict.fromkeys([*notes, *(n for run in runs for n in run.notes), *censoring]))
         for note in notes:
             warn(note)

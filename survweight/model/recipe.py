@@ -185,6 +185,11 @@ class Recipe(Procedure):
         """Return it with another censoring model."""
         return replace(self, plan=plan)
 
+    @property
+    def defers_censoring(self) -> bool:
+        """Whether the default censoring model can wait until the risks are judged."""
+        return self.plan.tested and not self.learner.needs_response
+
     def run(self, sample: Sample, inference: bool = True, design: Design | None = None) -> Run:
         """Build the matrix and the responses, and fit. A `design` is replayed, not learned."""
         targets, working = self.question.targets, self.working_models(sample)
@@ -195,7 +200,8 @@ class Recipe(Procedure):
                 design, X = Design.learn(self.formula, sample.frame, self.learner.coding)
             else:
                 X = design.coded(sample.frame)[0]
-            working.fit((design, X))
+            if not self.defers_censoring:
+                working.fit((design, X))
             responses = [self._response(working, target, self.strategy) for target in targets]
         pairs = zip(responses, self._validation_sets(design), strict=True)
         trainings = [
@@ -221,11 +227,18 @@ class Recipe(Procedure):
     def runs(self, samples: list[Sample]) -> list[Run]:
         """Fit to each imputation. They share the first one's design and censoring formula."""
         first = self.run(samples[0])
+        if len(samples) == 1:
+            return [first]
         assert isinstance(first.risk_model, Learned)
         resolved, design = self.with_plan(first.working.censoring.plan), first.risk_model.design
         return [first, *(resolved.run(sample, design=design) for sample in samples[1:])]
 
     def _response(self, working: WorkingModels, target: Target, strategy: str) -> Response:
+        if not self.learner.needs_response:
+            follow_up = working.sample.follow_up
+            return Response(
+                follow_up, target, follow_up.event(target) * 1.0, np.ones(len(follow_up))
+            )
         if strategy != "ipcw":
             return naive_response(strategy, working.sample.follow_up, target)
         response = working.response(target)

@@ -39,6 +39,8 @@ def save(fit: Fit, path: str | os.PathLike[str], *, patient_data: bool = False) 
     target = as_path(path)
     check_flag("patient_data", patient_data)
     fitted = inside(fit)
+    for model in fitted.risk_model.models:
+        model.check_savable()
     if not patient_data and any(model.holds_patient_data for model in fitted.risk_model.models):
         raise StorageError(
             f"This model ({fitted.procedure.title}) is made of training rows, so its file would "
