@@ -44,6 +44,7 @@ from survweight.plots.effects import (
     plot_odds_ratios,
 )
 from survweight.plots.imputation import plot_trace
+from survweight.plots.nomogram import plot_nomogram
 from survweight.plots.performance import plot_calibration, plot_decision_curve, plot_roc
 from survweight.plots.structure import plot_network, plot_tree, plot_tuning
 from survweight.reporting.report import report
@@ -52,7 +53,11 @@ from survweight.workflow.comparison import compare
 from survweight.workflow.cross_validation import cross_validate
 from survweight.workflow.decisions import decision_curve, nri
 from survweight.workflow.imputation import impute
+from survweight.workflow.points import points
+from survweight.workflow.recalibration import recalibrate
+from survweight.workflow.sample_size import sample_size
 from survweight.workflow.stacking import stack
+from survweight.workflow.table_one import table_one
 from survweight.workflow.tuning import tune
 from survweight.workflow.validation import validate
 
@@ -112,17 +117,22 @@ __all__ = [
     "plot_follow_up",
     "plot_importance",
     "plot_network",
+    "plot_nomogram",
     "plot_odds_ratios",
     "plot_roc",
     "plot_trace",
     "plot_tree",
     "plot_tuning",
     "plot_weights",
+    "points",
     "pseudo_outcomes",
+    "recalibrate",
     "report",
+    "sample_size",
     "save",
     "saved",
     "stack",
+    "table_one",
     "tc_svm",
     "tune",
     "validate",

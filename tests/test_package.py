@@ -26,6 +26,7 @@ LAYERS = [
     "survival",
     "censoring",
     "metrics learners",
+    "publishing",
     "model",
     "workflow",
     "plots storage",

@@ -1,7 +1,7 @@
 """A fitted model, as the user holds it."""
 
 from collections import ChainMap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,11 @@ from survweight.learners.linear.coefficients import Coefficients
 from survweight.metrics.evaluation import Grouping
 from survweight.model.arguments import carry_over, read_recipe, read_samples
 from survweight.model.by_target import each_result, joined
+from survweight.model.contrast import contrast
 from survweight.model.curves import summarise
+from survweight.model.equation import Equation
 from survweight.model.fitted import Fitted
+from survweight.model.hypotheses import variable_tests
 from survweight.model.imputed import as_in_use
 from survweight.model.proportional_hazards import proportional_hazards
 from survweight.model.risk_models import RiskModel
@@ -167,9 +170,38 @@ class Fit(Displayable):
 
         return self._of_coefficients(table)
 
-    def anova(self) -> pd.DataFrame:
-        """Return a Wald test of each term given all the others: `df`, `chisq` and `pvalue`."""
-        return self._each(lambda model: model.term_tests().to_frame())
+    def anova(self, *, nonlinear: bool = False) -> pd.DataFrame:
+        """Return a Wald test of each term given all the others: `df`, `chisq` and `pvalue`.
+
+        With `nonlinear`, test each variable as rms does: with all its interactions, then those
+        alone, and then whether its curve is a straight line.
+        """
+        check_flag("nonlinear", nonlinear)
+        return self._each(variable_tests if nonlinear else lambda m: m.term_tests().to_frame())
+
+    def contrast(
+        self, values: Mapping[str, Any], reference: Mapping[str, Any], data: Any = None
+    ) -> Any:
+        """Compare two sets of predictors' values, such as ``{"age": 70}`` and ``{"age": 50}``.
+
+        Parameters
+        ----------
+        values, reference : dict
+            A value for each of the same predictors. For the odds or hazard ratio, any other that
+            interacts with them is held at its median or commonest level.
+        data : DataFrame or list of DataFrames, optional
+            The cohort to average risks over; the training rows by default.
+
+        Returns
+        -------
+        Effect
+            With `odds_ratio` (`hazard_ratio` for a Cox model), `risk_difference` and `risk_ratio`.
+        """
+        return contrast(self._fitted, values, reference, data)
+
+    def equation(self) -> Equation:
+        """Write out a GLM, GAM or Cox model: as text, `to_latex()`, `to_python()` or `to_r()`."""
+        return Equation(self._fitted)
 
     def proportional_hazards(
         self, transform: str = "km", *, robust: bool | None = None
@@ -381,6 +413,8 @@ class Fit(Displayable):
         Fit
         """
         fitted, recipe = self._fitted, self._fitted.recipe
+        if fitted.procedure.is_adjusted:
+            raise NotAvailableError("Update the original fit, and recalibrate again.")
         if len(fitted.procedure.recipes) > 1:
             raise NotAvailableError("Update the fits that went into the stack, and stack again.")
         text = recipe.formula.text if formula is None else updated_text(recipe.formula, formula)

@@ -212,6 +212,8 @@ class Fitted:
         sample, targets = working.sample, self.question.targets
         risks = self.risk_model.risks(sample.frame)
         self._check_units(sample, risks)
+        if self.procedure.built_on(sample):
+            return Predictions(risks, targets, working, IN_SAMPLE)
         if self.record is not None:
             digest = self._fingerprints(sample, self.record.factors).digest()
             basis = IN_SAMPLE if digest == self.record.digest else NEW_DATA
@@ -231,6 +233,13 @@ class Fitted:
         text = f"data that include {seen.sum():,} training row(s)"
         text += f", with their {training.basis.text}" if training.basis.held_out else ""
         return Predictions(risks, targets, working, Basis(text, "mixed", training.basis.held_out))
+
+    @property
+    def origin(self) -> tuple[str, ...]:
+        """The digest of its training set, and then the factors that went into that."""
+        if self.record is not None:
+            return (self.record.digest, *self.record.factors)
+        return (self._training_prints[0].digest(), *self._factors)
 
     @cached_property
     def _factors(self) -> tuple[str, ...]:

@@ -112,6 +112,15 @@ class Procedure:
         """Whether it can reproduce its training outcomes."""
         return any(recipe.learner.memorises for recipe in self.recipes)
 
+    @property
+    def is_adjusted(self) -> bool:
+        """Whether its risks were changed after fitting, so that its recipes alone lose them."""
+        return False
+
+    def built_on(self, sample: Sample) -> bool:
+        """Whether these rows trained an earlier model that it builds on."""
+        return False
+
     def method(self) -> str:
         """Describe for a paper what it does beyond fitting its learners."""
         return ""
@@ -328,6 +337,15 @@ class Selecting(Procedure):
     def memorises(self) -> bool:
         """Whether the whole can reproduce its training outcomes."""
         return self.whole.memorises
+
+    @property
+    def is_adjusted(self) -> bool:
+        """Whether the whole is."""
+        return self.whole.is_adjusted
+
+    def built_on(self, sample: Sample) -> bool:
+        """Whether the whole is."""
+        return self.whole.built_on(sample)
 
     def method(self) -> str:
         """That of the whole."""

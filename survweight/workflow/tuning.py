@@ -161,6 +161,8 @@ def tune(
     check_choice("by", by, CRITERIA)
     check_flag("one_se", one_se)
     fitted = inside(fit)
+    if fitted.procedure.is_adjusted:
+        raise SettingError("Tune the original fit, and recalibrate the result.")
     if len(fitted.procedure.recipes) > 1:
         raise SettingError("A stack has no settings. Tune its members, and stack the results.")
     procedure = Tuning(fitted.recipe, _checked_grid(grid), by, folds, one_se, seed)
