@@ -78,6 +78,7 @@ def cross_validate(
     """
     grouping, fitted = Grouping.checked(cuts, groups, df), inside(fit)
     check_integer("repeats", repeats, 1, MOST_RESAMPLES // FOLDS)
+    check_integer("seed", seed, 0)
     resampler, sites = Resampler.of(fitted), None
     if by is None:
         partitions = [resampler.folds(folds, seed + repeat) for repeat in range(repeats)]
