@@ -66,6 +66,7 @@ def ipcw_glm(
     ridge: float | Literal["auto"] = 0.0,
     lasso: float | Literal["auto"] = 0.0,
     firth: bool = False,
+    common_slopes: bool = False,
 ) -> Fit:
     """Fit a logistic regression for the risk of an event by `tau`.
 
@@ -112,6 +113,9 @@ def ipcw_glm(
     firth : bool
         Uses Firth's penalised likelihood, whose estimates are finite under separation. The
         intercept is then corrected, so that the mean risk is the observed one.
+    common_slopes : bool
+        With several horizons, fits one set of odds ratios and an intercept for each horizon.
+        ``fit.proportional_odds()`` tests that. It can go with `ridge`, but not `lasso` or `firth`.
 
     Returns
     -------

@@ -26,6 +26,7 @@ from survweight.model.fitted import Fitted
 from survweight.model.hypotheses import variable_tests
 from survweight.model.imputed import as_in_use
 from survweight.model.proportional_hazards import proportional_hazards
+from survweight.model.proportional_odds import proportional_odds
 from survweight.model.risk_models import RiskModel
 from survweight.model.subgroups import by_subgroup
 
@@ -221,6 +222,16 @@ class Fit(Displayable):
             `df`, `chisq` and `pvalue` for each term, and for all together as "GLOBAL".
         """
         return proportional_hazards(self._fitted, transform, robust)
+
+    def proportional_odds(self) -> pd.DataFrame:
+        """Test whether the odds ratios of a GLM with `common_slopes` change between horizons.
+
+        Returns
+        -------
+        DataFrame
+            `df`, `chisq` and `pvalue` for each term, and for all together as "GLOBAL".
+        """
+        return proportional_odds(self._fitted.question, self._fitted.risk_model)
 
     def importance(self) -> Any:
         """Return the importance of each predictor in a tree, forest or MARS, largest first."""

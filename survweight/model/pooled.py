@@ -14,6 +14,7 @@ from survweight.formula.frame import Frame
 from survweight.learners.base import Model
 from survweight.learners.linear.coefficients import Coefficients, LinearModel
 from survweight.metrics.pooling import pooled_pvalue, pooled_wald, rubin
+from survweight.model.proportional_odds import slope_tests
 from survweight.model.risk_models import Learned, RiskModel, Selected
 from survweight.numerics.arrays import Floats
 from survweight.numerics.logistic import expit
@@ -107,7 +108,8 @@ class Pooled(RiskModel):
         """Return the pooled coefficients, or else the first imputation's model."""
         if not isinstance(self.model[0], LinearModel):
             return ["The model of the first imputation:", *self.members[0].describe()]
-        return [self.term_tests() if self._has_smooths else self.coefficients().table()]
+        table = self.term_tests() if self._has_smooths else self.coefficients().table()
+        return [table, tests.table()] if (tests := slope_tests(self.model)) else [table]
 
     def method(self) -> str:
         """Describe the model for a paper."""
