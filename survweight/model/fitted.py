@@ -17,7 +17,7 @@ from survweight.data.overlap import Fingerprints
 from survweight.data.question import Question
 from survweight.data.sample import Sample
 from survweight.data.source import Source
-from survweight.errors import DataError, NotAvailableError, listing, warn
+from survweight.errors import DataError, NotAvailableError, SettingError, listing, warn
 from survweight.formula.frame import Frame
 from survweight.formula.values import Factor
 from survweight.metrics.evaluation import Grouping
@@ -75,7 +75,15 @@ class Fitted:
     def of(cls, recipe: Recipe, source: Source) -> "Fitted":
         """Fit a recipe to some data."""
         samples = read_samples(source, [recipe.formula], recipe.question, recipe.plan)
-        return cls.from_runs(recipe, source, recipe.runs(samples))
+        runs = recipe.runs(samples)
+        if recipe.validation is not None and all(
+            m.tuning is None for m in runs[0].risk_model.models
+        ):
+            raise SettingError(
+                "validation= is for tuning, but these settings leave nothing to tune. Leave it "
+                "out, and judge the fit on those data with fit.summary()."
+            )
+        return cls.from_runs(recipe, source, runs)
 
     @classmethod
     def from_runs(

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
-from survweight.base.checks import check_choice
+from survweight.base.checks import check_choice, check_flag, check_integer
 from survweight.data.outcome import read_outcome, response_parts
 from survweight.errors import NotAvailableError, SettingError, listing
 from survweight.formula.frame import Frame, as_data_frame, read_frame
@@ -122,6 +123,9 @@ def plot_effect(
     >>> sw.plot_effect(fit, "age", at={"sex": "male"}).get_xlabel()
     'age'
     """
+    if not isinstance(at, Mapping | None):
+        raise SettingError(f'at must be a dict such as {{"sex": "male"}}; got {at!r}.')
+    check_flag("average", average)
     fits, at = _fits(models), at or {}
     first, names = next(iter(fits.values())), _predictors(*fits.values())
     for name in (predictor, *at):
@@ -212,6 +216,7 @@ def plot_odds_ratios(models: Any, *, terms: Any = None, ax: Axes | None = None) 
     fits = _fits(models)
     tables = {name: fit.odds_ratios() for name, fit in fits.items()}
     available = list(dict.fromkeys(name for table in tables.values() for name in table.index))
+    terms = terms if terms is None else list(terms) if is_list_like(terms) else [terms]
     for term in terms or ():
         check_choice("Each of terms", term, available)
     shown = list(
@@ -273,6 +278,7 @@ def plot_importance(models: Any, *, most: int = 20, ax: Axes | None = None) -> A
     """
     table = pd.DataFrame({name: fit.importance() for name, fit in _fits(models).items()})
     table = table / table.clip(lower=0).sum().replace(0, 1)
+    check_integer("most", most, 1)
     table = table.loc[table.mean(axis=1).nlargest(most).index]
     ax, count = _row_axes(ax, list(table.index)), table.shape[1]
     for number, (name, shares) in enumerate(table.items()):

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from survweight.errors import SettingError
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 else:
@@ -18,6 +20,10 @@ GUIDE: dict[str, Any] = {"color": "0.55", "linewidth": 0.9, "zorder": 1}
 
 def axes(ax: Axes | None, width: float = 6.0, height: float = 4.0) -> Axes:
     """Return the user's axes, or those of a new figure."""
+    from matplotlib.axes import Axes
+
+    if not isinstance(ax, Axes | None):
+        raise SettingError(f"ax must be one matplotlib Axes; got {type(ax).__name__}.")
     if ax is None:
         from matplotlib import pyplot
 

@@ -99,6 +99,8 @@ def report(
     'fit.html'
     """
     target = as_path(path)
+    if not isinstance(title, str | None):
+        raise SettingError(f"title must be text; got {type(title).__name__}.")
     if isinstance(result, Summary | Comparison) and (data is not None or options):
         raise SettingError("A summary or comparison has its own data and options. Pass it alone.")
     if isinstance(result, Fit | Summary):

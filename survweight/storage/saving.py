@@ -5,9 +5,11 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from pandas.api.types import is_list_like
+
 from survweight.base.checks import check_flag
 from survweight.base.files import as_path
-from survweight.errors import StorageError
+from survweight.errors import SettingError, StorageError
 from survweight.model.fit import Fit, inside
 from survweight.storage.archive import read_archive, write_archive
 from survweight.storage.codec import Decoder, Encoder, read_array
@@ -82,6 +84,10 @@ def load(
     ...     sw.load(f"{folder}/fit.survweight").coef.equals(fit.coef)
     True
     """
+    if not isinstance(functions, Mapping | None):
+        raise SettingError('functions must be a dict by name, such as {"egfr": egfr}.')
+    if not is_list_like(trusted):
+        raise SettingError(f"trusted must be a list of the names of types; got {trusted!r}.")
     version, members = read_archive(as_path(path))
     decoder = Decoder(members, functions or {}, list(trusted))
     try:

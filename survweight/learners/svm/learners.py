@@ -95,6 +95,11 @@ class KernelMachine(Learner):
 
     def fit(self, training: TrainingSet) -> Trained:
         """Tune, solve and calibrate."""
+        if self.kernel != "polynomial" and self.degree != KernelMachine.degree:
+            raise SettingError(
+                f'degree={self.degree} has no effect unless kernel="polynomial". Add that, or '
+                f"leave degree at {KernelMachine.degree}."
+            )
         if (rows := np.count_nonzero(training.w)) > _MOST_ROWS:
             raise FitError(
                 f"An SVM takes at most {_MOST_ROWS:,} rows of known status, as its time grows "
