@@ -42,9 +42,11 @@ class Wording:
         """Return "Age at surgery", or the column's own name."""
         return self.labels.get(column, column)
 
-    def with_unit(self, column: str) -> str:
-        """Return "Age at surgery (years)"."""
+    def with_unit(self, column: str, per: bool = False) -> str:
+        """Return "Age at surgery (years)" or, for a ratio, "Age at surgery (per year)"."""
         unit = self.units.get(column)
+        if unit and per:
+            unit = f"per {unit[:-1] if unit[:-1] in _IN_A_YEAR else unit}"
         return self.label(column) + (f" ({unit})" if unit else "")
 
     def event(self, cause: str | None) -> str:

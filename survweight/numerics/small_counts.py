@@ -23,15 +23,14 @@ def inner_range(values: Floats, tail: float) -> tuple[float, float]:
     return float(np.ceil(low / step - 1e-9) * step), float(np.floor(high / step + 1e-9) * step)
 
 
-def run_ends(counts: Integers) -> Integers:
+def run_ends(counts: Integers, least: int = 0) -> Integers:
     """Cut a sequence of counts into runs that each hold enough people; return where each stops.
 
-    What is left over joins the last run. With too few in all, there is no run.
+    `least` can ask for more. What is left over joins the last run. With too few, there is no run.
     """
-    total, ends = np.cumsum(counts), [0]
-    done = 0
-    while len(total) and total[-1] - done >= FEWEST_SHOWN:
-        ends.append(int(total.searchsorted(done + FEWEST_SHOWN)) + 1)
+    total, ends, done, least = np.cumsum(counts), [0], 0, max(least, FEWEST_SHOWN)
+    while len(total) and total[-1] - done >= least:
+        ends.append(int(total.searchsorted(done + least)) + 1)
         done = total[ends[-1] - 1]
     if len(ends) > 1:
         ends[-1] = int(total.searchsorted(total[-1])) + 1

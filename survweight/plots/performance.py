@@ -1,84 +1,47 @@
 """Calibration, ROC and decision curves."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from survweight.errors import DataError, NotAvailableError, SettingError, SurvweightError, listing
-from survweight.formula.splines import ns
-from survweight.metrics.evaluation import Evaluation, Grouping
-from survweight.metrics.records import Unsupported
-from survweight.metrics.threshold import positives
-from survweight.model.by_target import ByTarget
-from survweight.model.fit import Fit
-from survweight.model.summary import Summary, parts_of
+from survweight.base.checks import check_flag
+from survweight.errors import DataError, NotAvailableError, SettingError
+from survweight.metrics.evaluation import Grouping
+from survweight.metrics.threshold import lowered, positives
+from survweight.model.by_target import each_result
+from survweight.model.fit import Fit, inside
+from survweight.model.summary import Summary
 from survweight.numerics.arrays import Floats
-from survweight.numerics.logistic import expit, fit_logistic, logit
+from survweight.numerics.logistic import expit, logit
+from survweight.numerics.small_counts import FEWEST_SHOWN, run_ends, spread_counts
+from survweight.plots.series import by_panel, evaluations_of, panel_of, summaries_of
 from survweight.plots.style import (
     GUIDE,
     Axes,
-    axes,
+    band,
     colour,
     finish,
     line_style,
+    panels,
     percent,
     plain,
+    risk_phrase,
+    sentence,
 )
-from survweight.workflow.comparison import Comparison
-from survweight.workflow.decisions import TREAT_ALL, TREAT_NONE, DecisionCurve, decision_curve
-from survweight.workflow.together import Panel, named, predict_together
+from survweight.workflow.decisions import TREAT_ALL, TREAT_NONE, DecisionCurve
+from survweight.workflow.together import Panel, asked, named, predict_together
 
-_CHOOSE = "This plot needs one horizon and one cause. Choose with at(), as in fit.at(5)."
-_SMOOTH_DF = 3
-_FEWEST_DISTINCT_TO_SMOOTH = 30
+_FEWEST_DISTINCT_TO_SMOOTH = 20
 _STRIP = 0.12  # of the axis, below zero, for the distribution of risk
 _ROC_POINTS = 2_000
 
 
 def as_panel(models: Any, data: Any, **options: Any) -> Panel:
-    """Return the predictions to draw: on `data`, or those behind each model's own summary."""
-    given = models.values() if isinstance(models, Mapping) else [models]
-    judged = any(isinstance(model, Panel | Comparison | Summary) for model in given)
-    if judged and (data is not None or options):
-        raise SettingError("A summary or comparison has its own data and options. Pass it alone.")
-    if isinstance(models, Panel | Comparison):
-        return models if isinstance(models, Panel) else models._panel
-    by_name = {"model": models} if isinstance(models, Summary | ByTarget) else named(models)
-    if data is not None or not all(
-        isinstance(m, Fit | Summary | ByTarget) for m in by_name.values()
-    ):
-        return _one_target(predict_together(by_name, data, **options))
-    if unknown := set(options) - {"censoring", "augment", "weights", "cluster"}:
-        raise SettingError(f"There is no argument {listing(sorted(unknown))} here.")
-    summaries = {n: m.summary(**options) if isinstance(m, Fit) else m for n, m in by_name.items()}
-    if any(isinstance(summary, ByTarget) for summary in summaries.values()):
-        raise NotAvailableError(_CHOOSE)
-    parts = {name: parts_of(summary) for name, summary in summaries.items()}
-    return Panel({name: own[2].sets for name, own in parts.items()}, next(iter(parts.values()))[1])
-
-
-def _one_target(panel: Panel) -> Panel:
-    if panel.question.axes:
-        raise NotAvailableError(_CHOOSE)
-    return panel
-
-
-def _evaluations(panel: Panel) -> dict[str, Evaluation]:
-    """Return each model's first set of predictions, checked to be drawable."""
-    evaluations = {name: sets[0].evaluation for name, sets in panel.sets.items()}
-    for name, evaluation in evaluations.items():
-        try:
-            evaluation.need_both_outcomes()
-        except Unsupported as reason:
-            raise DataError(f"{name} cannot be plotted, because {reason}.") from None
-    return evaluations
-
-
-def _horizon(panel: Panel) -> str:
-    taus = dict.fromkeys(sets[0].targets[0].tau for sets in panel.sets.values())
-    times = " or ".join(f"{tau:g}" for tau in taus if tau is not None)
-    return times and f" by {panel.first[0].sample.follow_up.time_name} = {times}"
+    """Return the predictions of one target: on `data`, or behind each model's own summary."""
+    first, *others = by_panel(summaries_of(models, data, options))
+    if others:
+        raise NotAvailableError("This needs one horizon and one cause. Choose with fit.at().")
+    return panel_of(first)
 
 
 def plot_calibration(
@@ -86,22 +49,25 @@ def plot_calibration(
 ) -> Axes:
     """Plot observed against predicted risk.
 
-    Points are quantile groups with 95% intervals, the curve is a weighted spline, and the strip
-    below shows how the predictions are distributed.
+    Points are quantile groups with 95% intervals, the curve is `Summary.calibration_curve` with its
+    pointwise band, and the strip below shows how the predictions are distributed. Nothing is drawn
+    for fewer than 5 people. Each horizon and cause has a panel.
 
     Parameters
     ----------
-    models : Fit, Summary, Comparison, or a dict of fits, summaries or scores
+    models : Fit, Summary, Comparison, Subgroups, or a dict of fits, summaries or scores
     data : DataFrame, optional
         Without it, a fit shows the predictions of its training summary.
     groups : int
     ax : Axes, optional
+        Panels share out its place.
     **options
-        As in `compare`.
+        As in `compare`; or `by`, for the subgroups of one fit.
 
     Returns
     -------
     Axes
+        The first panel. All are in ``ax.figure.axes``.
 
     Examples
     --------
@@ -110,38 +76,47 @@ def plot_calibration(
     >>> sw.plot_calibration(fit).get_xlabel()
     'Predicted risk by time = 5'
     """
-    panel, grouping = as_panel(models, data, **options), Grouping.checked(None, groups, None)
-    evaluations = _evaluations(panel)
-    tests = {name: e.test("hosmer_lemeshow", grouping) for name, e in evaluations.items()}
-    ax, top = axes(ax, 5.2, 5.4), 0.0
-    for number, (name, test) in enumerate(tests.items()):
+    grouping, each = (
+        Grouping.checked(None, groups, None),
+        by_panel(summaries_of(models, data, options)),
+    )
+    drawn = panels(ax, len(each), 5.2, 5.4)
+    for own, summaries in zip(drawn, each, strict=True):
+        _calibration(own, summaries, grouping)
+    return drawn[0]
+
+
+def _calibration(ax: Axes, summaries: dict[str, Summary], grouping: Grouping) -> Axes:
+    evaluations, top, alone = evaluations_of(summaries), 0.0, len(summaries) == 1
+    for number, (name, evaluation) in enumerate(evaluations.items()):
+        test = evaluation.test("hosmer_lemeshow", grouping)
         if not test.groups:
             raise DataError(f"{name} cannot be plotted, because {test.reason}.")
-        predicted, observed, se = (test.groups[key] for key in ("predicted", "observed", "se"))
-        limits = _limits(observed, se, test.groups["n"])
-        style: dict[str, Any] = {
-            "color": colour(number),
-            "markersize": 4.5,
-            "linewidth": 1,
-            "zorder": 3,
-        }
-        label = plain(name) if len(tests) > 1 else "Groups, with 95% intervals"
-        marker = "os^Dv"[number % 5]
-        ax.errorbar(
-            predicted, observed, np.abs(limits - observed), fmt=marker, label=label, **style
-        )
-        curve = _smooth(evaluations[name])
-        if curve is not None:
-            ax.plot(*curve, label=None if len(tests) > 1 else "Smooth", **line_style(number))
+        table = test.table.dropna().query(f"n >= {FEWEST_SHOWN}")
+        if table.empty:
+            raise DataError(f"Each group of {name} has under {FEWEST_SHOWN} people. Lower groups=.")
+        n, _, predicted, observed, se = table.to_numpy().T
+        limits = _limits(observed, se, n)
+        style: dict[str, Any] = {"markersize": 4.5, "linewidth": 1, "zorder": 3}
+        style |= {"color": colour(number), "fmt": "os^Dv"[number % 5]}
+        label = "Groups, with 95% intervals" if alone else plain(name)
+        ax.errorbar(predicted, observed, np.abs(limits - observed), label=label, **style)
         top = max(top, predicted.max(), float(np.nanmax(limits)))
-    top = min(1.08 * top, 1.0)
+        smooth = len(np.unique(evaluation.risk)) >= _FEWEST_DISTINCT_TO_SMOOTH
+        if smooth and not np.isnan(evaluation.value("ici")):
+            curve, label = summaries[name].calibration_curve(), "Smooth, with 95% band"
+            ax.plot(curve["observed"], label=label if alone else None, **line_style(number))
+            band(ax, curve.index, curve["lower"], curve["upper"], number)
+    top = min(np.ceil(108 * top) / 100 if top > 0.1 else 1.08 * top, 1.0)
     ax.plot([0, top], [0, top], label="Perfect calibration", **GUIDE)
     _draw_distributions(ax, [evaluation.risk for evaluation in evaluations.values()], top)
+    ax.set_xlim(0, top)
     ticks = [tick for tick in ax.get_xticks() if 0 <= tick <= top]
     ax.set(xticks=ticks, yticks=ticks, xlim=(0, top), ylim=(-_STRIP * top, top), aspect="equal")
     percent(ax.xaxis, ax.yaxis)
-    title = f"Calibration on {panel.basis}"
-    return finish(ax, f"Predicted risk{_horizon(panel)}", "Observed risk", title, "upper left")
+    panel = panel_of(summaries)
+    x, title = f"Predicted {risk_phrase(panel.question)}", f"Calibration on {panel.basis}"
+    return finish(ax, x, "Observed risk", title, "upper left")
 
 
 def _limits(observed: Floats, se: Floats, n: Floats) -> Floats:
@@ -159,28 +134,9 @@ def _limits(observed: Floats, se: Floats, n: Floats) -> Floats:
     )
 
 
-def _smooth(evaluation: Evaluation) -> tuple[Floats, Floats] | None:
-    """Regress the outcome on a spline of the logit of risk, if the risks vary enough."""
-    weights = evaluation.response
-    x = logit(np.clip(evaluation.risk[weights.known], 1e-6, 1 - 1e-6))
-    y = weights.y[weights.known]
-    if len(np.unique(x)) < _FEWEST_DISTINCT_TO_SMOOTH:
-        return None
-    low, high = np.quantile(x, [0.005, 0.995])
-    grid = np.linspace(low, high, 200)
-    memory: dict[str, Any] = {}
-    try:  # knots go where the events are, since they carry the information
-        ns(np.r_[x[y > 0.5], grid[[0, -1]]], _SMOOTH_DF, memory=memory)
-    except SurvweightError:
-        return None
-    X, at = (np.c_[np.ones(len(v)), ns(v, memory=memory)] for v in (x, grid))
-    fit = fit_logistic(X, y, weights.w[weights.known], tolerance=1e-4)
-    return (expit(grid), expit(at @ fit.coef)) if fit.converged else None
-
-
 def _draw_distributions(ax: Axes, risks: list[Floats], top: float) -> None:
     edges, floor = np.linspace(0, top, 81), -_STRIP * top
-    counts = [np.histogram(risk, edges)[0] for risk in risks]
+    counts = [spread_counts(np.histogram(risk, edges)[0]) for risk in risks]
     for number, count in enumerate(counts):
         heights = floor * (1 - 0.85 * count / max(np.max(counts), 1))
         fill = len(risks) == 1
@@ -195,13 +151,22 @@ def _draw_distributions(ax: Axes, risks: list[Floats], top: float) -> None:
     ax.axhline(0, color="0.8", linewidth=0.6, zorder=0)
 
 
-def plot_roc(models: Any, data: Any = None, *, ax: Axes | None = None, **options: Any) -> Axes:
+def plot_roc(
+    models: Any,
+    data: Any = None,
+    *,
+    patient_data: bool = False,
+    ax: Axes | None = None,
+    **options: Any,
+) -> Axes:
     """Plot the ROC curve at tau, weighted for censoring.
 
     Parameters
     ----------
     models, data, ax, **options
         As in `plot_calibration`.
+    patient_data : bool
+        Draw a step for each person. By default each segment spans at least 5.
 
     Returns
     -------
@@ -214,33 +179,43 @@ def plot_roc(models: Any, data: Any = None, *, ax: Axes | None = None, **options
     >>> sw.plot_roc(fit).get_ylabel()
     'Sensitivity'
     """
-    panel = as_panel(models, data, **options)
-    evaluations, ax = _evaluations(panel), axes(ax, 5.2, 5.2)
-    for number, (name, evaluation) in enumerate(evaluations.items()):
-        scores = np.unique(evaluation.risk)
-        thresholds = scores[:: -(-len(scores) // _ROC_POINTS)]
-        true, false = positives(evaluation.risk, evaluation.response, thresholds)
-        auc = evaluation.estimate("auc")
-        label = plain(f"{name}: AUC {auc.estimate:.3f} ({auc.lower:.3f} to {auc.upper:.3f})")
-        ax.plot(
-            np.r_[false / false[0], 0], np.r_[true / true[0], 0], label=label, **line_style(number)
-        )
-    ax.plot([0, 1], [0, 1], **GUIDE)
-    ax.set(xlim=(-0.01, 1), ylim=(0, 1.01), aspect="equal")
-    title = f"ROC curve{_horizon(panel).replace('by', 'at', 1)} on {panel.basis}"
-    return finish(ax, "1 - specificity", "Sensitivity", title, "lower right")
+    check_flag("patient_data", patient_data)
+    each = by_panel(summaries_of(models, data, options))
+    drawn = panels(ax, len(each), 5.2, 5.2)
+    for own, summaries in zip(drawn, each, strict=True):
+        for number, (name, evaluation) in enumerate(evaluations_of(summaries).items()):
+            scores = np.unique(evaluation.risk)
+            if not patient_data:
+                known = evaluation.risk[evaluation.response.known]
+                counts = np.bincount(scores.searchsorted(known), minlength=len(scores))
+                scores = scores[np.r_[0, run_ends(counts, len(known) // _ROC_POINTS)[:-1]]]
+            thresholds = scores[:: -(-len(scores) // _ROC_POINTS)]
+            true, false = positives(evaluation.risk, evaluation.response, thresholds)
+            auc = summaries[name].auc
+            label = plain(f"{name}: AUC {auc.estimate:.3f} ({auc.lower:.3f} to {auc.upper:.3f})")
+            x, y = (np.r_[part / part[0], 0].clip(0, 1) for part in (false, true))
+            own.plot(x, y, label=label, **line_style(number))
+        own.plot([0, 1], [0, 1], **GUIDE)
+        own.set(xlim=(-0.01, 1), ylim=(0, 1.01), aspect="equal")
+        panel = panel_of(summaries)
+        title = f"{sentence(risk_phrase(panel.question))}: ROC curve on {panel.basis}"
+        finish(own, "1 - specificity", "Sensitivity", title, "lower right")
+    return drawn[0]
 
 
 def plot_decision_curve(
-    models: Any, data: Any = None, *, ax: Axes | None = None, **options: Any
+    models: Any, data: Any = None, *, thresholds: Any = None, ax: Axes | None = None, **options: Any
 ) -> Axes:
     """Plot net benefit against the threshold of risk at which one would treat.
 
+    Bands are pointwise 95% intervals. A curve has a gap where it would treat 1 to 4 people.
+
     Parameters
     ----------
-    models, data, **options
-        As in `decision_curve`; or `models` is its result, summaries or a `Comparison`.
+    models, data, thresholds, **options
+        As in `decision_curve`; or `models` is its result, summaries, subgroups or a `Comparison`.
     ax : Axes, optional
+        Each horizon, cause and subgroup has a panel, and they share out its place.
 
     Returns
     -------
@@ -253,17 +228,50 @@ def plot_decision_curve(
     >>> sw.plot_decision_curve(fit).get_ylabel()
     'Net benefit'
     """
-    judged = models.values() if isinstance(models, Mapping) else [models]
-    if any(isinstance(model, Summary | Comparison) for model in judged):
-        models = DecisionCurve.of(as_panel(models, None), **options)
-    curve = models if isinstance(models, DecisionCurve) else decision_curve(models, data, **options)
-    table, ax = curve.table, axes(ax)
-    for number, name in enumerate(curve.panel.sets):
-        ax.plot(table[name], label=plain(name), **line_style(number))
+    curves = each_result(models)
+    if not isinstance(curves[0], DecisionCurve):
+        each = by_panel(_held_out(models, data, options), lambda s: (s.counts.n, s.counts.events))
+        for summaries in each:
+            evaluations_of(summaries)
+        curves = [DecisionCurve.of(panel_of(summaries), thresholds) for summaries in each]
+    elif data is not None or thresholds is not None or options:
+        raise SettingError("A decision curve has its own data and options. Pass it alone.")
+    drawn = panels(ax, len(curves))
+    for own, curve in zip(drawn, curves, strict=True):
+        _decision_curve(own, curve)
+    return drawn[0]
+
+
+def _held_out(models: Any, data: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """Return `summaries_of`, but with fits cross-validated as `decision_curve` has them."""
+    given = named(models) if isinstance(models, Fit | dict | list | tuple) else {}
+    fits = [model for model in given.values() if isinstance(model, Fit)]
+    if data is not None or "by" in options or not fits or len(fits) < len(given):
+        return summaries_of(models, data, options)
+    groups: dict[Any, dict[str, Fit]] = {}
+    for name, fit in given.items():
+        groups.setdefault(asked(inside(fit)), {})[name] = fit
+    judged = (
+        summaries_of(predict_together(own, None, **options), None, {}) for own in groups.values()
+    )
+    return {name: summary for own in judged for name, summary in own.items()}
+
+
+def _decision_curve(ax: Axes, curve: DecisionCurve) -> None:
+    table, panel = curve.table, curve.panel
+    thresholds = table.index.to_numpy()
+    top = max(table.max(axis=None), 1e-4)
+    for number, (name, sets) in enumerate(panel.sets.items()):
+        risk = np.sort(sets[0].risks[:, 0])
+        treated = len(risk) - risk.searchsorted(lowered(thresholds))
+        shown = np.where((treated > 0) & (treated < FEWEST_SHOWN), np.nan, 1.0)
+        limits = curve.intervals.xs(name, level="model")
+        ax.plot(table[name] * shown, label=plain(name), **line_style(number))
+        band(ax, thresholds, limits["lower"] * shown, limits["upper"] * shown, number)
+        top = max(top, limits["upper"].max())
     ax.plot(table[TREAT_ALL], label="Treat all", **GUIDE)
     ax.plot(table[TREAT_NONE], label="Treat none", linestyle=":", **GUIDE)
-    top = max(table.max(axis=None), 1e-4)
-    ax.set(xlim=(0, table.index[-1]), ylim=(-0.15 * top, 1.08 * top))
+    ax.set(xlim=(0, thresholds[-1]), ylim=(-0.15 * top, 1.04 * top))
     percent(ax.xaxis)
-    x = f"Threshold of risk{_horizon(curve.panel)}"
-    return finish(ax, x, "Net benefit", f"Decision curve on {curve.panel.basis}", "upper right")
+    x, title = f"Threshold of {risk_phrase(panel.question)}", f"Decision curve on {panel.basis}"
+    finish(ax, x, "Net benefit", title, "upper right")

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from survweight.base.checks import check_integer
+from survweight.base.checks import check_flag, check_integer
 from survweight.errors import NotAvailableError
 from survweight.learners.bayesnet import BayesNetModel
 from survweight.learners.trees import TreeModel
 from survweight.model.fit import Fit, inside
+from survweight.numerics.small_counts import FEWEST_SHOWN
 from survweight.plots.style import Axes, axes, colour, finish, log_x, plain
 
 _DEEPEST_DRAWN = 7
@@ -26,7 +27,9 @@ def _model(fit: Fit, kind: type, maker: str) -> Any:
     return model
 
 
-def plot_tree(fit: Fit, *, depth: int = 4, ax: Axes | None = None) -> Axes:
+def plot_tree(
+    fit: Fit, *, depth: int = 4, patient_data: bool = False, ax: Axes | None = None
+) -> Axes:
     """Draw a tree from left to right, with the rule, risk and count of each node.
 
     Parameters
@@ -35,6 +38,8 @@ def plot_tree(fit: Fit, *, depth: int = 4, ax: Axes | None = None) -> Axes:
         From `ipcw_tree`.
     depth : int
         Splits to show, up to 7. A node that splits further ends in an ellipsis.
+    patient_data : bool
+        Also show the risk and count of a node with fewer than 5 people.
     ax : Axes, optional
 
     Returns
@@ -52,7 +57,12 @@ def plot_tree(fit: Fit, *, depth: int = 4, ax: Axes | None = None) -> Axes:
     from matplotlib import colormaps
 
     check_integer("depth", depth, 1, _DEEPEST_DRAWN)
+    check_flag("patient_data", patient_data)
     nodes = _model(fit, TreeModel, "ipcw_tree").to_frame()
+    if not patient_data:  # a node's sibling is hidden too, or subtraction would give it away
+        for left, right in nodes.loc[nodes["left"] >= 0, ["left", "right"]].to_numpy():
+            if nodes.loc[[left, right], "count"].min() < FEWEST_SHOWN:
+                nodes.loc[[left, right], "risk"] = np.nan
     heights: dict[int, float] = {}
     ends: list[int] = []
 
@@ -82,14 +92,18 @@ def plot_tree(fit: Fit, *, depth: int = 4, ax: Axes | None = None) -> Axes:
             )
         more = " \N{HORIZONTAL ELLIPSIS}" if node in ends and row["left"] >= 0 else ""
         rule = textwrap.shorten(row["rule"], 26, placeholder="\N{HORIZONTAL ELLIPSIS}")
-        shade = colormaps["Blues"](0.04 + 0.46 * row["risk"] / max(shown["risk"].max(), 1e-12))
+        hidden = np.isnan(row["risk"])
+        shade = colormaps["Blues"](
+            0.04 + 0.46 * np.nan_to_num(row["risk"]) / max(shown["risk"].max(), 1e-12)
+        )
         box = {
             "boxstyle": "round,pad=0.35",
             "facecolor": shade,
             "edgecolor": "0.55",
             "linewidth": 0.6,
         }
-        text = plain(f"{rule}\n{row['risk']:.1%}, n = {row['count']:,}{more}")
+        numbers = "not shown" if hidden else f"{row['risk']:.1%}, n = {row['count']:,}"
+        text = plain(f"{rule}\n{numbers}{more}")
         ax.text(x, y, text, ha="center", va="center", fontsize="small", color="black", bbox=box)
     ax.set(xlim=(-0.5, levels - 0.5), ylim=(len(ends) - 0.5, -0.5))
     ax.set_axis_off()
@@ -126,7 +140,8 @@ def plot_network(fit: Fit, *, ax: Axes | None = None) -> Axes:
         options: dict[str, Any] = {"ha": "center", "va": "center", "color": "black", "zorder": 5}
         return ax.text(place[0], place[1], plain(text), bbox=box, **options).get_bbox_patch()
 
-    boxes = {name: node(place, name, "#DCEBF5") for name, place in places.items()}
+    label = inside(fit).question.wording.label
+    boxes = {name: node(place, label(name), "#DCEBF5") for name, place in places.items()}
     centre = node((0, 0), "outcome", "#FBE3CF")
     arrows = [((0, 0), centre, name, "0.8", 0.0) for name in places]
     arrows += [(places[a], boxes[a], b, colour(0), 0.22) for a, b in model.edges()]

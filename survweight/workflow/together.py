@@ -54,16 +54,20 @@ def named(models: object) -> dict[str, Any]:
     return result
 
 
+def asked(fit: Fitted) -> tuple[Any, ...]:
+    """Return what must be equal for two fits to be judged on the same rows."""
+    question, response = fit.question, fit.recipe.formula.response
+    return response, question.targets, question.tau_is_duration, question.id, question.landmarks
+
+
 def check_one_question(fits: Mapping[str, Fitted]) -> None:
     """Require fits to predict the same outcome at the same horizons."""
     (first_name, first), *others = fits.items()
 
-    def asked(fit: Fitted) -> tuple[Any, ...]:
-        return fit.recipe.formula.response, fit.question.targets, fit.question.tau_is_duration
-
     def phrase(fit: Fitted) -> str:
         response = fit.recipe.formula.response
-        return f"the {fit.question.phrase} from {response.text if response else ''}"
+        when = f" ({listing(fit.question.landmark_values)})" if fit.question.landmarks else ""
+        return f"the {fit.question.phrase}{when} from {response.text if response else ''}"
 
     for name, fit in others:
         if asked(fit) != asked(first):
