@@ -45,6 +45,7 @@ from survweight.plots.effects import (
 )
 from survweight.plots.imputation import plot_trace
 from survweight.plots.nomogram import plot_nomogram
+from survweight.plots.over_time import plot_over_time, plot_risk
 from survweight.plots.performance import plot_calibration, plot_decision_curve, plot_roc
 from survweight.plots.structure import plot_network, plot_tree, plot_tuning
 from survweight.reporting.report import report
@@ -119,6 +120,8 @@ __all__ = [
     "plot_network",
     "plot_nomogram",
     "plot_odds_ratios",
+    "plot_over_time",
+    "plot_risk",
     "plot_roc",
     "plot_trace",
     "plot_tree",
