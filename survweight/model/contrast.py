@@ -233,6 +233,9 @@ def _of_imputation(
                 ratio, covariance = _of_cox(part, pair, cohorts, shares, trained)
             else:
                 ratio, covariance = _of_logistic(part.model, pair, cohorts, shares)
+            if np.isinf(ratio[1]):  # the data do not determine the effect, so no value means much
+                results.append(np.full((2, 5), np.nan))
+                continue
         with np.errstate(divide="ignore", invalid="ignore"):
             combinations = np.array([[1, 0], [0, 1], [1, -1], [1, -1] / means])
             values = [*means, means[0] - means[1], np.log(means[0] / means[1])]
@@ -258,8 +261,8 @@ def _of_logistic(
     covariance = _covariance(model.predictor, np.array([rows[0] - rows[1], *slopes]))
     if model.coefficients.selected or not model.predictor.valid.any():
         covariance *= np.nan
-    elif np.isnan(covariance[0, 0]):  # the data do not determine it, so its value means nothing
-        return (np.nan, np.nan), covariance[1:, 1:]
+    elif np.isnan(covariance[0, 0]):
+        covariance[0, 0] = np.inf
     return (eta[0] - eta[1], covariance[0, 0]), covariance[1:, 1:]
 
 
@@ -279,9 +282,11 @@ def _of_cox(
     hazard, columns = model.hazard, model.columns
     change = np.diff(columns.covariates(pair), axis=0)[0]
     ratio = -np.diff(np.log(hazard.relative(columns, pair)))[0], change @ hazard.covariance @ change
-    if np.ptp(columns.stratum(pair)) or not hazard.valid[change != 0].all():
+    if not hazard.valid[change != 0].all():
+        ratio = np.nan, np.inf
+    elif np.ptp(columns.stratum(pair)):
         ratio = np.nan, np.nan
-    if trained is None or not hazard.valid[(change != 0)].all():
+    if trained is None or np.isinf(ratio[1]):
         return ratio, np.full((2, 2), np.nan)
     matrix = part.design.matrix(trained.frame)[0]
     return ratio, mean_risk_covariance(model, matrix, trained.follow_up, cohorts, shares)
@@ -309,7 +314,8 @@ def _result(title: str, model: RiskModel, parts: Floats, rows: int, held: list[s
     notes = [f"Mean risks are over {rows:,} rows, each with its own other predictors."]
     if held:
         notes.append(f"The {ratio.lower()} depends on others too, and is at {listing(held, 12)}.")
-    notes += [f"The {e.name.lower()} is not available: {e.reason}." for e in estimates if e.reason]
+    if reason := next((estimate.reason for estimate in estimates if estimate.reason), ""):
+        notes.append(f"A row is blank because {reason}.")
     if any(np.isnan(estimate.se) and not estimate.reason for estimate in estimates):
         notes.append(
             "Standard errors need a GLM, GAM or Cox model whose coefficients have them, and a Cox "

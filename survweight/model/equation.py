@@ -83,6 +83,11 @@ class Equation(Displayable):
                 risk = index.risk(total(index.lp), total(index.baseline or {}))
                 self._gaps[j] = np.abs(compute(risk, values, self._digits) - predicted[:, j]).max()
 
+    @property
+    def columns(self) -> list[str]:
+        """The columns that the exported ``risk`` takes, in the order of its arguments."""
+        return list(self._program.inputs)
+
     def to_python(self) -> str:
         """Return a module that defines ``risk(age, sex, ...)``, and needs only NumPy."""
         return self._program.to_python()

@@ -78,7 +78,7 @@ def _total(*terms: np.ndarray) -> np.ndarray:
 
 
 def _expit(x: np.ndarray) -> np.ndarray:
-    return np.exp(-np.logaddexp(0, -x))
+    return 1 / (1 + np.exp(np.minimum(-x, 700)))
 
 
 def _logit(p: np.ndarray) -> np.ndarray:

@@ -57,7 +57,8 @@ class Recalibrating(Procedure):
     local
         The rows are not those of the original, which is kept as `frozen` and never refitted.
     origin
-        Recognises the original's own training set: its digest, then its factors.
+        Recognises the original's own training set: its digest, then its factors. Until the fit is
+        saved, `prints` recognises any part of that set too.
     overlaps
         The local rows include some of that set.
     """
@@ -70,6 +71,7 @@ class Recalibrating(Procedure):
     origin: tuple[str, ...] = ()
     overlaps: bool = False
     frozen: RiskModel | None = field(default=None, metadata={"saved": False})
+    prints: Fingerprints | None = field(default=None, metadata={"saved": False})
 
     @property
     def recipes(self) -> tuple[Recipe, ...]:
@@ -101,13 +103,14 @@ class Recalibrating(Procedure):
         return True
 
     def built_on(self, sample: Sample) -> bool:
-        """Whether these are the rows that the original was fitted to."""
+        """Whether these include rows that the original was fitted to."""
         if not self.origin:
             return self.whole.built_on(sample)
         names = [name for formula in self.formulas for name in formula.predictors]
         digest, *factors = self.origin
-        found = Fingerprints.of(sample, names, factors).digest()
-        return found == digest or self.whole.built_on(sample)
+        found = Fingerprints.of(sample, names, factors)
+        shared = self.prints is not None and bool((self.prints.find(found) >= 0).any())
+        return shared or found.digest() == digest or self.whole.built_on(sample)
 
     def method(self) -> str:
         """Describe the step for a paper."""
@@ -271,6 +274,9 @@ def _on_local_rows(
     procedure = Recalibrating(
         fitted.procedure, question, plan, slopes, True, fitted.origin, overlaps, fitted.risk_model
     )
+    if fitted.has_rows and not overlaps:
+        prints = Fingerprints.of(fitted.runs[0].sample, fitted.predictors, fitted.origin[1:])
+        procedure = replace(procedure, prints=prints)
     runs = []
     for part in sets:
         held_out = None

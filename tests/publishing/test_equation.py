@@ -1,0 +1,111 @@
+import json
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import survweight as sw
+
+REFERENCE = Path(__file__).parents[1] / "reference"
+SCRIPT = runpy.run_path(str(REFERENCE / "equations.py"))
+CASES, DATA = SCRIPT["cases"](), SCRIPT["patients"]()
+NEW = SCRIPT["new_rows"](DATA)
+pytestmark = pytest.mark.filterwarnings("ignore::survweight.errors.SurvweightWarning")
+
+
+def exported(equation):
+    module = {}
+    exec(equation.to_python(), module)
+    return module["risk"]
+
+
+def check_python(fit, new):
+    equation, expected = fit.equation(), fit.predict(new).to_numpy()
+    risk = exported(equation)
+    np.testing.assert_allclose(risk(*(new[c] for c in equation.columns)), expected, atol=1e-9)
+    np.testing.assert_allclose(risk(*new[equation.columns].iloc[5]), expected[5], atol=1e-9)
+    return equation, expected
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_python_and_r_give_the_risks_of_predict(name):
+    equation, expected = check_python(*CASES[name]())
+    from_r = json.loads((REFERENCE / "equations.json").read_text())[name]
+    assert SCRIPT["shape_of"](equation.to_r()) == from_r["code"], "Run reference/equations.py."
+    found = np.array(from_r["risks"], float).reshape(expected.shape)
+    np.testing.assert_allclose(found, expected, atol=1e-7)
+    assert "lp" in str(equation)
+    assert equation.to_latex().count("{align*}") >= 2
+    assert equation.to_frame()["coefficient"].notna().all()
+
+
+@pytest.mark.parametrize(
+    "right",
+    [
+        "0 + meno:age + C(grade, Sum):lsp(size, c(20, 40))",
+        "cr(age, df = 4) + bs(size, degree = 1, df = 3) + bs(nodes, degree = 0, knots = 3)",
+        "bs(pgr, 9) + ns(x = age, knots = quantile(age, c(.3, .6))):pol(size, 2)",
+        "bs(age, knots = c(50, 50, 60)) + poly(size, 3, raw = TRUE) + I(2 * size)",
+        "factor(grade, labels = c('low', 'high', 'high')) + relevel(meno, 'pre') + factor(size %% 2 / 3)",
+        "interaction(meno, treated) + cut(age, 3) + cut(size, c(0, 20, 200), labels = FALSE)",
+        "cut(age, quantile(age), c('a', 'b', 'c', 'd'), include.lowest = TRUE, right = FALSE)",
+        "I(grade %in% 2:3) + I(toupper(meno) == 'PRE') + ifelse(age > 60, 'old', meno)",
+        "I(-(age - 50)^2 / 9 - (size - nodes)) + log(size, 2) + I(2^-grade) + I(!treated | er > 9)",
+        "np.clip(age, 40, None) + center(size) + pmax(er, 3, na.rm = TRUE) + round(nodes / 2)",
+    ],
+)
+def test_every_kind_of_term(right):
+    check_python(sw.ipcw_glm(f"status ~ {right}", DATA), NEW)
+
+
+def test_the_printed_text_is_enough_to_compute_a_risk():
+    fit = sw.ipcw_glm("status ~ rcs(age, 4) * meno + ns(pgr, 3) + log(nodes)", DATA)
+    text = str(fit.equation()).split("lp = ")[1].split("\n\n")[0]
+    code = text.replace("^", "**").replace(" = ", " == ").replace("[", "(").replace("]", ")")
+    rows = DATA[::20].to_dict("records")
+    lp = np.array([eval(f"({code})", {"log": np.log}, row) for row in rows])
+    np.testing.assert_allclose(1 / (1 + np.exp(-lp)), fit.predict(DATA[::20]), atol=3e-5)
+
+
+@settings(max_examples=15)
+@given(st.text(min_size=1, max_size=8).map(lambda text: f"a{text}b"))
+def test_any_name_or_level_stays_text(text):
+    data = pd.DataFrame({"y": DATA["status"], text: np.where(DATA["treated"], text, "other")})
+    equation, _ = check_python(sw.ipcw_glm("y ~ .", data), data[:9])
+    latex = re.sub(r"\\[{}$%&#]", "", equation.to_latex())
+    assert latex.count("{") == latex.count("}")
+    assert not set("$%#") & set(latex)
+
+
+def test_exported_code_refuses_what_predict_refuses():
+    risk = exported(sw.ipcw_glm("status ~ meno + log(nodes)", DATA).equation())
+    assert isinstance(risk("pre", 2), float)
+    with pytest.raises(ValueError, match="meno must be one of: post, pre"):
+        risk("Pre", 2)
+    with np.errstate(all="ignore"), pytest.raises(ValueError, match="infinite"):
+        risk("pre", 0)
+
+
+def test_a_loaded_fit(tmp_path):
+    sw.save(CASES["expressions"]()[0], tmp_path / "fit")
+    check_python(sw.load(tmp_path / "fit"), NEW)
+
+
+def test_refusals():
+    def double(x):
+        return 2 * x
+
+    dated = DATA.assign(day=pd.to_datetime(DATA["age"], unit="D"))
+    for fit, message in [
+        (sw.ipcw_glm("status ~ double(age)", DATA), r"double\(age\) cannot be written out"),
+        (sw.ipcw_glm("status ~ day", dated), "it is a date"),
+        (sw.ipcw_glm("status ~ qnorm(age / 100)", DATA), r"qnorm\(\) is not supported"),
+        (sw.ipcw_tree("status ~ age", DATA), "Only a GLM, a GAM or a Cox model"),
+    ]:
+        with pytest.raises(sw.SurvweightError, match=message):
+            fit.equation()
