@@ -17,8 +17,8 @@ from sklearn.ensemble import (
     VotingClassifier,
 )
 from sklearn.linear_model import LinearRegression, LogisticRegression
-from sklearn.metrics import accuracy_score, brier_score_loss, make_scorer
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, StratifiedKFold
+from sklearn.metrics import brier_score_loss, make_scorer
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit, StratifiedKFold
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -134,11 +134,7 @@ def test_a_search_weights_both_fits_and_scores(training, form, scoring):
     scores = []
     for train, test in StratifiedKFold(3).split(X, y):
         risk = GaussianNB().fit(X[train], y[train], w[train]).predict_proba(X[test])[:, 1]
-        scores.append(
-            -brier_score_loss(y[test], risk, sample_weight=w[test])
-            if scoring
-            else accuracy_score(y[test], risk > 0.5, sample_weight=w[test])
-        )
+        scores.append(-brier_score_loss(y[test], risk, sample_weight=w[test]))
     search = fitted[-1] if form == "pipeline outside" else fitted
     assert search.best_score_ == pytest.approx(np.mean(scores))
 
@@ -169,7 +165,7 @@ def test_logistic_regression_equals_the_glm(strategy):
     assert "LogisticRegression" in repr(fit)
 
 
-@pytest.mark.parametrize("cv", [None, 3, KFold(3), GroupKFold(3)])
+@pytest.mark.parametrize("cv", [None, 3, KFold(3), GroupKFold(3), ShuffleSplit(3)])
 def test_a_search_keeps_groups_whole(training, cv):
     groups = np.arange(400) % 40
     search = GridSearchCV(GaussianNB(), {}, cv=cv)

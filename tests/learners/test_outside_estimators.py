@@ -242,6 +242,12 @@ def test_saving_and_loading(estimator, tmp_path):
     assert str(loaded) == str(fit)
 
 
+def test_one_message_lists_all_of_xgboosts_types(tmp_path):
+    estimator = pytest.importorskip("xgboost").XGBClassifier(n_estimators=2, n_jobs=1)
+    fit = sw.ipcw_fit(FORMULA, COHORT, estimator, tau=5)
+    assert reopened(fit, tmp_path / "fit").predict(COHORT).equals(fit.predict(COHORT))
+
+
 def test_the_users_own_requests_survive_saving(tmp_path):
     with sklearn.config_context(enable_metadata_routing=True):
         pipeline = make_pipeline(StandardScaler().set_fit_request(sample_weight=True), GaussianNB())

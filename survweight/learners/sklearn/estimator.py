@@ -1,36 +1,28 @@
-"""Any scikit-learn classifier as a learner, checked to give unbiased risks.
-
-A classifier can accept weights and still not give risks: pure leaves ignore the weights, and class
-weights or priors move every probability. So each row gets a probability p from a fit to the other
-folds, and the classifier is taken as it stands only if
-
-    |sum w (y - p)| <= sqrt(sum w^2 (y - mean y)^2),
-
-that is, if its mean is within one standard error of the observed risk. Otherwise the held-out p
-are mapped to risks by a rising logistic curve (Platt 1999), which every prediction then follows.
-The margin is our own rule: a classifier that honours the weights is far inside it, since it was
-fitted to nearly the same outcomes, and a bias inside it is less than the data can show.
-"""
+"""Any scikit-learn classifier as a learner, checked to give unbiased risks (see `correction`)."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
 
-from survweight.base.checks import check_integer, check_setting_names
 from survweight.base.parallel import restored_warning_filters
-from survweight.base.tables import Block, Verbatim
+from survweight.base.tables import Block
 from survweight.base.tags import saved
-from survweight.base.terms import Coding
-from survweight.errors import FitError, SettingError, listing
-from survweight.learners.base import Learner, Model, Trained, TrainingSet
-from survweight.learners.recalibration import Recalibration
+from survweight.errors import FitError, SettingError
+from survweight.learners.base import Model, Trained, TrainingSet
+from survweight.learners.sklearn.correction import MeanCorrection, in_words
 from survweight.learners.sklearn.kept_rows import keeps_rows
+from survweight.learners.sklearn.outside import (
+    BASIS,
+    FOLDS,
+    OutsideLearner,
+    described,
+    inputs,
+    keep_groups_whole,
+    plain_names,
+)
 from survweight.learners.sklearn.parts import (
     all_parts,
     class_name,
@@ -41,51 +33,11 @@ from survweight.learners.sklearn.parts import (
     inner_parts,
     is_estimator,
     require_weights,
+    scores_by_accuracy,
 )
 from survweight.numerics.arrays import Flags, Floats, Integers
-from survweight.numerics.folds import assign_folds
-from survweight.numerics.logistic import logit
 
-_FOLDS = 5  # for the check; also scikit-learn's meaning of cv=None
 _AWKWARD_IN_NAMES = re.compile(r'[][{}<>,:"\s]+')  # LightGBM or XGBoost refuses each of these
-
-
-@saved("estimator-correction")
-@dataclass(frozen=True, eq=False)
-class MeanCorrection:
-    """The map from a biased classifier's probabilities to risks.
-
-    Attributes
-    ----------
-    curve
-        From the log odds of a probability to risk.
-    margin
-        Probabilities are kept this far from 0 and 1, where log odds are infinite.
-    predicted, observed
-        The mean held-out probability, and the risk that it should have been.
-    """
-
-    curve: Recalibration
-    margin: float
-    predicted: float
-    observed: float
-
-    @classmethod
-    def if_needed(cls, held_out: Floats, training: TrainingSet) -> "MeanCorrection | None":
-        """Return a correction, or None if the held-out mean is right."""
-        known = training.w > 0
-        p, y, w = held_out[known], training.y[known], training.w[known]
-        if abs(w @ (y - p)) <= np.linalg.norm(w * (y - training.mean_risk)):
-            return None
-        # 0 goes a step below the least other probability, so as not to flatten the curve.
-        distance = np.minimum(p, 1 - p)
-        margin = float(max(distance[distance > 0].min(initial=0.1) / 2, 1e-12))
-        curve = Recalibration.learn(logit(p.clip(margin, 1 - margin)), y, w * w.sum() / (w @ w))
-        return cls(curve, margin, float(w @ p / w.sum()), training.mean_risk)
-
-    def risk(self, probability: Floats) -> Floats:
-        """Return the risk for each of the classifier's probabilities."""
-        return self.curve.risk(logit(probability.clip(self.margin, 1 - self.margin)))
 
 
 @saved("estimator-model")
@@ -126,7 +78,7 @@ class EstimatorModel(Model):
         if not len(X):
             return np.empty(0)
         with restored_warning_filters():
-            probabilities = self.estimator.predict_proba(_inputs(X, self.columns, self.labels))
+            probabilities = self.estimator.predict_proba(inputs(X, self.columns, self.labels))
         risk = np.asarray(probabilities, np.float64)[:, 1]
         if not ((risk >= 0) & (risk <= 1 + 1e-6)).all():
             raise FitError(
@@ -138,29 +90,18 @@ class EstimatorModel(Model):
 
     def describe(self) -> list[Block]:
         """Return the estimator, what a search chose, and any recalibration."""
-        blocks: list[Block] = [Verbatim(self.text)]
-        if best := getattr(final_step(self.estimator), "best_params_", None):
-            blocks.append(f"Chosen: {best}")
-        return blocks + self._correction_in_words()
+        return [*described(self.estimator, self.text), *in_words(self.correction)]
 
     def method(self) -> str:
         """Return the method in words."""
         estimator = " ".join(self.text.split())
         fitted = f"Risk was the class probability from {estimator}, fitted with sample weights."
-        return " ".join([fitted, *self._correction_in_words()])
-
-    def _correction_in_words(self) -> list[str]:
-        if self.correction is None:
-            return []
-        return [
-            f"Its cross-validated probabilities averaged {self.correction.predicted:.3g} against "
-            f"an observed risk of {self.correction.observed:.3g}, so they were recalibrated."
-        ]
+        return " ".join([fitted, *in_words(self.correction)])
 
 
 @saved("estimator")
 @dataclass(frozen=True)
-class Estimator(Learner):
+class Estimator(OutsideLearner):
     """A scikit-learn classifier, pipeline or search, fitted to the weighted rows.
 
     It is also fitted to five folds. Their held-out probabilities give the training summary, and
@@ -187,33 +128,14 @@ class Estimator(Learner):
     """
 
     title: ClassVar[str] = "scikit-learn classifier"
-    coding: ClassVar[Coding] = "contrasts"
-    needs_labels: ClassVar[bool] = True
-    threads_itself: ClassVar[bool] = True
-
-    estimator: Any
-    seed: int = 0
 
     def __post_init__(self) -> None:
-        check_integer("seed", self.seed, 0, 2**32 - 1)
-        if isinstance(self.estimator, type):
-            raise SettingError(
-                f"estimator must be an instance, not a class: write {self.estimator.__name__}()."
-            )
+        super().__post_init__()
         if not is_estimator(self.estimator):
             raise SettingError(
                 "estimator must be a model class such as Tree(), or a scikit-learn classifier "
                 f"with fit and get_params; got {self.estimator!r}."
             )
-
-    def with_settings(self, settings: Mapping[str, Any]) -> Self:
-        """Return it with some settings changed. The estimator's own count too."""
-        from sklearn.base import clone  # safe from later changes, and free of any earlier fit
-
-        ours = {name: settings[name] for name in ("estimator", "seed") if name in settings}
-        theirs = {name: value for name, value in settings.items() if name not in ours}
-        check_setting_names(theirs, list(self.estimator.get_params()))
-        return replace(self, **{"estimator": clone(self.estimator).set_params(**theirs)} | ours)
 
     def fit(self, training: TrainingSet) -> Trained:
         """Fit a clone to the rows of known status, and check it on held-out rows."""
@@ -222,57 +144,43 @@ class Estimator(Learner):
         if not list(inner_parts(final_step(self.estimator))):  # a wrapper may only know once fitted
             _require_probabilities(self.estimator)
         require_weights(self.estimator)
-        folds = training.folds(_FOLDS, self.seed)
+        folds = training.folds(FOLDS, self.seed)
         with restored_warning_filters():
             model = self._fit_all(training)
             held_out = self._held_out(model, training, folds)
-            kept = keeps_rows(model.estimator, _inputs(training.X, model.columns, model.labels))
+            kept = keeps_rows(model.estimator, inputs(training.X, model.columns, model.labels))
         correction = MeanCorrection.if_needed(held_out, training)
         return Trained(
             replace(model, correction=correction, keeps_rows=kept),
             partial(np.copy, correction.risk(held_out) if correction else held_out),
-            f"{_FOLDS}-fold cross-validated predictions",
+            BASIS,
             folds=folds,
         )
 
     def _fit_all(self, training: TrainingSet) -> EstimatorModel:
-        terms = [term for term in training.terms if term.kind != "intercept"]
-        if not terms:
-            raise FitError(f"{class_name(self.estimator)} needs a predictor; the formula has none.")
-        columns = np.r_[tuple(term.columns for term in terms)]
-        labels = _names_for(self.estimator, [label for term in terms for label in term.labels])
-        failures = []
-        for names in (labels, None):  # a transformer may index its input as an array
-            try:
-                estimator = self._fit_clone(training, training.w > 0, columns, names)
-            except (MemoryError, SettingError):
-                raise
-            except Exception as error:
-                failures.append(error)
-            else:
-                _require_probabilities(estimator)
-                return EstimatorModel(estimator, columns, names, repr(self._seeded_clone()))
-        raise FitError(
-            f"{class_name(self.estimator)} could not be fitted to the columns "
-            f"{listing(labels)}: {failures[0]}"
-        ) from failures[0]
+        columns, labels = self.predictors(training)
+        fit = partial(self._fit_clone, training, training.w > 0, columns)
+        estimator, names = self.by_name_or_position(fit, _names_for(self.estimator, labels))
+        _require_probabilities(estimator)
+        return EstimatorModel(estimator, columns, names, repr(self.seeded_clone()))
 
     def _held_out(self, model: EstimatorModel, training: TrainingSet, folds: Integers) -> Floats:
-        probability = np.empty(len(folds))
-        for fold in np.unique(folds):
-            held, others = folds == fold, (folds != fold) & (training.w > 0)
-            try:
-                part = self._fit_clone(training, others, model.columns, model.labels)
-                probability[held] = replace(model, estimator=part).risk(training.X[held])
-            except MemoryError:
-                raise
-            except Exception as error:
-                raise FitError(
-                    f"The risks of {class_name(self.estimator)} cannot be checked, because it "
-                    f"fails when 1 of {_FOLDS} folds is held out: {error}. With so few events or "
-                    "clusters, use ipcw_glm; in a search, give cv as a number or a splitter."
-                ) from error
-        return probability
+        def predict(others: Flags, X: Floats) -> Floats:
+            part = self._fit_clone(training, others & (training.w > 0), model.columns, model.labels)
+            return replace(model, estimator=part).risk(X)
+
+        return self.cross_fitted(predict, training.X, folds)
+
+    def seeded_clone(self) -> Any:
+        """Return a clone in which a search with no `scoring` uses the Brier score.
+
+        scikit-learn's default is accuracy, which cannot tell risk models apart.
+        """
+        estimator = super().seeded_clone()
+        for part in classifiers(estimator):
+            if gives_risks(part) and scores_by_accuracy(part):
+                part.set_params(scoring="neg_brier_score")
+        return estimator
 
     def _fit_clone(
         self, training: TrainingSet, used: Flags, columns: Integers, labels: tuple[str, ...] | None
@@ -280,26 +188,12 @@ class Estimator(Learner):
         """Fit to the `used` rows. One whose outcome is a fraction enters once in each class."""
         shares = np.column_stack([1 - training.y, training.y])
         rows, y = np.nonzero((shares > 0) & used[:, None])
-        X = _inputs(training.X.take(rows, axis=0), columns, labels)
-        estimator = self._seeded_clone()
+        X = inputs(training.X.take(rows, axis=0), columns, labels)
+        estimator = self.seeded_clone()
         if training.groups is not None or len(rows) > used.sum():
             groups = rows if training.groups is None else training.groups[rows]
-            _keep_groups_whole(final_step(estimator), X, training.y[rows] > 0.5, groups, self.seed)
+            keep_groups_whole(final_step(estimator), X, training.y[rows] > 0.5, groups, self.seed)
         fit_weighted(estimator, X, y, training.w[rows] * shares[rows, y])
-        return estimator
-
-    def _seeded_clone(self) -> Any:
-        from sklearn import clone
-
-        estimator = clone(self.estimator)
-        for part in all_parts(estimator):
-            settings = part.get_params(deep=False)
-            if settings.get("random_state", self.seed) is None:
-                part.set_params(random_state=self.seed)
-            splitter = settings.get("cv")
-            unseeded = getattr(splitter, "random_state", self.seed) is None
-            if unseeded and getattr(splitter, "shuffle", True):
-                splitter.random_state = self.seed
         return estimator
 
 
@@ -310,29 +204,7 @@ def _names_for(estimator: Any, labels: list[str]) -> tuple[str, ...]:
     native = all(type(part).__module__.startswith("sklearn.") for part in classifiers(estimator))
     if native or any(isinstance(part, ColumnTransformer) for part in all_parts(estimator)):
         return tuple(labels)
-    names = [_AWKWARD_IN_NAMES.sub("_", label.removesuffix("]")) for label in labels]
-    if len(set(names)) < len(names):
-        names = [f"{name}_{position}" for position, name in enumerate(names)]
-    return tuple(names)
-
-
-def _inputs(X: Floats, columns: Integers, labels: tuple[str, ...] | None) -> Any:
-    values = X.take(columns, axis=1)
-    return values if labels is None else pd.DataFrame(values, columns=list(labels), copy=False)
-
-
-def _keep_groups_whole(estimator: Any, X: Any, y: Flags, groups: Integers, seed: int) -> None:
-    """Give an estimator that cross-validates itself folds that never divide a group."""
-    cv = estimator.get_params(deep=False).get("cv", False)
-    if "Group" in class_name(cv):
-        estimator.set_params(cv=list(cv.split(X, y, groups)))
-    elif cv is None or class_name(cv) in ("int", "KFold", "StratifiedKFold"):
-        count = cv if isinstance(cv, Integral) else getattr(cv, "n_splits", _FOLDS)
-        folds = assign_folds(y.astype(int), int(count), seed, groups)
-        splits = [
-            (np.flatnonzero(folds != f), np.flatnonzero(folds == f)) for f in np.unique(folds)
-        ]
-        estimator.set_params(cv=splits)
+    return plain_names(labels, _AWKWARD_IN_NAMES)
 
 
 def _require_probabilities(estimator: Any) -> None:

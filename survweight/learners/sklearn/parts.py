@@ -21,14 +21,15 @@ def fit_weighted(estimator: Any, X: Any, y: Integers, w: Floats) -> None:
     with sklearn.config_context(enable_metadata_routing=routed):
         if routed:
             _request_weights(estimator)
-        estimator.fit(X, y, **{_WEIGHT if routed else _weight_keyword(estimator): w.copy()})
+        estimator.fit(X, y, **{_WEIGHT if routed else weight_keyword(estimator): w.copy()})
 
 
-def _weight_keyword(estimator: Any) -> str:
+def weight_keyword(estimator: Any) -> str:
+    """Return the argument of `fit` that takes weights to the last step of a pipeline."""
     if not is_pipeline(estimator):
         return _WEIGHT
     name, step = estimator.steps[-1]
-    return f"{name}__{_weight_keyword(step)}"
+    return f"{name}__{weight_keyword(step)}"
 
 
 def _uses_routing(estimator: Any) -> bool:
@@ -44,7 +45,7 @@ def _uses_routing(estimator: Any) -> bool:
     final = final_step(estimator)
     if sklearn.get_config()["enable_metadata_routing"] and final is not estimator:
         return True  # the user may have sent weights to a transformer too
-    return not all(_takes_weights(part.fit) for part in classifiers(final))
+    return not all(takes_weights(part.fit) for part in classifiers(final))
 
 
 def _request_weights(estimator: Any) -> None:
@@ -54,7 +55,7 @@ def _request_weights(estimator: Any) -> None:
         wanted = id(part) in deciding
         for method in ("fit", "score"):
             setter = getattr(part, f"set_{method}_request", None)
-            if setter is None or not _takes_weights(getattr(part, method, None)):
+            if setter is None or not takes_weights(getattr(part, method, None)):
                 continue
             if wanted or not part.get_metadata_routing().consumes(method, [_WEIGHT]):
                 setter(sample_weight=wanted)
@@ -94,7 +95,7 @@ def require_weights(estimator: Any) -> None:
             "unfrozen classifier, or judge its risks with assess."
         )
     for part in classifiers(estimator):
-        if not (_takes_weights(part.fit) or list(inner_parts(part))):
+        if not (takes_weights(part.fit) or list(inner_parts(part))):
             raise SettingError(
                 f"{class_name(part)} cannot take weights (its fit has no sample_weight), so "
                 "censoring would bias the risks. Choose a classifier that can; for nearest "
@@ -147,6 +148,17 @@ def gives_risks(estimator: Any) -> bool:
     return hasattr(estimator, "predict_proba")
 
 
+def scores_by_accuracy(part: Any) -> bool:
+    """Return whether it cross-validates itself, and has been left to score by accuracy."""
+    from sklearn.base import ClassifierMixin
+
+    settings = part.get_params(deep=False)
+    if "cv" not in settings or settings.get("scoring", "") not in (None, "warn"):
+        return False
+    inner = settings.get("estimator")  # with a score of its own, that is what a search would use
+    return inner is None or getattr(type(final_step(inner)), "score", None) is ClassifierMixin.score
+
+
 def is_pipeline(part: Any) -> bool:
     """Return whether it is a `Pipeline`."""
     from sklearn.pipeline import Pipeline
@@ -154,7 +166,8 @@ def is_pipeline(part: Any) -> bool:
     return isinstance(part, Pipeline)
 
 
-def _takes_weights(function: Any) -> bool:
+def takes_weights(function: Any) -> bool:
+    """Return whether it has an argument `sample_weight`."""
     return function is not None and _WEIGHT in inspect.signature(function).parameters
 
 
