@@ -146,6 +146,14 @@ class Procedure:
         return run
 
 
+class Composite(Learner):
+    """A learner made of others, each with a formula and a design of its own."""
+
+    def run(self, recipe: "Recipe", working: WorkingModels) -> Run:
+        """Fit to the rows of some working models, which are not yet fitted."""
+        raise NotImplementedError
+
+
 @saved("recipe")
 @dataclass(frozen=True)
 class Recipe(Procedure):
@@ -199,17 +207,28 @@ class Recipe(Procedure):
         """Whether the default censoring model can wait until the risks are judged."""
         return self.plan.tested and not self.learner.needs_response
 
-    def run(self, sample: Sample, inference: bool = True, design: Design | None = None) -> Run:
-        """Build the matrix and the responses, and fit. A `design` is replayed, not learned."""
-        targets, working = self.question.targets, self.working_models(sample)
+    def run(
+        self,
+        sample: Sample,
+        inference: bool = True,
+        design: Design | None = None,
+        shared: WorkingModels | None = None,
+    ) -> Run:
+        """Build the matrix and the responses, and fit.
+
+        A `design` is replayed, not learned, and `shared` working models are already fitted.
+        """
+        targets, working = self.question.targets, shared or self.working_models(sample)
         for target in targets:
             sample.follow_up.check_learnable(target)
+        if isinstance(self.learner, Composite):
+            return self.learner.run(self, working)
         with serial_blas():
             if design is None:
                 design, X = Design.learn(self.formula, sample.frame, self.learner.coding)
             else:
                 X = design.coded(sample.frame)[0]
-            if not self.defers_censoring:
+            if not shared and not self.defers_censoring:
                 working.fit((design, X))
             responses = [self._response(working, target, self.strategy) for target in targets]
         pairs = zip(responses, self._validation_sets(design), strict=True)
@@ -238,8 +257,8 @@ class Recipe(Procedure):
         first = self.run(samples[0])
         if len(samples) == 1:
             return [first]
-        assert isinstance(first.risk_model, Learned)
-        resolved, design = self.with_plan(first.working.censoring.plan), first.risk_model.design
+        resolved = self.with_plan(first.working.censoring.plan)
+        design = first.risk_model.design if isinstance(first.risk_model, Learned) else None
         return [first, *(resolved.run(sample, design=design) for sample in samples[1:])]
 
     def _response(self, working: WorkingModels, target: Target, strategy: str) -> Response:
