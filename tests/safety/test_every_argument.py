@@ -173,7 +173,7 @@ GIVEN = {
         (name, "one_se"): {"cost": [0.1, 0.3, 1, 3, 10]}
         for name in ("ipcw_svm", "tc_svm", "op_svm")
     },
-    ("oc_svm", "one_se"): {"sigma": [0.2, 0.3, 0.5, 0.7, 1, 1.5, 2, 4]},
+    ("oc_svm", "one_se"): {"cost": None, "sigma": 0.5},
 }
 
 # These say how the work is done, or allow what would be refused. Nonsense is still refused.
