@@ -15,6 +15,7 @@ from survweight.api import (
     ipcw_tree,
     oc_svm,
     op_svm,
+    survival_model,
     tc_svm,
 )
 from survweight.base.tables import Table
@@ -29,6 +30,7 @@ from survweight.learners.knn import KNN
 from survweight.learners.linear.glm import GLM
 from survweight.learners.mars import MARS
 from survweight.learners.sklearn.estimator import Estimator
+from survweight.learners.sklearn.survival import SurvivalEstimator
 from survweight.learners.svm import OCSVM, OPSVM, SVM
 from survweight.learners.trees import Forest, Tree
 from survweight.metrics.records import CalibrationTest, Estimate
@@ -84,6 +86,7 @@ __all__ = [
     "Learner",
     "Model",
     "Summary",
+    "SurvivalEstimator",
     "SurvweightError",
     "SurvweightWarning",
     "Table",
@@ -135,6 +138,7 @@ __all__ = [
     "save",
     "saved",
     "stack",
+    "survival_model",
     "table_one",
     "tc_svm",
     "tune",

@@ -18,6 +18,7 @@ from survweight.learners.knn import KNN
 from survweight.learners.linear.glm import GLM
 from survweight.learners.mars import MARS
 from survweight.learners.sklearn.estimator import Estimator
+from survweight.learners.sklearn.survival import SurvivalEstimator
 from survweight.learners.svm import OCSVM, OPSVM, SVM
 from survweight.learners.trees import Forest, Tree
 from survweight.model.arguments import NO_VALIDATION, SHARED_ARGUMENTS, read_recipe
@@ -912,6 +913,54 @@ def op_svm(
     True
     """
     return _fit(OPSVM, **locals())
+
+
+def survival_model(
+    formula: str,
+    data: Data | None = None,
+    estimator: Any = None,
+    *,
+    tau: Any = None,
+    censoring: Any = "auto",
+    augment: bool | Literal["auto"] = "auto",
+    cause: Any = None,
+    weights: Any = None,
+    cluster: Any = None,
+    id: str | None = None,
+    landmarks: Any = None,
+    **settings: Any,
+) -> Fit:
+    """Fit a survival estimator of scikit-survival or lifelines, and predict its risk by `tau`.
+
+    Its training summary rests on 5-fold cross-validation. With competing events, a copy is fitted
+    to each cause and their hazards are combined.
+
+    Parameters
+    ----------
+    formula, data, tau, censoring, augment, cause, weights, cluster, id, landmarks
+        As in `cox`.
+    estimator
+        One with `predict_survival_function`; from scikit-survival, also inside a pipeline or a
+        search. It is copied, never changed.
+    **settings
+        `seed`, or settings of a scikit-survival estimator to change.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import survweight as sw
+    >>> from sksurv.ensemble import RandomSurvivalForest
+    >>> forest, gbsg = RandomSurvivalForest(10, min_samples_leaf=20), sw.datasets.load("gbsg")
+    >>> fit = sw.survival_model("Surv(rfstime, status) ~ nodes + pgr", gbsg, forest, tau=1826)
+    >>> fit.summary().basis
+    '5-fold cross-validated predictions'
+    """
+    shared = {name: value for name, value in locals().items() if name in SHARED_ARGUMENTS}
+    learner = SurvivalEstimator(estimator).with_settings(settings)
+    return _fit(lambda: learner, formula, data, **shared)
 
 
 def ipcw_fit(

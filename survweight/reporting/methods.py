@@ -20,9 +20,12 @@ def model_methods(fit: Fit) -> str:
     if counts.dropped.rows:
         reasons = "; ".join(f"{count:,} {why}" for why, count in counts.dropped.reasons.items())
         sentences.append(f"A further {counts.dropped.rows:,} were excluded ({reasons}).")
-    if counts.competing:
+    from_times = all(recipe.learner.models_times for recipe in fitted.procedure.recipes)
+    if counts.competing and not from_times:
         sentences.append(f"The {counts.competing:,} competing events counted as known non-events.")
-    if counts.unknown:
+    if counts.unknown and from_times:
+        sentences.append(_censoring(summary).replace("The prob", "To judge the risks, the prob", 1))
+    elif counts.unknown:
         strategies = dict.fromkeys(
             STRATEGIES[recipe.strategy] for recipe in fitted.procedure.recipes
         )
