@@ -10,6 +10,7 @@ import pandas as pd
 from survweight.errors import DataError, SettingError, listing
 from survweight.formula.formula import Formula, Scope, check_text, data_from_scope
 from survweight.formula.frame import as_data_frame, column_names
+from survweight.numerics.arrays import Integers
 
 Data: TypeAlias = pd.DataFrame | Mapping[str, Any] | list[pd.DataFrame]
 """A table, or a list of completed tables from multiple imputation."""
@@ -38,17 +39,20 @@ class Source:
         How `impute` made the frames, if it did.
     from_scope
         The columns were the caller's variables.
+    stacked
+        If one table stacked the frames: its index, and where each frame's rows lay in it.
     """
 
     frames: list[pd.DataFrame]
     imputation: Any = None
     from_scope: bool = False
+    stacked: tuple[pd.Index, list[Integers]] | None = None
 
     @classmethod
     def read(cls, data: object) -> "Source":
         """Copy a table, a list of completed tables, or a table that stacks them."""
         if not (isinstance(data, list | tuple) and data and isinstance(data[0], pd.DataFrame)):
-            return cls(_unstacked(lazy_copy(as_data_frame(data))))
+            return cls._of_table(lazy_copy(as_data_frame(data)))
         frames = [lazy_copy(as_data_frame(frame, "Each item of data")) for frame in data]
         if not all(frame.index.equals(frames[0].index) for frame in frames):
             raise DataError(
@@ -57,6 +61,18 @@ class Source:
                 "index, or join separate cohorts with pd.concat()."
             )
         return cls(frames, getattr(data, "imputation", None))
+
+    @classmethod
+    def _of_table(cls, data: pd.DataFrame) -> "Source":
+        """Split a table if it stacks imputations, and give each the first one's index."""
+        counter = next((name for name in _LONG_LAYOUTS if name in data.columns), None)
+        if counter is None:
+            return cls([data])
+        markers = [name for name in _LONG_LAYOUTS[counter] if name in data.columns]
+        parts = _imputations_in(data, counter, markers[0] if markers else None)
+        table, index = data.drop(columns=[counter, *markers]), data.index[parts[0]]
+        frames = [table.take(rows).set_axis(index) for rows in parts]
+        return cls(frames, stacked=(data.index, parts))
 
     @classmethod
     def gather(cls, data: object, formula: str, censoring: object, scope: Scope) -> "Source":
@@ -78,7 +94,12 @@ class Source:
 
     def column(self, values: object, argument: str) -> str | None:
         """Return the name of the column that an argument means, adding it if need be."""
-        return [as_column(frame, values, argument) for frame in self.frames][-1]
+        each = [values] * len(self.frames)
+        if self.stacked is not None and np.shape(values) == (len(self.stacked[0]),):
+            whole = pd.DataFrame(index=self.stacked[0])
+            column = whole[as_column(whole, values, argument)].array
+            each = [column.take(rows) for rows in self.stacked[1]]
+        return [as_column(f, v, argument) for f, v in zip(self.frames, each, strict=True)][-1]
 
     @property
     def filling(self) -> dict[str, list[str]]:
@@ -134,12 +155,8 @@ def record_filling(frame: pd.DataFrame, filled: Iterable[str], used: Iterable[st
         frame.attrs = {**frame.attrs, _FILLING: note}
 
 
-def _unstacked(data: pd.DataFrame) -> list[pd.DataFrame]:
-    """Split a table that stacks imputations, and give each the first one's index."""
-    counter = next((name for name in _LONG_LAYOUTS if name in data.columns), None)
-    if counter is None:
-        return [data]
-    markers = [name for name in _LONG_LAYOUTS[counter] if name in data.columns]
+def _imputations_in(data: pd.DataFrame, counter: str, subject: str | None) -> list[Integers]:
+    """Return the rows of each imputation in a stacked table, with the subjects in one order."""
     numbers = pd.to_numeric(data[counter].astype(object), errors="coerce").to_numpy(float)
     if np.isnan(numbers).any():
         raise DataError(
@@ -147,20 +164,22 @@ def _unstacked(data: pd.DataFrame) -> list[pd.DataFrame]:
             f"{data[counter].iloc[np.isnan(numbers).argmax()]!r} in some rows. Correct it or, if "
             "it means something else, rename it."
         )
-    parts = {number: part for number, part in data.groupby(numbers)} or {0: data}  # noqa: C416
-    subjects = {n: pd.Index(p[markers[0]] if markers else range(len(p))) for n, p in parts.items()}
-    first = subjects[max(parts) if len(parts) == 1 else min(n for n in parts if n)]
-    for number, own in subjects.items():
-        if not own.equals(first):
-            if not (len(own) == len(first) and own.is_unique and first.isin(own).all()):
-                raise DataError(
-                    f"{counter} numbers imputations of one data set, but they hold different "
-                    f"subjects ({listing(map(len, parts.values()))} rows). Keep the same in each; "
-                    "in Stata, use mi convert flong."
-                )
-            parts[number] = parts[number].iloc[own.get_indexer(first)]
-    frames = [part for number, part in parts.items() if number or len(parts) == 1]  # 0 has gaps
-    return [frame.drop(columns=[counter, *markers]).set_axis(frames[0].index) for frame in frames]
+    parts = list(pd.Series(numbers).groupby(numbers).indices.values())
+    if len(parts) < 2:
+        return [np.arange(len(data))]
+    subjects = [pd.Index(data[subject].array[p] if subject else range(len(p))) for p in parts]
+    first = int(numbers.min() == 0)  # 0 is the original, with its gaps
+    for j, own in enumerate(subjects):
+        if own.equals(subjects[first]):
+            continue
+        if not (own.is_unique and own.sort_values().equals(subjects[first].sort_values())):
+            raise DataError(
+                f"{counter} numbers imputations of one data set, but they hold different subjects "
+                f"({listing(map(len, parts))} rows). Keep the same in each; in Stata, use "
+                "mi convert flong."
+            )
+        parts[j] = parts[j][own.get_indexer(subjects[first])]
+    return parts[first:]
 
 
 def only_columns(data: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:

@@ -78,7 +78,7 @@ class _Coding:
         if isinstance(column, Factor):
             assert self.used is not None
             return ((column.codes[:, None] == self.used[1:]) - self.centre) / self.spread
-        values = (column.reshape(len(column), -1) - self.centre) / self.spread
+        values = (column.reshape(len(column), len(self.centre)) - self.centre) / self.spread
         return np.nan_to_num(values, posinf=0, neginf=0)
 
 

@@ -264,6 +264,10 @@ def test_stacked_imputations_are_pooled(names):
         fit = sw.ipcw_glm("y ~ . - w", table, weights=table["w"])
         assert fit.nobs == 400
         assert_allclose(fit.se, expected.se)
+        scores = {"name": "x", "series": table["x"], "array": table["x"].to_numpy()}
+        table.attrs.clear()  # as if they came from elsewhere
+        judged = sw.compare(scores, table, outcome="y").summaries.values()
+        assert len({summary.auc.estimate for summary in judged}) == 1
     assert sw.ipcw_glm("y ~ . - w", long[long[names[0]] == 2]).nobs == 400
     with pytest.raises(DataError, match="they hold different subjects"):
         sw.ipcw_glm("y ~ x", long[(long[names[0]] == 0) | (long["z"] > 0)])
@@ -373,6 +377,7 @@ def test_filling_never_overwrites_a_value(trained):
     assert frames[0]["smoking"].item() == "pipe"
     with pytest.raises(DataError, match="pipe"):
         fit.predict(frames)
+    assert fit.predict(imputations.fill(NEW[:0])).empty
     for frame in imputations.fill(NEW):
         pd.testing.assert_frame_equal(frame.mask(NEW.isna()), NEW)
 
@@ -393,3 +398,11 @@ def test_visits_are_filled_from_the_subjects_final_outcome():
     assert 0.6 < held_out.auc.estimate < fit.summary().auc.estimate - 0.03
     with pytest.raises(sw.SurvweightError, match="needs id="):
         sw.impute(visits, formula)
+
+
+def test_training_subjects_are_recognised_however_their_gaps_were_filled(trained):
+    imputations, fit, _ = trained
+    again = sw.impute(GAPPY, FORMULA, m=2, iterations=1, seed=1)
+    for data in (imputations[1], again, imputations.fill(GAPPY[::-1].reset_index())):
+        assert fit.summary(data).basis == "training data"
+    assert fit.summary(imputations.fill(NEW)).basis == "new data"
