@@ -274,7 +274,8 @@ class Fit(Displayable):
         -------
         Series, or DataFrame of `risk`, `lower` and `upper`
             One row for each row of `data`, on its index; NaN where a predictor is missing. With
-            several targets, `risk`, `lower` and `upper` each have a column for every target.
+            several targets, `risk`, `lower` and `upper` each have a column for every target. To
+            fill the gaps from imputed training data, pass ``imputations.fill(data)``.
         """
         check_number("level", level, 0, 1)
         check_flag("interval", interval)

@@ -229,6 +229,13 @@ class Fitted:
 
         own = imputation if imputation < len(self.runs) else 0
         found = self._training_prints[own].find(self._fingerprints(sample, self._factors))
+        if (found < 0).any() and (filled := self.source.varying(self.predictors)):
+            names = [name for name in self.predictors if name not in filled]  # however filled here
+            factors = [name for name in self._factors if name in names]
+            ours, theirs = (
+                Fingerprints.of(s, names, factors) for s in (self.runs[0].sample, sample)
+            )
+            found = np.where(found < 0, ours.find(theirs), found)
         seen = found >= 0
         if not seen.any():
             return Predictions(risks, targets, working, NEW_DATA)
