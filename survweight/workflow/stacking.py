@@ -4,6 +4,7 @@ The shares a >= 0, which sum to 1, minimise the cross-validated Brier score of t
 Mach Learn 1996, 24:49; van der Laan, Polley and Hubbard, Stat Appl Genet Mol Biol 2007, 6:25).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -75,8 +76,8 @@ class Stacking(Procedure):
                 raise FitError(f"{name} failed in every fold. Leave it out. {failures[0]}")
         basis = f"{self.folds}-fold cross-validated predictions"
         judged = resampler.judged(risks[:, 0], folds, basis)
-        errors, brier = _error_products(judged)
-        shares = _least_on_simplex(errors)
+        errors, brier = error_products(judged)
+        shares = least_on_simplex(errors)
 
         notes = failure_notes(failures, len(members) * self.folds, "stacking folds")
         averaged = np.tensordot(shares, risks[:, 0], 1)
@@ -97,7 +98,7 @@ class Stacking(Procedure):
         return runs
 
 
-def _error_products(judged: list[Predictions]) -> tuple[Floats, Floats]:
+def error_products(judged: Sequence[Predictions]) -> tuple[Floats, Floats]:
     """Return the mean product of each two members' errors, and each one's Brier score."""
     products, constant = np.zeros((len(judged),) * 2), 0.0
     for parts in zip(*(member.each for member in judged), strict=True):
@@ -109,7 +110,7 @@ def _error_products(judged: list[Predictions]) -> tuple[Floats, Floats]:
     return products, products.diagonal() + constant
 
 
-def _least_on_simplex(gram: Floats) -> Floats:
+def least_on_simplex(gram: Floats) -> Floats:
     """Minimise a' gram a over a >= 0 that sum to 1.
 
     The form is homogeneous, so the minimum with the sum merely pulled toward 1 is in the same

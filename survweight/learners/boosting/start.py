@@ -27,6 +27,13 @@ _ROUGHLY = 0.05  # the trees mend what is left
 _SAMPLED_ROWS = 10_000
 
 
+def robust_scales(X: Floats) -> tuple[Floats, Floats]:
+    """Return the three quartiles of a vector or of each column, and its 4 s."""
+    quartiles = lower, _, upper = np.quantile(X, [0.25, 0.5, 0.75], axis=0)
+    deviation = np.where(upper > lower, (upper - lower) / _QUARTILE_RANGE, X.std(axis=0))
+    return quartiles, _REACH * np.where(deviation > 0, deviation, 1)
+
+
 @saved("boost-features")
 @dataclass(frozen=True, eq=False)
 class StartFeatures:
@@ -55,11 +62,8 @@ class StartFeatures:
         pairs = pairs if len(pairs) <= _MOST_FEATURES else []
         column, level = np.array(pairs, int).reshape(-1, 2).T
         sampled = X[np.random.default_rng(0).permutation(len(X))[:_SAMPLED_ROWS]]
-        lower, median, upper = np.quantile(sampled, [0.25, 0.5, 0.75], axis=0)[:, column]
-        deviation = np.where(
-            upper > lower, (upper - lower) / _QUARTILE_RANGE, X.std(axis=0)[column]
-        )
-        reach = _REACH * np.where(deviation > 0, deviation, 1)
+        quartiles, reaches = robust_scales(sampled)
+        median, reach = quartiles[1, column], reaches[column]
         unscaled = cls(column, level, median, reach, np.zeros(len(column)), np.ones(len(column)))
         values = unscaled.matrix(sampled)[:, 1:]
         low, high = values.min(axis=0), values.max(axis=0)
