@@ -5,6 +5,7 @@ from survweight.api import (
     cox,
     ipcw_bayesnet,
     ipcw_boost,
+    ipcw_ensemble,
     ipcw_fit,
     ipcw_forest,
     ipcw_gam,
@@ -55,6 +56,8 @@ from survweight.storage.saving import load, save
 from survweight.workflow.comparison import compare
 from survweight.workflow.cross_validation import cross_validate
 from survweight.workflow.decisions import decision_curve, nri
+from survweight.workflow.ensemble import Ensemble
+from survweight.workflow.importance import importance
 from survweight.workflow.imputation import impute
 from survweight.workflow.points import points
 from survweight.workflow.recalibration import recalibrate
@@ -79,6 +82,7 @@ __all__ = [
     "CalibrationTest",
     "Cox",
     "CurveSummary",
+    "Ensemble",
     "Estimate",
     "Estimator",
     "Fit",
@@ -98,10 +102,12 @@ __all__ = [
     "cross_validate",
     "datasets",
     "decision_curve",
+    "importance",
     "impute",
     "ipc_weights",
     "ipcw_bayesnet",
     "ipcw_boost",
+    "ipcw_ensemble",
     "ipcw_fit",
     "ipcw_forest",
     "ipcw_gam",

@@ -24,6 +24,7 @@ from survweight.learners.trees import Forest, Tree
 from survweight.model.arguments import NO_VALIDATION, SHARED_ARGUMENTS, read_recipe
 from survweight.model.fit import Fit
 from survweight.model.fitted import Fitted
+from survweight.workflow.ensemble import Ensemble
 
 Arguments = ParamSpec("Arguments")
 
@@ -432,6 +433,53 @@ def ipcw_boost(
     'age'
     """
     return _fit(Boost, **locals())
+
+
+@_model_function
+def ipcw_ensemble(
+    formula: str,
+    data: Data | None = None,
+    *,
+    tau: Any = None,
+    censoring: Any = "auto",
+    augment: bool | Literal["auto"] = "auto",
+    strategy: str = "ipcw",
+    cause: Any = None,
+    weights: Any = None,
+    cluster: Any = None,
+    id: str | None = None,
+    landmarks: Any = None,
+    folds: int | None = None,
+    seed: int = 0,
+) -> Fit:
+    """Average Cox regression, a GAM, naive Bayes, a forest and boosting, for the best predictions.
+
+    It needs no settings, and finds curves and interactions itself. It prints each member's
+    held-out score and share, and its training summary rests on held-out predictions.
+
+    Parameters
+    ----------
+    formula, data, tau, censoring, augment, strategy, cause, weights, cluster, id, landmarks
+        As in `ipcw_glm`.
+    folds : int, optional
+        In which the regressions are cross-validated: by default 5, or 3 from 20,000 rows.
+    seed : int
+        Fixes the folds and the trees.
+
+    Returns
+    -------
+    Fit
+        ``fit.model.to_frame()`` has the members' scores and shares.
+
+    Examples
+    --------
+    >>> import survweight as sw
+    >>> cohort = sw.datasets.simulate_cohort(2_000)
+    >>> fit = sw.ipcw_ensemble("Surv(time, event) ~ age + sbp + sex", cohort, tau=5)
+    >>> list(fit.model.to_frame().index)
+    ['Cox', 'GAM', 'forest', 'boosting']
+    """
+    return _fit(Ensemble, **locals())
 
 
 @_model_function

@@ -37,6 +37,7 @@ from survweight.plots.style import (
     row_axes,
     sentence,
 )
+from survweight.workflow.importance import Importance
 from survweight.workflow.together import named
 
 _FEW_VALUES = 10
@@ -338,11 +339,12 @@ def _draw_ratios(ax: Axes, rows: pd.DataFrame, y: Floats, number: int, name: str
 
 
 def plot_importance(models: Any, *, most: int = 20, ax: Axes | None = None) -> Axes:
-    """Plot each predictor's share of the importance in a tree, forest or MARS.
+    """Plot each predictor's importance by permutation, or its share in a learner's own measure.
 
     Parameters
     ----------
-    models : Fit or dict of Fit
+    models : result of `importance`, Fit, or a dict of either
+        A fit must have a measure of its own, as a tree, a forest, boosting and MARS do.
     most : int
         How many predictors to show.
     ax : Axes, optional
@@ -362,6 +364,9 @@ def plot_importance(models: Any, *, most: int = 20, ax: Axes | None = None) -> A
     check_integer("most", most, 1)
     fits = _fits(models)
     wording = inside(next(iter(fits.values()))).question.wording
+    results = named(models)
+    if not any(isinstance(result, Fit) for result in results.values()):
+        return _plot_permutations(results, most, ax)
     table = pd.DataFrame({name: fit.importance() for name, fit in fits.items()})
     table = table / table.clip(lower=0).sum().replace(0, 1)
     table = table.loc[table.mean(axis=1).nlargest(most).index]
@@ -373,6 +378,28 @@ def plot_importance(models: Any, *, most: int = 20, ax: Axes | None = None) -> A
         )
     percent(ax.xaxis)
     return finish(ax, "Share of importance", "", legend="lower right")
+
+
+def _plot_permutations(results: dict[str, Any], most: int, ax: Axes | None) -> Axes:
+    for result in results.values():
+        if not isinstance(result, Importance):
+            raise SettingError(
+                "plot_importance needs a fit, or what importance() gives for one horizon and cause "
+                f"(choose with .at()); got {type(result).__name__}."
+            )
+    tables = {name: result.to_frame(labelled=True) for name, result in results.items()}
+    shown = pd.concat(tables.values())["estimate"].groupby(level=0).mean().nlargest(most).index
+    ax, count = _row_axes(ax, list(shown)), len(tables)
+    for number, (name, table) in enumerate(tables.items()):
+        rise, _, lower, upper = table.reindex(shown).to_numpy().T
+        y = np.arange(len(shown)) + _dodge(number, count)
+        style: dict[str, Any] = {
+            "color": colour(number),
+            "label": plain(name) if count > 1 else None,
+        }
+        ax.errorbar(rise, y, xerr=[rise - lower, upper - rise], fmt="o", markersize=4, **style)
+    ax.axvline(0, **GUIDE)
+    return finish(ax, "Rise in the Brier score, with 95% interval", "", legend="lower right")
 
 
 def plot_boundary(
