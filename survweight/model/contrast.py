@@ -142,9 +142,13 @@ def _checked(values: Any, reference: Any, predictors: list[str]) -> list[dict[st
 def _cohort(fitted: Fitted, table: pd.DataFrame, given: dict[str, Any]) -> tuple[Frame, FollowUp]:
     """Read the rows to average over, with their weights and clusters but no outcome."""
     question, present = fitted.question, column_names(table)
-    frame = fitted.rows_to_predict(table.assign(**{present.get(k, k): v for k, v in given.items()}))
+    table = table.copy(deep=False)
+    for name, value in given.items():
+        table[present.get(name, name)] = value
+    frame = fitted.rows_to_predict(table)
     source = slice(None) if frame.positions is None else frame.positions
-    weights, clusters = np.ones(len(frame)), None
+    weights: Floats = np.ones(len(frame))
+    clusters = None
     if question.weights in present:
         name = str(question.weights)
         weights = as_numbers(read_frame(table, [name]).columns[name], name)[source]
@@ -173,7 +177,9 @@ def _typical(frame: Frame, names: list[str]) -> Frame:
         column = frame.columns[name]
         known = column[~is_missing(column)] if not is_missing(column).all() else column
         if isinstance(known, Factor):
-            columns[name] = replace(known, codes=np.bincount(known.codes + 1).argmax()[None] - 1)
+            columns[name] = replace(
+                known, codes=np.array([np.bincount(known.codes + 1).argmax() - 1])
+            )
         else:
             columns[name] = np.quantile(known, [0.5], method="lower")
     kinds = {name: frame.kinds[name] for name in names if name in frame.kinds}
@@ -240,9 +246,9 @@ def _of_imputation(
             combinations = np.array([[1, 0], [0, 1], [1, -1], [1, -1] / means])
             values = [*means, means[0] - means[1], np.log(means[0] / means[1])]
             sampled = combinations @ (risks[:, :, j] - means[:, None]) * shares
-            variances = [c @ covariance @ c for c in combinations]
-        variances = np.add(variances, [design.variance(influence) for influence in sampled])
-        results.append([[ratio[0], *values], [ratio[1], *variances]])
+            variances = ((combinations @ covariance) * combinations).sum(axis=1)
+        variances += [design.variance(influence) for influence in sampled]
+        results.append(np.array([[ratio[0], *values], [ratio[1], *variances]]))
     return np.array(results)
 
 
@@ -252,8 +258,9 @@ def _of_logistic(
     """Return the log odds ratio with its variance, and the covariance of the mean risks."""
 
     def columns(X: Floats) -> Floats:
-        is_additive = isinstance(model, GAMModel)
-        return model.design.expand(X) if is_additive else split_offset(X, model.terms)[0]  # type: ignore[union-attr]
+        if isinstance(model, GAMModel):
+            return model.design.expand(X)
+        return split_offset(X, model.terms)[0]
 
     eta, rows = model.log_odds(pair)[0], columns(pair)
     risks = map(model.risk, cohorts)

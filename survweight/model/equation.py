@@ -13,9 +13,9 @@ from survweight.model.fitted import Fitted
 from survweight.model.pooled import imputations
 from survweight.model.steps import Index, Steps
 from survweight.publishing.code import Program
-from survweight.publishing.expressions import Expression, Symbol, compute, op
-from survweight.publishing.printing import as_latex, as_text, term_name
-from survweight.publishing.translation import LinearForm, total
+from survweight.publishing.expressions import Symbol, compute, op
+from survweight.publishing.printing import Lines, as_latex, as_text, term_name
+from survweight.publishing.translation import total
 
 _DIGITS = range(6, 18)
 _DIGITS_WITHOUT_ROWS = 12
@@ -122,7 +122,7 @@ class Equation(Displayable):
         return "\n\n".join(filter(None, [*parts, render([self._notes()], "latex")]))
 
     @cached_property
-    def _parts(self) -> list[tuple[list[Block], dict[Symbol, Expression | LinearForm]]]:
+    def _parts(self) -> list[tuple[list[Block], Lines]]:
         pairs = zip(self._question.each(), self._indexes, strict=True)
         return [
             ([f"For the {one.phrase}:"] if self._question.axes else [], _lines(index))
@@ -163,9 +163,9 @@ class Equation(Displayable):
         return " ".join(notes)
 
 
-def _lines(index: Index) -> dict[Symbol, Expression | LinearForm]:
+def _lines(index: Index) -> Lines:
     """Return what is printed for one target, by the name on the left of each equals sign."""
     if index.rivals:
-        return {_LP: index.lp} | {Symbol(f"lp_{k}", True): lp for k, lp in index.rivals.items()}
-    lines: dict[Symbol, Expression | LinearForm] = {_RISK: index.risk(_LP, _BASELINE)}
-    return lines | ({} if index.baseline is None else {_BASELINE: index.baseline}) | {_LP: index.lp}
+        return {_LP: index.lp, **{Symbol(f"lp_{k}", True): lp for k, lp in index.rivals.items()}}
+    baseline = {} if index.baseline is None else {_BASELINE: index.baseline}
+    return {_RISK: index.risk(_LP, _BASELINE), **baseline, _LP: index.lp}

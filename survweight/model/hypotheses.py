@@ -19,6 +19,7 @@ from survweight.formula.values import Factor
 from survweight.learners.linear.coefficients import Coefficients
 from survweight.metrics.pooling import pooled_wald
 from survweight.model.pooled import imputations
+from survweight.model.recalibrated import Recalibrated
 from survweight.model.risk_models import Learned, RiskModel
 from survweight.numerics.arrays import Floats
 from survweight.numerics.linalg import wald_statistic
@@ -26,6 +27,8 @@ from survweight.numerics.linalg import wald_statistic
 
 def variable_tests(model: RiskModel) -> pd.DataFrame:
     """Return `df`, `chisq` and `pvalue` for each hypothesis about the model of one target."""
+    if isinstance(model, Recalibrated):
+        return variable_tests(model.original)
     members = imputations(model)
     first = members[0]
     if not isinstance(first, Learned):

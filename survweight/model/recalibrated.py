@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from survweight.base.tables import Block
+from survweight.base.tables import Block, Table
 from survweight.base.tags import saved
 from survweight.errors import NotAvailableError
 from survweight.formula.frame import Frame
@@ -82,6 +82,10 @@ class Recalibrated(RiskModel):
         estimate = self.slope.estimate * parts.estimate
         estimate[0] += self.intercept.estimate
         return replace(parts, estimate=estimate, vcov=parts.vcov * np.nan, df=None, selected=True)
+
+    def term_tests(self) -> Table:
+        """Return those of the original: a positive slope leaves each hypothesis as it was."""
+        return self.original.term_tests()
 
     def importance(self) -> dict[str, float]:
         """Return that of the original, since the order of risks is the same."""

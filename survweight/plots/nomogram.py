@@ -109,7 +109,9 @@ def _runs(scale: Scale) -> list[list[tuple[float, str]]]:
     moves = np.flatnonzero(abs(np.diff(scale.points)) > 1e-9)
     turns = moves[1:][np.diff(np.sign(np.diff(scale.points)[moves])) != 0]
     runs = [ticks[a : b + 1] for a, b in pairwise([0, *turns, len(ticks) - 1])]
-    return [runs[0], *([(run[0][0], ""), *run[1:]] for run in runs[1:])]
+    runs[1:] = [[(run[0][0], ""), *run[1:]] for run in runs[1:]]
+    # Earlier labels have first claim on the room: the ends, and then round numbers.
+    return [[r[0], r[-1], *sorted(r[1:-1], key=lambda tick: tick[1][-1] != "0")] for r in runs]
 
 
 def _draw(ax: Axes, y: float, ticks: Sequence[tuple[float, str]], shade: str, every: bool) -> None:
@@ -117,12 +119,7 @@ def _draw(ax: Axes, y: float, ticks: Sequence[tuple[float, str]], shade: str, ev
     places = [x for x, _ in ticks]
     ax.plot([min(places), max(places)], [y, y], color=shade, linewidth=1.2)
     taken: dict[int, list[tuple[float, float]]] = {-1: [], 1: []}
-    ends_first = [
-        *ticks[:1],
-        *ticks[1:][-1:],
-        *sorted(ticks[1:-1], key=lambda t: t[1][-1:] not in "0%"),
-    ]
-    for x, text in (tick for tick in ends_first if tick[1]):
+    for x, text in (tick for tick in ticks if tick[1]):
         half = _CHARACTER * (len(text) + 0.6) / 2
         crowds = {s: sum(abs(x - a) <= half + b for a, b in others) for s, others in taken.items()}
         if crowds[-1] and not every:

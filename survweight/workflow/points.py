@@ -157,7 +157,7 @@ def points(
         for key, hazard in (index.baseline or {(): 0.0}).items():
             stratum = [term_name((test,), 6).removeprefix("[").removesuffix("]") for test in key]
             name = ", ".join([one.phrase if fitted.question.axes else "risk", *stratum])
-            columns[name] = _risk(index, lp, np.float64(hazard))
+            columns[name] = _risk(index, lp, np.array(hazard))
     return Points(
         f"Points for the {fitted.question.phrase}",
         [one for group in groups for one in group],

@@ -71,3 +71,12 @@ def test_a_ruler_on_the_nomogram_gives_the_risk(data):
     expected = fit.predict({"nodes": 10, "meno": "post"}).item()
     assert np.interp(place, xs, ps) == pytest.approx(expected, abs=0.005)
     pyplot.close(ax.figure)
+
+
+def test_common_slopes_share_one_table(data):
+    fit = sw.ipcw_glm(FORMULA, data, tau=[730, 1826], common_slopes=True, censoring="~ 1")
+    result = sw.points(fit)
+    assert (result.risks.shape[1], result.mean_error < 0.01) == (2, True)
+    ratios = fit.contrast({"age": 70}, {"age": 50}).odds_ratio
+    np.testing.assert_allclose(ratios.iloc[0], ratios.iloc[1])
+    assert str(fit.equation()).count("lp = ") == 2

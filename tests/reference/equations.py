@@ -1,4 +1,4 @@
-"""Run the exported R functions in R, and store their answers: python tests/reference/equations.py"""
+"""Run exported functions in R and store their answers: python tests/reference/equations.py"""
 
 import hashlib
 import json
