@@ -19,8 +19,8 @@ from survweight.formula.formula import Formula
 from survweight.formula.frame import Frame
 from survweight.formula.functions import strata
 from survweight.formula.values import Factor
-from survweight.numerics.arrays import Floats
-from survweight.numerics.compiled import vector_kernel
+from survweight.numerics.arrays import Floats, Integers
+from survweight.numerics.compiled import kernel, vector_kernel
 from survweight.numerics.linalg import task_blocks
 from survweight.numerics.sparse import Matrix, dense, is_sparse, less_centre, side_by_side
 
@@ -136,13 +136,20 @@ def _scaled(X: Matrix, first: int, limits: Floats) -> Matrix:
     """Return the columns of X from `first`, clipped and scaled."""
     if not isinstance(X, np.ndarray):
         X, (low, high, centre, scale) = X[:, first : first + limits.shape[1]], limits
-        zero = np.clip(0, low, high)  # what a 0 is clipped to
-        X.data = X.data.clip(low[X.indices], high[X.indices]) - zero[X.indices]
-        X.data /= scale[X.indices]
-        return less_centre(X, (centre - zero) / scale)
+        is_full = np.bincount(X.indices, minlength=X.shape[1]) == X.shape[0]
+        shift = np.where(is_full, centre, np.clip(0, low, high))  # so that a 0 stays 0
+        _scale_entries(X.data, X.indices, np.array([low, high, shift, scale]))
+        return less_centre(X, (centre - shift) / scale)
     out = np.empty((len(X), limits.shape[1]))
     thread_map(lambda rows: _scale(X[rows], first, limits, out[rows]), task_blocks(X))
     return out
+
+
+@kernel
+def _scale_entries(values: Floats, columns: Integers, limits: Floats) -> None:
+    """Clip and scale, in place, `values` that lie in `columns`."""
+    for k, j in enumerate(columns):
+        values[k] = (min(max(values[k], limits[0, j]), limits[1, j]) - limits[2, j]) / limits[3, j]
 
 
 @vector_kernel

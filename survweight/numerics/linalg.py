@@ -9,7 +9,6 @@ from survweight.numerics.compiled import kernel, vector_kernel
 from survweight.numerics.sparse import (
     Matrix,
     column_moments,
-    dense,
     is_sparse,
     rows_of,
     scaled_rows,
@@ -147,8 +146,12 @@ def add_rows(sums: Floats, codes: Integers, X: Floats, factor: Floats) -> None:
 
 def cross_products(X: Matrix, factor: Floats, Z: Matrix) -> Floats:
     """Return X' diag(factor) Z."""
+    if not (isinstance(X, np.ndarray) or isinstance(Z, np.ndarray)):
+        out = np.zeros((X.shape[1], Z.shape[1]))
+        _add_outer(out, factor, X.data, X.indices, X.indptr, Z.data, Z.indices, Z.indptr)
+        return out
     if is_sparse(X):
-        return dense(scaled_rows(X, factor).T @ Z)
+        return scaled_rows(X, factor).T @ Z
     if is_sparse(Z):
         return cross_products(Z, factor, X).T
     blocks = row_blocks(len(Z), max(2 * _CACHED_CELLS // max(Z.shape[1], 1), 4 * _FEWEST_ROWS))
@@ -158,6 +161,25 @@ def cross_products(X: Matrix, factor: Floats, Z: Matrix) -> Floats:
         return sum((X[rows].T @ (Z[rows] * factor[rows, None]) for rows in blocks[some]), empty)
 
     return sum(thread_map(over, row_blocks(len(blocks), max(len(blocks) // 16, 4))), empty)
+
+
+@kernel
+def _add_outer(
+    out: Floats,
+    factor: Floats,
+    x_values: Floats,
+    x_columns: Integers,
+    x_starts: Integers,
+    z_values: Floats,
+    z_columns: Integers,
+    z_starts: Integers,
+) -> None:
+    """Add X' diag(factor) Z to `out`, each matrix held as in `_compressed_gram`."""
+    for i in range(len(factor)):
+        for a in range(x_starts[i], x_starts[i + 1]):
+            row, weighted = np.uint64(x_columns[a]), factor[i] * x_values[a]
+            for b in range(np.uint64(z_starts[i]), np.uint64(z_starts[i + 1])):
+                out[row, np.uint64(z_columns[b])] += weighted * z_values[b]
 
 
 def leverages(X: Matrix, matrix: Floats) -> Floats:
@@ -182,6 +204,8 @@ def far_centre(X: Matrix) -> Floats:
 
 def solve_symmetric(matrix: Floats, right: Floats) -> Floats:
     """Solve a positive semi-definite system, whatever the scales of its variables."""
+    if len(matrix) >= _LARGE_SYSTEM and (apart := _diagonal_block(matrix)).any():
+        return _solve_by_elimination(matrix, right, apart)
     scale = _diagonal_scale(matrix)
     unit = matrix / scale / scale[:, None]
     unit.flat[:: len(unit) + 1] += 1e-15  # an empty direction gets no step
@@ -194,6 +218,29 @@ def solve_symmetric(matrix: Floats, right: Floats) -> Floats:
         return np.linalg.solve(unit, right / scale) / scale
     except np.linalg.LinAlgError:
         return np.linalg.pinv(unit, hermitian=True) @ (right / scale) / scale
+
+
+def _diagonal_block(matrix: Floats) -> Flags:
+    """Mark variables that have no cross-products with each other, if they are the majority.
+
+    The dummies of one factor are such.
+    """
+    filled = matrix != 0
+    counts = np.count_nonzero(filled, axis=1)
+    apart = (counts < len(matrix) / 2) & (matrix.diagonal() > 0)
+    apart &= counts - np.count_nonzero(filled[~apart], axis=0) == 1
+    return apart & (2 * apart.sum() > len(matrix))
+
+
+def _solve_by_elimination(matrix: Floats, right: Floats, apart: Flags) -> Floats:
+    """Solve for the other variables first, by the Schur complement of the diagonal block."""
+    rest, inverse = np.flatnonzero(~apart), apart / np.where(apart, matrix.diagonal(), 1)
+    across = matrix[rest] * inverse
+    complement = matrix[np.ix_(rest, rest)] * (1 + 1e-15 * np.eye(len(rest)))
+    others = solve_symmetric(complement - across @ matrix[rest].T, right[rest] - across @ right)
+    solution = right * (inverse if right.ndim == 1 else inverse[:, None]) - across.T @ others
+    solution[rest] = others
+    return solution
 
 
 def inverse_symmetric(matrix: Floats) -> Floats:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from survweight.numerics.arrays import Floats, Integers
-from survweight.numerics.linalg import weighted_gram
+from survweight.numerics.linalg import cross_products, weighted_gram
 from survweight.numerics.sparse import Matrix, Sparse, from_entries, side_by_side, sparse
 
 
@@ -39,12 +39,15 @@ class Factored:
     def covariance(self, clusters: Integers | None) -> Floats:
         """Sum the rows within clusters, and return their cross-products."""
         direct = _by_cluster(self.direct, clusters)
-        gram = weighted_gram(direct, np.ones(direct.shape[0]))
+        ones = np.ones(direct.shape[0])
+        gram = weighted_gram(direct, ones)
         if not self.products:
             return gram
         loadings = _by_cluster(side_by_side([part[0] for part in self.products]), clusters)
-        table, across = np.vstack([part[1] for part in self.products]), sparse(loadings.T)
-        half = table.T @ ((across @ loadings) @ table / 2 + across @ direct)
+        table = np.vstack([part[1] for part in self.products])
+        half = sparse(loadings.T) @ loadings / 2 @ table
+        half += cross_products(loadings, ones, direct)
+        half = table.T @ half
         return gram + half + half.T
 
 
