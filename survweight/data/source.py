@@ -92,7 +92,7 @@ class Source:
         """Whether there is such a column."""
         return name in column_names(self.frames[0])
 
-    def column(self, values: object, argument: str) -> str | None:
+    def column(self, values: Any, argument: str) -> str | None:
         """Return the name of the column that an argument means, adding it if need be."""
         each = [values] * len(self.frames)
         if self.stacked is not None and np.shape(values) == (len(self.stacked[0]),):

@@ -28,7 +28,7 @@ def as_in_use(
             'impute(test, "~ ..."), leaving out the outcome. To estimate the performance if '
             "nothing were missing, call attrs.clear() on each frame."
         )
-    first, *others = (part.sample.frame.positions for part in models[0])
-    if not all(np.array_equal(first, rows) for rows in others):
+    first, *others = (part.sample.frame.labels for part in models[0])
+    if not all(map(first.equals, others)):
         return models
     return [[replace(s[0], risks=np.mean([part.risks for part in s], axis=0))] for s in models]

@@ -54,7 +54,7 @@ def outcome_features(time: Floats | None, status: Integers) -> Floats:
 class _Coding:
     """Turns a column into standardised numbers, or into indicators of the codes `used`."""
 
-    used: Integers | None
+    used: Integers
     centre: Floats
     spread: Floats
 
@@ -66,17 +66,16 @@ class _Coding:
             return cls(used, shares[used[1:]], np.sqrt(shares * (1 - shares))[used[1:]])
         values = column.reshape(len(column), -1)
         spread = np.nanstd(values, axis=0)
-        return cls(None, np.nanmean(values, axis=0), np.where(spread > 0, spread, np.inf))
+        return cls(np.arange(0), np.nanmean(values, axis=0), np.where(spread > 0, spread, np.inf))
 
     def known(self, column: Column) -> Flags:
         """Mark the rows whose values can predict others."""
-        return (
-            np.isin(column.codes, self.used) if isinstance(column, Factor) else np.isfinite(column)
-        )
+        if isinstance(column, Factor):
+            return np.isin(column.codes, self.used)
+        return np.isfinite(column)
 
     def numbers(self, column: Column) -> Floats:
         if isinstance(column, Factor):
-            assert self.used is not None
             return ((column.codes[:, None] == self.used[1:]) - self.centre) / self.spread
         values = (column.reshape(len(column), len(self.centre)) - self.centre) / self.spread
         return np.nan_to_num(values, posinf=0, neginf=0)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from survweight.base.checks import check_integer
-from survweight.base.tables import Table
+from survweight.base.tables import Block, Table
 from survweight.censoring.response import Weighted
 from survweight.data.sample import Sample
 from survweight.errors import DataError, SettingError, warn
@@ -100,7 +100,7 @@ def cross_validate(
     for note in notes:
         warn(note)
     tables = [None if sites is None else _site_table(sites.levels, part) for part in sets[0].each]
-    blocks = [[] if table is None else [table] for table in tables]
+    blocks: list[list[Block]] = [[] if table is None else [table] for table in tables]
     caption = fitted.caption()._replace(notes=tuple(notes), model=blocks.__getitem__)
     result = summarise(caption, fitted.question, sets, grouping, imputed=False)
     for summary, table in zip(each_result(result), tables, strict=True):

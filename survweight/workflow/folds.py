@@ -134,7 +134,7 @@ class Resampler:
 
     def judged(self, risks: Floats, folds: Integers, basis: str) -> list[Predictions]:
         """Return several models' risks on the rows that all predict, and count the other rows."""
-        absent, working = np.isnan(risks).any(axis=(0, 2)), self.working
+        absent, working = np.asarray(np.isnan(risks).any(axis=(0, 2))), self.working
         if absent.all():
             raise FitError("No row has a held-out prediction from every model. Simplify them.")
         if absent.any():

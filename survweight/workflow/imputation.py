@@ -131,7 +131,7 @@ def _with_values(column: Column, values: Column) -> Column:
         codes[codes < 0] = as_factor(values).codes
         return replace(column, codes=codes)
     numbers = column.copy()
-    numbers[np.isnan(numbers)] = values
+    numbers[np.isnan(numbers)] = np.asarray(values)
     return numbers
 
 

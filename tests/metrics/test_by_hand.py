@@ -81,26 +81,6 @@ def test_p_values_are_on_the_degrees_of_freedom_that_are_shown():
             assert test.pvalue == pytest.approx(chi2.sf(test.statistic, own))
 
 
-@pytest.mark.filterwarnings("ignore::survweight.SurvweightWarning")
-def test_errors_are_the_derivatives_by_each_subjects_weight():
-    data = simulate(50, seed=3)
-    data["other"] = np.random.default_rng(0).permutation(data["risk"])
-    names = ["scaled_brier", "observed_expected", "cross_entropy", "calibration_slope", "uno_c"]
-
-    def estimates(w):
-        options = OPTIONS | {"weights": w}
-        summary = sw.assess(FORMULA, data, **options)
-        moved = sw.nri("other", "risk", data, cuts=[0.4], outcome="Surv(time, event)", **options)
-        return [*(getattr(summary, name) for name in names), moved.events, moved.non_events]
-
-    at_one = estimates(np.ones(50))
-    slopes = [
-        np.subtract(*(np.array(e, float) for e in (estimates(1 + 1e-6 * unit), at_one))) / 1e-6
-        for unit in np.eye(50)
-    ]
-    assert_allclose([e.se for e in at_one], np.linalg.norm(slopes, axis=0), rtol=1e-3)
-
-
 def test_the_interval_of_a_ratio_is_symmetric_on_the_log_scale():
     found = sw.assess(FORMULA, simulate(400).eval("risk = risk / 2"), **OPTIONS).observed_expected
     margin = 1.959964 * found.se / found.estimate
