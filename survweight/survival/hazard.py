@@ -22,12 +22,12 @@ import numpy as np
 
 from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
 from survweight.numerics.compiled import vector_kernel
-from survweight.numerics.linalg import solve_symmetric
-from survweight.numerics.sparse import Matrix, Sparse, dense, from_entries, is_sparse, scaled_rows
+from survweight.numerics.linalg import cross_products, solve_symmetric
+from survweight.numerics.sparse import Matrix, Sparse, from_entries, is_sparse, scaled_rows
 from survweight.survival.factored import Factored
 from survweight.survival.timeline import Timeline, running_sums
 
-_MOST_PERIODS = 1 << 17  # in a stratum; merging beyond it moves a standard error by about 1e-9
+_MOST_PERIODS = 1 << 13  # in a stratum; merging beyond it moves a standard error by about 1e-9
 _SPARSE_PERIODS = 256  # beside a many-level factor, when a table has very many columns
 NEARLY_ONE = 1 - 1e-16
 
@@ -154,7 +154,7 @@ class Hazard:
         """Sum ``factor[i] * Z[i]`` over each period's risk set, for rows that leave at `step`."""
         sums = np.zeros((self.periods.starts[-1], Z.shape[1]))
         if is_sparse(Z):
-            sums += dense(self._leavers(factor, step).T @ Z)
+            sums += cross_products(self._leavers(factor, step), np.ones(len(step)), Z)
         else:
             _add_leavers(sums, step, self.periods.of_step, self._share, Z, factor)
         return running_sums(sums, self.periods.starts, backward=True)
