@@ -5,6 +5,7 @@ no weight to what is left of its basis after a straight line is taken out. So th
 for every basis of the same space. In an interaction, the curve must be straight at every level.
 """
 
+import math
 from functools import reduce
 
 import numpy as np
@@ -56,7 +57,7 @@ def _hypotheses(design: Design, size: int) -> dict[str, Floats]:
     }
     totals: dict[str, list[Floats]] = {"All nonlinear": [], "All interactions": [], "All": []}
     for crossing in (crossing for crossing in layout if crossing.factors):
-        whole = np.eye(np.prod(crossing.widths), width, crossing.columns.start)
+        whole = np.eye(math.prod(crossing.widths), width, crossing.columns.start)
         nodes = [formula.factors[j] for j in crossing.factors]
         variables = formula.columns_in(*nodes)
         totals["All"].append(whole)

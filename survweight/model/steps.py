@@ -44,7 +44,7 @@ class Index:
 
     def risk(self, lp: Expression, baseline: Expression = 0.0) -> Expression:
         """Return the risk, if there are no `rivals`, given the values of the two forms."""
-        risk = op("expit", lp) if self.baseline is None else op("hazard", baseline, lp)
+        risk: Expression = op("expit", lp) if self.baseline is None else op("hazard", baseline, lp)
         for intercept, slope in self.lines:
             risk = _moved(risk, intercept, slope)
         return risk

@@ -60,7 +60,8 @@ class Operation(NamedTuple):
 
 def _function(compute: Callable[..., Any], python: str, r: str, text: str = "") -> Operation:
     latex = rf"\operatorname{{{{{text or r}}}}}"
-    return Operation(compute, *(f"{name}({{all}})" for name in (python, r, text or r, latex)))
+    python, r, text, latex = (f"{name}({{all}})" for name in (python, r, text or r, latex))
+    return Operation(compute, python, r, text, latex)
 
 
 def _infix(compute: Callable[..., Any], binds: int, *signs: str) -> Operation:

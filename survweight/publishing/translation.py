@@ -262,7 +262,8 @@ class Translator:
         )
         x, edges = self.number(given["x"]), memory["breaks"].tolist()
         floor, ceiling = np.broadcast_to(memory["bounded"], 2) & np.isfinite([edges[0], edges[-1]])
-        intervals, last = [], len(edges) - 2
+        intervals: list[Expression] = []
+        last = len(edges) - 2
         for j in range(last + 1):
             above = op(">" if right and not (closed and j == 0) else ">=", x, edges[j])
             below = op("<=" if right or (closed and j == last) else "<", x, edges[j + 1])

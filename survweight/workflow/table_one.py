@@ -105,7 +105,7 @@ class _Groups:
         return cells
 
 
-def _hidden(counts: Floats, least: int) -> Flags:
+def _hidden(counts: np.ndarray, least: int) -> Flags:
     """Mark small counts, then others until none is the only one hidden in its row or column."""
     hidden = (counts > 0) & (counts < least)
     lines = [*zip(hidden.T, counts.T, strict=True)]

@@ -92,7 +92,7 @@ def shape_of(code):
 
 def in_r(code, columns):
     script = """
-        source("risk.R", encoding = "UTF-8")
+        source("risk.R")
         risks <- do.call(risk, unname(jsonlite::fromJSON("new.json", simplifyMatrix = FALSE)))
         cat(jsonlite::toJSON(unname(as.matrix(risks)), digits = NA, na = "null"))
     """

@@ -10,6 +10,7 @@ some dozens of periods, so that the cost is not patients times events.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,7 @@ def mean_risk_covariance(
     period = np.searchsorted(np.quantile(times, np.arange(1, count) / count), line.time)
     cell = line.for_steps(np.arange(strata)) * count + period
     jumps = [fit.hazard.jump * line.by(tau)[step] for fit, step in zip(fits, steps, strict=True)]
-    baselines = np.array(
+    baselines: Any = np.array(
         [np.bincount(cell[s], jump, strata * count) for s, jump in zip(steps, jumps, strict=True)]
     ).reshape(len(fits), strata, count)
 
