@@ -12,6 +12,19 @@ from survweight.errors import NotAvailableError
 from survweight.model.risk_models import Stack
 from survweight.numerics.arrays import Floats
 
+_SQUASHED = (
+    "with a ridge penalty chosen by marginal likelihood. Numeric main effects were bounded by a "
+    "hyperbolic tangent and, where the events allowed, entered as natural splines with 2 degrees "
+    "of freedom."
+)
+# The regressions' own descriptions would speak of standard errors, which no member has.
+_REGRESSIONS = {
+    "Cox": f"A Cox regression on all follow-up, {_SQUASHED}",
+    "ridge GLM": f"A weighted logistic regression, {_SQUASHED}",
+    "GAM": "An additive logistic model, with penalised cubic splines of the continuous predictors "
+    "and the other terms shrunk. The penalties were chosen by restricted maximum likelihood.",
+}
+
 
 class _OnDemand:
     """A field that may be given as a function, which is called when the field is first read."""
@@ -81,7 +94,11 @@ class EnsembleModel(Stack):
 
     def method(self) -> str:
         """Describe the model for a paper."""
-        return (
-            f"The risks of {len(self.members)} models were averaged. {self._shares_in_words()} "
-            f"{self._members_in_words()}"
+        members = (
+            f"Member {number} (share {share:.2f}): {_REGRESSIONS.get(name) or member.method()}"
+            for number, ((name, member), share) in enumerate(
+                zip(self.members.items(), self.shares, strict=True), 1
+            )
         )
+        averaged = f"The risks of {len(self.members)} models were averaged."
+        return " ".join([averaged, self._shares_in_words(), *members])
