@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+import pandas as pd
+
 import survweight as sw
 from benchmarks.harness import FORMULA, RIGHT_SIDE, TAU, Race, best_time, cohort, one_time, run_r
 
@@ -44,6 +47,32 @@ def _summary() -> Race:
     return Race(job, seconds, "Score + concordance", r["seconds"], 4, agreement)
 
 
+def _horizons() -> Iterator[Race]:
+    train, test = cohort()
+    fit = sw.ipcw_glm(FORMULA, train, tau=list(TAU * np.arange(1, 11) / 10))
+    r = run_r(
+        f"""library(survival); suppressMessages(library(riskRegression))
+        risks <- as.matrix(risks)
+        score <- function() Score(list(risks), Hist(time, event) ~ 1, d, times = {TAU} * 1:10 / 10,
+                                  null.model = FALSE)
+        rank <- function() for (j in 1:10) concordance(Surv(time, event) ~ risks[, j], d)
+        list(auc = score()$AUC$score$AUC, score = best(score, 3), rank = best(rank, 3))""",
+        d=test[["time", "event"]],
+        risks=fit.predict(test),
+    )
+
+    def scores() -> tuple[pd.DataFrame, pd.DataFrame]:
+        summary = fit.summary(test)
+        return summary.auc, summary.brier
+
+    note = f"AUC within {np.abs(scores()[0]['estimate'] - r['auc']).max():.0e}"
+    where = f"at 10 horizons, {len(test):,} test rows"
+    yield Race(f"AUC and Brier score {where}", best_time(scores, 10), "Score", r["score"], 10, note)
+    seconds, note = best_time(lambda: str(fit.summary(test)), 10), "Ours adds bands and calibration"
+    peer = "Score + concordance"
+    yield Race(f"Whole summary {where}", seconds, peer, r["score"] + r["rank"], 10, note)
+
+
 def _bootstrap() -> Race:
     train, _ = cohort()
     fit = sw.ipcw_glm(FORMULA, train, tau=TAU)
@@ -75,4 +104,4 @@ def _bootstrap() -> Race:
 
 def races() -> Iterator[Race]:
     """Time each through the public function."""
-    yield from (race() for race in (_concordance, _summary, _bootstrap))
+    yield from (_concordance(), _summary(), *_horizons(), _bootstrap())

@@ -25,6 +25,7 @@ from survweight.metrics.loss import in_doubt, weighted_mean
 from survweight.metrics.records import ROUNDING, CalibrationTest, Linearised, Unsupported
 from survweight.metrics.smooth import weighted_quantiles
 from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
+from survweight.numerics.compiled import kernel
 from survweight.numerics.linalg import solve_symmetric
 from survweight.numerics.logistic import LogisticLikelihood, logit
 from survweight.numerics.ranks import count_below
@@ -140,16 +141,45 @@ def _group_means(codes: Integers, response: Response, values: Floats) -> tuple[F
 
 def _kaplan_meier_risks(codes: Integers, response: Response) -> tuple[Floats, Floats]:
     """Return each group's risk, and each subject's influence on that of its own group."""
-    follow_up = response.follow_up
+    follow_up, order = response.follow_up, np.arange(len(codes), dtype=np.int32)
     if isinstance(response, Weighted):
-        line = response.hazard.timeline.stratified(codes)
-        response = Weighted.kaplan_meier(follow_up, response.target, line)
-    size, events = sums_by(codes, follow_up.weights), response.w * response.y
-    observed = np.minimum(sums_by(codes, events) / size, 1.0)
-    influence = response.influence(events, response.w)
-    influence -= follow_up.weights * observed[codes]
-    influence /= size[codes]
-    return observed, influence
+        order = response.hazard.timeline._order
+    weights = np.require(follow_up.weights, float, ["C", "W"])
+    size, lost = sums_by(codes, weights), response.ipc == 0
+    observed, influence = _redistribute(order, codes, size, weights, response.y, lost)
+    return np.minimum(observed, 1.0), influence
+
+
+@kernel
+def _redistribute(
+    order: Integers, codes: Integers, size: Floats, weights: Floats, y: Floats, lost: Flags
+) -> tuple[Floats, Floats]:
+    """Pass the weight of each row that is `lost` before tau to the later rows of its group.
+
+    That gives the Kaplan-Meier or Aalen-Johansen risk of every group in one sweep, and the
+    derivatives by each row's log weight in another. `order` sorts the rows by time, with events
+    before censorings at a tie, and `size` is the total weight of each group in `codes`.
+    """
+    left, factor, events = size.copy(), np.ones(len(size)), np.zeros(len(size))
+    influence = np.empty(len(order))
+    for i in order:
+        g, rest = codes[i], left[codes[i]] - weights[i]
+        influence[i] = weights[i] * y[i] * factor[g]
+        events[g] += influence[i]
+        if lost[i] and rest > 1e-12 * size[g]:
+            factor[g] *= left[g] / rest
+        left[g] = rest
+    risk, left, diluted = events / size, size.copy(), np.zeros(len(size))
+    for i in order:  # `events` now counts down, to the mass of those still to come
+        g, rest = codes[i], left[codes[i]] - weights[i]
+        events[g] -= influence[i]
+        indirect = diluted[g] - risk[g]
+        if lost[i] and rest > 1e-12 * size[g]:
+            indirect += events[g] / left[g]
+            diluted[g] += events[g] * (1 / left[g] - 1 / rest)
+        influence[i] = (influence[i] + weights[i] * indirect) / size[g]
+        left[g] = rest
+    return risk, influence
 
 
 def hosmer_lemeshow(
@@ -200,7 +230,7 @@ def _quantiles(risk: Floats, groups: int, follow_up: FollowUp) -> Floats:
 
 def without_rounding(risk: Floats, cuts: Floats) -> Floats:
     """Put a risk that exceeds a cut only by rounding error back on it."""
-    below = np.r_[-np.inf, cuts][count_below(cuts, risk)]
+    below = np.append(-np.inf, cuts)[count_below(cuts, risk)]
     return np.where(risk - below <= ROUNDING * risk, below, risk)
 
 

@@ -145,16 +145,20 @@ class Evaluation:
         np.minimum.at(lowest, self._ranks, risk)
         return lowest[self._ranks]
 
-    def need_both_outcomes(self) -> None:
-        """Require an event and a known non-event."""
+    @cached_property
+    def _lacking(self) -> str:
         event, tau = self.follow_up.event(self.target), self.target.tau
         if not event.any():
-            raise Unsupported("there are no events" + ("" if tau is None else " by tau"))
-        if (event | self.follow_up.unknown(tau)).all():
-            unreached = self.follow_up.ended_before(tau).all()
-            raise Unsupported(
-                NOT_REACHED if unreached else "every subject of known status has the event"
-            )
+            return "there are no events" + ("" if tau is None else " by tau")
+        if not (event | self.follow_up.unknown(tau)).all():
+            return ""
+        unreached = self.follow_up.ended_before(tau).all()
+        return NOT_REACHED if unreached else "every subject of known status has the event"
+
+    def need_both_outcomes(self) -> None:
+        """Require an event and a known non-event."""
+        if self._lacking:
+            raise Unsupported(self._lacking)
 
     def linearised(self, name: str) -> Linearised:
         """Return an estimate with its influences, or raise `Unsupported`."""
