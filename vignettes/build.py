@@ -1,6 +1,7 @@
 """Run every vignette in a Jupyter kernel and store its outputs: python vignettes/build.py."""
 
 import base64
+import sys
 from pathlib import Path
 
 import nbclient
@@ -27,8 +28,8 @@ def execute(path: Path) -> nbformat.NotebookNode:
 
 
 def main() -> None:
-    """Rebuild the notebooks, and the README's picture from the cell tagged "readme"."""
-    for path in sorted(FOLDER.glob("*.ipynb")):
+    """Rebuild the notebooks named, or all, and the README's picture from the cell so tagged."""
+    for path in [*map(Path, sys.argv[1:])] or sorted(FOLDER.glob("*.ipynb")):
         notebook = execute(path)
         nbformat.write(notebook, path)
         for cell in notebook.cells:
