@@ -19,7 +19,7 @@ from survweight.survival.hazard import Hazard
 _NEAR_ZERO = 0.01  # a chance of staying uncensored that is too small to weight by
 _SAFE = 0.05  # the chance that a suggested horizon leaves
 _TOLERATED_SHARE = 0.01  # of subjects; any continuous covariate has a far tail
-_FAR_RATIO, _FAR_ERRORS, _FEWEST_TO_BALANCE = 1.25, 4, 20
+_FAR_RATIO, _FAR_ERRORS, _FEWEST_TO_BALANCE = 1.25, 3, 20
 _RANGES = 10
 
 
