@@ -55,7 +55,7 @@ class CoxLikelihood:
             residuals.add_to(out, rows)
             return out
 
-        return covariance_of(influences, *self.X.shape, clusters)
+        return covariance_of(influences, len(self.X), self.X.shape[1], clusters)
 
     def maximise(self, tolerance: float = 1e-4) -> tuple[Hazard, Ascent]:
         """Return the fitted hazard. A level that never fails rightly gets a hazard near 0."""
@@ -86,7 +86,7 @@ class CoxLikelihood:
         information = gram - block_gram(hazard.means, hazard.periods.sums(hazard.failures))
         of_risk_sets = hazard.failures @ np.log(np.maximum(hazard.at_risk, 1e-300))
         score = (self._observed - expected) @ self.X
-        return Point(hazard.coef, 2 * (of_risk_sets - of_failures), score, information), gram
+        return Point(hazard.coef, 2 * float(of_risk_sets - of_failures), score, information), gram
 
 
 def estimable(information: Floats, size: Floats, penalised: bool) -> Flags:

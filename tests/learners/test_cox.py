@@ -244,6 +244,17 @@ def test_imputations_are_pooled():
     assert pooled.predict(data, interval=True).notna().all(axis=None)
 
 
+def test_landmarks_equal_rows_stacked_by_hand():
+    data = simulated(300).assign(subject=range(300), entry=0.0)
+    options = {"tau": 0.5, "id": "subject", "landmarks": [0, 0.3]}
+    fit = sw.cox("Surv(entry, time, status) ~ x0 + strata(landmark)", data, **options)
+    stacked = pd.concat(data.assign(s=s, time=data.time - s).query("time > 0") for s in (0, 0.3))
+    by_hand = sw.cox("Surv(time, status) ~ x0 + strata(s)", stacked, tau=0.5, cluster="subject")
+    assert_allclose([fit.coef, fit.se], [by_hand.coef, by_hand.se])
+    late = fit.predict({"x0": 1, "landmark": 0.3})
+    assert_allclose(late, by_hand.predict({"x0": 1, "s": 0.3}))
+
+
 def test_it_is_refitted_in_folds_and_stacks():
     data = simulated(400, causes=2)
     options = {"tau": 0.5, "cause": 1}

@@ -82,7 +82,8 @@ class CoxRows:
 
     def covariance(self, influences: Floats) -> Floats:
         """Return the covariance of some estimates, given each row's influence on them."""
-        return covariance_of(influences.__getitem__, *influences.shape, self.follow_up.clusters)
+        rows, width = len(influences), influences.shape[1]
+        return covariance_of(influences.__getitem__, rows, width, self.follow_up.clusters)
 
 
 @dataclass(frozen=True, eq=False)

@@ -73,7 +73,9 @@ class Cox(Learner):
         line = rows.timeline
 
         seen = follow_up.ended_by(taus[-1]) & (follow_up.weights > 0)
-        codes = [k for k in np.flatnonzero(np.bincount(follow_up.status[seen])) if k != CENSORED]
+        codes = [
+            int(k) for k in np.flatnonzero(np.bincount(follow_up.status[seen])) if k != CENSORED
+        ]
         names = [follow_up.causes[code - 1] for code in codes]
         fits = [CauseFit.of(rows, code, self.ridge) for code in codes]
         inference, converged = first.score_covariance is not None, all(f.converged for f in fits)

@@ -86,6 +86,7 @@ class Uncertainty:
         means = sums[..., 2:] * inverse[..., None] + rows.shift
 
         size = len(fits) * periods
+        between: Floats
         if sandwich is None:
             variance = (sums[..., 1] * inverse * inverse).reshape(-1, size, 1)
             of_baseline = variance * np.eye(size)
@@ -131,6 +132,8 @@ class _Sandwich:
         if clusters is None:
             return cls(on_coef, np.arange(len(stratum)), stratum, np.arange(len(stratum)))
         count = int(clusters.max()) + 1
+        if not rows.timeline.is_stratified:  # which saves a sort
+            return cls(_summed(on_coef, clusters), clusters, np.zeros(count, int), np.arange(count))
         keys, cell = np.unique(stratum.astype(np.int64) * count + clusters, return_inverse=True)
         return cls(_summed(on_coef, clusters), cell, keys // count, keys % count)
 

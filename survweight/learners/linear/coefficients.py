@@ -48,7 +48,9 @@ class Coefficients:
         interaction, because no patient can change in one piece while the others stay.
         """
         numeric = [term for term in self.terms if term.kind == "numeric"]
-        uses = Counter(term.variables for term in numeric if len(term.variables) == 1)
+        uses: Counter[tuple[str, ...]] = Counter(
+            t.variables for t in numeric if len(t.variables) == 1
+        )
         curved = {term.name for term in numeric if len(term.labels) > 1 or uses[term.variables] > 1}
 
         def compares(term: Term, label: str) -> bool:
