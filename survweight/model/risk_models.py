@@ -214,11 +214,9 @@ class Stack(RiskModel):
 
     def method(self) -> str:
         """Describe the model for a paper."""
+        parts = zip(self.members.items(), self.shares, strict=True)
+        members = (f"{name} (share {share:.2f}): {m.method()}" for (name, m), share in parts)
         return (
             "The risks of several models were averaged, with the non-negative shares that "
-            f"minimised the cross-validated Brier score. {self._members_in_words()}"
+            f"minimised the cross-validated Brier score. {' '.join(members)}"
         )
-
-    def _members_in_words(self) -> str:
-        parts = zip(self.members.items(), self.shares, strict=True)
-        return " ".join(f"{name} (share {share:.2f}): {m.method()}" for (name, m), share in parts)

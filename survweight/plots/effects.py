@@ -362,11 +362,11 @@ def plot_importance(models: Any, *, most: int = 20, ax: Axes | None = None) -> A
     'age'
     """
     check_integer("most", most, 1)
-    fits = _fits(models)
-    wording = inside(next(iter(fits.values()))).question.wording
     results = named(models)
     if not any(isinstance(result, Fit) for result in results.values()):
         return _plot_permutations(results, most, ax)
+    fits = _fits(models)
+    wording = inside(next(iter(fits.values()))).question.wording
     table = pd.DataFrame({name: fit.importance() for name, fit in fits.items()})
     table = table / table.clip(lower=0).sum().replace(0, 1)
     table = table.loc[table.mean(axis=1).nlargest(most).index]
@@ -389,7 +389,7 @@ def _plot_permutations(results: dict[str, Any], most: int, ax: Axes | None) -> A
             )
     tables = {name: result.to_frame(labelled=True) for name, result in results.items()}
     shown = pd.concat(tables.values())["estimate"].groupby(level=0).mean().nlargest(most).index
-    ax, count = _row_axes(ax, list(shown)), len(tables)
+    ax, count = row_axes(ax, list(shown)), len(tables)
     for number, (name, table) in enumerate(tables.items()):
         rise, _, lower, upper = table.reindex(shown).to_numpy().T
         y = np.arange(len(shown)) + _dodge(number, count)
