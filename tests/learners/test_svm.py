@@ -219,6 +219,18 @@ def test_ipcw_svm_recovers_the_true_risk_from_censored_data():
     assert risk.corr(test["true_risk"], method="spearman") > 0.85
 
 
+def test_late_recruits_get_their_true_risk_when_entry_is_a_predictor():
+    rng, n = np.random.default_rng(0), 2000
+    data = pd.DataFrame({"x": rng.normal(size=n), "entry": rng.uniform(2010, 2018, n)})
+    hazard = 0.05 * np.exp(0.7 * data["x"])
+    onset, followed = rng.exponential(1 / hazard), 2019 - data["entry"]
+    data = data.assign(time=np.minimum(onset, followed), event=onset <= followed)
+    risk = sw.ipcw_svm("Surv(time, event) ~ x + entry", data, tau=5).predict(data)
+    error = risk - (1 - np.exp(-5 * hazard))
+    assert np.sqrt(np.mean(error**2)) < 0.05
+    assert abs(error[followed < 5].mean()) < 0.03
+
+
 @pytest.mark.parametrize("learner", [SVM(), OCSVM(), OPSVM()])
 def test_default_risks_are_calibrated(learner):
     train, test = ring(1200), ring(20_000, seed=1)

@@ -1,6 +1,8 @@
 """The dual solver, against a general solver and the conditions that define an optimum."""
 
+import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -11,7 +13,8 @@ from scipy.spatial.distance import cdist
 
 from survweight.learners.svm import solver as solver_module
 from survweight.learners.svm.dual import Dual
-from survweight.learners.svm.kernel import KERNELS, Gram, SVMKernel
+from survweight.learners.svm.gram import Gram, Scratch
+from survweight.learners.svm.kernel import KERNELS, SVMKernel
 from survweight.learners.svm.solver import Solver
 
 
@@ -161,7 +164,13 @@ def test_gaussian_sums_and_tiles_are_right_for_any_mix_of_columns(
     kernel, coef = SVMKernel("gaussian", 4.0, constant=1.0), rng.normal(size=1601)
     gram, K = Gram.of(kernel, points, dtype), matrix(kernel, points[:1601], points)
     np.testing.assert_allclose(gram.combine(np.arange(1601), coef), coef @ K, atol=error)
-    np.testing.assert_allclose(gram.among(np.arange(401)).dense(), K[:401, :401], atol=error / 10)
+    np.testing.assert_allclose(
+        gram.with_dense(np.arange(601), np.copy), K[:601, :601], atol=error / 10
+    )
+    some = np.arange(0, 2101, 2)
+    np.testing.assert_allclose(
+        gram.combine(np.arange(1601), coef, some), coef @ K[:, some], atol=error
+    )
 
 
 @pytest.mark.parametrize(("machine", "cost"), [("tc", 5.0), ("blend", 5.0), ("op", 0.003)])
@@ -178,6 +187,38 @@ def test_neither_single_precision_nor_a_warm_start_misreports_a_solution(machine
     for part in parts:
         np.testing.assert_allclose(part.fitted, K @ part.coef, atol=1e-3)
         assert projected_gradient(part, K @ part.coef) <= 0.011
+
+
+@pytest.mark.parametrize(("machine", "memory_mb"), [("tc", 256), ("blend", 256), ("tc", 32)])
+def test_thousands_of_free_variables_are_solved_together(machine, memory_mb, monkeypatch):
+    kernel, sizes, with_dense = SVMKernel("gaussian", 3.0), [], Gram.with_dense
+    points, dual = problem(machine, 3600, 100.0, seed=7, columns=30)
+    rough = dual.among(np.arange(3600))
+
+    def watched(gram, rows, use):
+        sizes.append(len(rows))
+        return with_dense(gram, rows, use)
+
+    monkeypatch.setattr(Gram, "with_dense", watched)
+    solve(points, kernel, dual, memory_mb=memory_mb)
+    assert dual.is_free().sum() > 2100
+    assert max(sizes) > dual.is_free().sum() if memory_mb > 32 else 4 * max(sizes) ** 2 < 2**25
+    assert projected_gradient(dual, matrix(kernel, points, points) @ dual.coef) <= 1e-3
+    list(Solver(1e-3, 10**7, memory_mb).along(points, [kernel, kernel], [rough]))
+    np.testing.assert_allclose(rough.fitted, dual.fitted, atol=0.05)
+
+
+def test_threads_never_share_scratch_memory():
+    scratch = Scratch(8 * 40**2)
+
+    def is_undisturbed(rows):
+        with scratch.matrix(rows, np.dtype(float)) as lent:
+            lent[:] = mark = np.random.default_rng().random()
+            time.sleep(0.001)
+            return lent.shape == (rows, rows) and np.all(lent == mark)
+
+    with ThreadPoolExecutor(5) as pool:
+        assert all(pool.map(is_undisturbed, np.random.default_rng(0).integers(1, 41, 100)))
 
 
 def test_an_interrupt_ends_the_work_at_once(monkeypatch):

@@ -12,7 +12,10 @@ With no equality constraint, any subset of the variables is a problem of the sam
 solver is one recursion: choose a subset, solve it, and update the scores of the rest. The subset is
 either the variables furthest from optimal, or all but those that a bound holds firmly (the
 decomposition and shrinking of Joachims 1999, "Making large-scale SVM learning practical"). Once a
-subset is small, its kernel matrix is formed and two variables are optimised at a time.
+subset's kernel matrix fits in memory, it is formed and two variables are optimised at a time.
+
+At a high cost thousands of variables lie between their bounds, and small subsets of them undo each
+other's work. The subset then grows to hold them all, as in an active-set method.
 """
 
 from collections.abc import Generator, Iterator
@@ -20,18 +23,22 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from survweight.learners.svm.kernel import Gram
+from survweight.learners.svm.gram import SMALL_MATRIX, Gram
 from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.compiled import kernel
 
-MOST_DENSE = 1024  # a power of 2, for the mask below
-
-_INDEX_BITS = MOST_DENSE - 1
+_MOST_DENSE = 2**14  # a power of 2, for the mask below
+_INDEX_BITS = _MOST_DENSE - 1
 _LEAST_DENSE = 256
 _ROOM = 1.5  # a dense subset's size, over the number of free variables
+_MOST_FREE = 0.75  # of a dense subset, if it is to take all the free variables
 _SUBSETS = 16  # a dense subset holds at least one in this many of the variables, if it can
-_DENSE_STEPS = 5000
+_CROWDING = 2  # free variables to a place, at which a small subset, or the largest, stops paying
+_DENSE_STEPS = 5000  # between returns to Python
+_PARTNERS = 1024  # tried in one step; in a larger subset they take turns
+_STEPS_PER_VARIABLE = 10  # of a large subset, before it is chosen afresh
 _REDUCTION = 0.2  # a dense subset is solved until its violation is this share of what it was
+_DEEP_REDUCTION = 0.01  # the same for a large one, which costs more to form
 _OVERSHOOT = 0.8  # a subset aims a little past the goal, so that rounding does not undo it
 _SHRUNK_SHARE = 0.7  # shrinking must leave fewer variables than this; a fold's leaves two thirds
 _VALUES_PER_STEP = 1000  # kernel values that take about as long as one step
@@ -49,6 +56,7 @@ class Dual:
     coef: Floats
     fitted: Floats
     iterations: int = 0
+    formed: int = 0  # kernel values in the dense subsets so far
 
     @classmethod
     def start(cls, level: float, margin: float, low: Floats, high: Floats) -> "Dual":
@@ -130,7 +138,7 @@ def shrink(
     del block
     coef[rows], dual.fitted[rows] = part.coef, part.fitted
     dual.fitted[rest] += change_in_scores(coef, rest)
-    dual.coef, dual.iterations = coef, part.iterations
+    dual.coef, dual.iterations, dual.formed = coef, part.iterations, part.formed
 
 
 def _improve(gram: Gram, dual: Dual, goal: float, most_steps: int) -> Generator[None, None, bool]:
@@ -141,37 +149,72 @@ def _improve(gram: Gram, dual: Dual, goal: float, most_steps: int) -> Generator[
         return False
     # No score is likely to move by more than the worst violation.
     loose = np.maximum(*pulls) > -violation
-    if gram.is_costly and len(loose) > MOST_DENSE and loose.mean() < _SHRUNK_SHARE:
+    if gram.is_costly and len(loose) > SMALL_MATRIX and loose.mean() < _SHRUNK_SHARE:
         start = dual.coef.copy()
         yield from shrink(gram, dual, loose, start, goal, most_steps)
         return bool((dual.coef != start).any())
 
-    rows = _most_promising(pulls, dual.is_free())
-    part, K = dual.among(rows), gram.among(rows).dense()
-    goal = max(_REDUCTION * violation, _OVERSHOOT * goal)
-    residual = part.level - part.fitted
-    dual.iterations += _descend(
-        K, part.margin, part.low, part.high, part.coef, residual, goal, min(steps, _DENSE_STEPS)
-    )
-    del K
+    is_free = dual.is_free()
+    rows = _most_promising(pulls, is_free, _subset_size(gram, int(is_free.sum()), dual.formed))
+    part = dual.among(rows)
+    reduction = _DEEP_REDUCTION if len(rows) > SMALL_MATRIX else _REDUCTION
+    goal = max(reduction * violation, _OVERSHOOT * goal)
+    steps = min(steps, max(_STEPS_PER_VARIABLE * len(rows), _DENSE_STEPS))
+    gram.with_dense(rows, lambda K: _solve_dense(K, part, goal, steps))
+
     change = part.coef - dual.coef[rows]
     moved = np.flatnonzero(change)
-    dual.fitted += gram.combine(rows[moved], change[moved])
-    dual.coef[rows] = part.coef
+    if gram.is_costly and len(rows) > SMALL_MATRIX:
+        rest = np.delete(np.arange(len(dual.coef)), rows)
+        dual.fitted[rest] += gram.combine(rows[moved], change[moved], rest)
+        dual.fitted[rows] = part.fitted
+    else:
+        dual.fitted += gram.combine(rows[moved], change[moved])
+    dual.coef[rows], dual.iterations = part.coef, part.iterations
+    dual.formed += len(rows) ** 2
     yield
     return len(moved) > 0
 
 
-def _most_promising(pulls: Floats, is_free: Flags) -> Integers:
+def _solve_dense(K: Floats, dual: Dual, goal: float, most_steps: int) -> None:
+    """Take up to `most_steps` more steps on a problem whose kernel matrix is `K`."""
+    residual = dual.level - dual.fitted
+    for done in range(0, most_steps, _DENSE_STEPS):
+        limit = min(most_steps - done, _DENSE_STEPS)
+        steps = _descend(K, dual.margin, dual.low, dual.high, dual.coef, residual, goal, limit)
+        dual.iterations += steps
+        if steps < limit:
+            break
+    dual.fitted = dual.level - residual
+
+
+def _subset_size(gram: Gram, free: int, formed: int) -> int:
+    """Return a size with room for all the `free` variables, if that will pay and memory allows.
+
+    Most that are free at the start soon settle. So subsets stay small until the kernel values
+    `formed` for them would have paid for a large one.
+    """
+    points, wanted = len(gram.lifted), int(_ROOM * free)
+    most = min(gram.most_dense, _MOST_DENSE)
+    suits_large = _CROWDING * SMALL_MATRIX < free <= _CROWDING * most
+    if not suits_large or formed < min(wanted, most) ** 2:
+        return min(max(_LEAST_DENSE, wanted, points // _SUBSETS), SMALL_MATRIX)
+    if gram.stored is not None and points <= _MOST_DENSE and wanted > min(most, points / 2):
+        return points
+    return min(wanted, most)
+
+
+def _most_promising(pulls: Floats, is_free: Flags, size: int) -> Integers:
     """Return a dense subset: half that most want to rise, and half that most want to fall.
 
     Moves of one kind alone would soon push every score too far. Free variables come first while
     they are few, because they must answer every other move.
     """
     up, down = pulls
+    if size >= len(up):
+        return np.arange(len(up))
     free = np.flatnonzero(is_free)
-    size = min(max(_LEAST_DENSE, int(_ROOM * len(free)), len(up) // _SUBSETS), MOST_DENSE)
-    if len(free) > 0.75 * size:
+    if len(free) > _MOST_FREE * size:
         free, is_free = free[:0], np.zeros_like(is_free)
     risers = np.flatnonzero((up >= down) & (up > -np.inf) & ~is_free)
     fallers = np.flatnonzero((up < down) & ~is_free)
@@ -245,7 +288,7 @@ def _descend(
 
     Single steps would crawl when the kernel is wide, as all its columns are then much alike.
 
-    K : the kernel matrix of at most `MOST_DENSE` variables
+    K : the kernel matrix of at most `_MOST_DENSE` variables
     margin, low, high : as in `Dual`
     coef, residual : the solution and level - f, both updated in place
     goal, most_steps : the violation, and the number of steps, at which to stop
@@ -268,8 +311,10 @@ def _descend(
             return steps
         steps += 1
 
-        best, row_i, inverse, pull_i = 0, K[i], 1 / diagonal[i], up if up > down else -down
-        for k in range(size):  # the gain from moving k, if i follows freely
+        row_i, inverse, pull_i = K[i], 1 / diagonal[i], up if up > down else -down
+        best, first = i, np.uint64(min(steps * _PARTNERS % size, max(size - _PARTNERS, 0)))
+        for place in range(min(size, _PARTNERS)):  # the gain from moving k, if i follows freely
+            k = first + np.uint64(place)  # a signed index could wrap round, and would not vectorise
             share = row_i[k] * inverse
             slope = residual[k] - share * pull_i
             curvature = _clip(diagonal[k] - share * row_i[k], 1e-12 * diagonal[k], np.inf)
@@ -277,7 +322,7 @@ def _descend(
             move, kink = new - coef[k], low[k] + high[k]
             gain = move * (slope - 0.5 * curvature * move)
             gain -= margin * (abs(new - kink) - abs(coef[k] - kink))
-            best = max(best, _tagged(gain if k != i else -1.0, k))
+            best = max(best, _tagged(gain if np.int64(k) != i else -1.0, np.int64(k)))
         j = best & _INDEX_BITS
 
         # The optimum of the pair: place j, then i given j, then j given i. Meanwhile i keeps to

@@ -1,30 +1,33 @@
 """Kernels, and products with a kernel matrix that need never be held whole.
 
-The Gaussian's exponent is -|x - z|^2 / 2 = x'z - |x|^2 / 2 - |z|^2 / 2, one inner product of points
-that carry their squared lengths. It does not depend on the origin. Measured from each predictor's
-median, most indicators are 0, and a compiled loop that skips them outruns a matrix product.
+    -|x - z|^2 / 2 = x'z - |x|^2 / 2 - |z|^2 / 2
+
+So the Gaussian's exponent is one inner product of "lifted" points, which carry their squared
+lengths. It does not depend on the origin. Measured from each predictor's median, most indicators
+are 0, and a compiled loop that skips them outruns a matrix product. That loop is our own.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import chain, combinations_with_replacement, islice
 from typing import Any
 
 import numpy as np
 
-from survweight.base.parallel import as_worker, row_blocks, thread_map
+from survweight.base.parallel import row_blocks, thread_map
 from survweight.base.tags import saved
 from survweight.numerics.arrays import Floats, Integers
 from survweight.numerics.compiled import vector_kernel
 
 KERNELS = ("gaussian", "linear", "polynomial")
 MOST_DEGREE = 10
+CACHE_LINE = 64  # bytes
 MANY_POINTS = 2000  # with fewer, neither the compiled sum nor single precision is worth having
 
 _TILE_ROWS, _TILE_COLUMNS = 256, 384  # small enough to stay in cache
 _TASK_ENTRIES = 1_000_000  # about a millisecond: worth a thread, and no delay to Ctrl-C
 _BLOCK = 4 * _TILE_COLUMNS
+_MOST_STRIPS = 32  # in one task
 _TERMS = 6  # of an inner product, added in one pass
 _PADDING = 64  # columns; a whole number of vectors, so that every column is rounded alike
 _HEAD_START = 10  # terms; what the loop gains in a sum by storing no kernel value
@@ -93,9 +96,8 @@ class SVMKernel:
         """Return the kernel between two sets of lifted points."""
         if self._suits_loop(left, 0):
             tile = np.empty((len(left), len(right)), left.dtype) if out is None else out
-            _gaussian_tile(
-                left, right, _SERIES[tile.itemsize], tile.dtype.type(self.constant), tile
-            )
+            constant = tile.dtype.type(self.constant)
+            _gaussian_tile(left, as_strips(right), _SERIES[tile.itemsize], constant, tile)
             return tile
         facing = left.copy()
         if self.name == "gaussian":  # each side's squared length meets the other's 1
@@ -107,8 +109,13 @@ class SVMKernel:
             _raise_to(tile.reshape(-1), self.degree, self.constant)
         return tile
 
-    def product(self, left: Floats, coef: Floats, right: Floats) -> Floats:
-        """Return coef @ K, for K between lifted points and `coef` a vector or a matrix."""
+    def product(
+        self, left: Floats, coef: Floats, right: Floats, strips: Callable[[], Floats] | None = None
+    ) -> Floats:
+        """Return coef @ K, for K between lifted points and `coef` a vector or a matrix.
+
+        `strips` gives ``as_strips(right)``, if the caller keeps that.
+        """
         if self.name == "linear":
             return coef @ left @ right.T
         result = np.zeros((*coef.shape[:-1], len(right)))
@@ -116,11 +123,14 @@ class SVMKernel:
         if coef.ndim == 1 and self._suits_loop(left, head_start):
             # The constant is added in double precision, since its terms nearly cancel.
             series, weights = _SERIES[left.itemsize], coef.astype(left.dtype)
-            strips = max(_TASK_ENTRIES // (len(left) * _TILE_COLUMNS), 1)
-            thread_map(
-                lambda task: _gaussian_sums(left, weights, right[task], series, result[task]),
-                row_blocks(len(right), strips * _TILE_COLUMNS),
-            )
+            kept, depth = strips() if strips else None, right.shape[1] - 1
+
+            def run(task: slice) -> None:
+                own = as_strips(right[task]) if kept is None else kept[task.start * depth :]
+                _gaussian_sums(left, weights, own, series, result[task])
+
+            count = min(max(_TASK_ENTRIES // (len(left) * _TILE_COLUMNS), 1), _MOST_STRIPS)
+            thread_map(run, row_blocks(len(right), count * _TILE_COLUMNS))
             return result + self.constant * coef.sum()
         coef = coef.astype(left.dtype)
 
@@ -143,17 +153,17 @@ class SVMKernel:
             return
         height = min(len(left), _TILE_ROWS)
         width = _TILE_ROWS * _TILE_COLUMNS // height
-        strips = row_blocks(len(right), width)
+        bands = row_blocks(len(right), width)
 
         def run(task: slice) -> None:
             buffer = np.empty(height * width, left.dtype)
-            for columns in strips[task]:
+            for columns in bands[task]:
                 points = right[columns]
                 for rows in row_blocks(len(left), height):
                     tile = buffer[: (rows.stop - rows.start) * len(points)].reshape(-1, len(points))
                     use(rows, columns, self.values(left[rows], points, tile))
 
-        thread_map(run, row_blocks(len(strips), max(_TASK_ENTRIES // (len(left) * width), 1)))
+        thread_map(run, row_blocks(len(bands), max(_TASK_ENTRIES // (len(left) * width), 1)))
 
     def _suits_loop(self, left: Floats, head_start: int) -> bool:
         """Say whether a point has fewer non-zero coordinates than half of all plus `head_start`."""
@@ -162,93 +172,22 @@ class SVMKernel:
         return self.name == "gaussian" and int(np.count_nonzero(sample)) < limit
 
 
-class Gram:
-    """The kernel matrix of some points. Unless it is stored, its entries are recomputed."""
+def as_strips(points: Floats) -> Floats:
+    """Return lifted points as the compiled loops read them: one strip after another.
 
-    def __init__(self, kernel: SVMKernel, lifted: Floats) -> None:
-        self.kernel, self.lifted = kernel, lifted
-        self.stored: Floats | None = None
+    A strip has a column for each of `_TILE_COLUMNS` points. The last is padded with zeros.
+    """
+    strips = _aligned_zeros((len(points) + _PADDING) * (points.shape[1] - 1), points.reshape(-1))
+    _lay_out(points, strips)
+    return strips
 
-    @classmethod
-    def of(cls, kernel: SVMKernel, points: Floats, dtype: Any = np.float64) -> "Gram":
-        """Return the matrix of points that are not yet lifted."""
-        return cls(kernel, kernel.lift(points, kernel.origin(points), dtype))
 
-    @property
-    def is_costly(self) -> bool:
-        """Whether a product takes fresh kernel values for every pair of points."""
-        return self.stored is None and self.kernel.name != "linear"
-
-    def store(self, space: np.ndarray) -> None:
-        """Keep the matrix in the bytes of `space`, if it fits. Keeping a part saves little."""
-        size = len(self.lifted)
-        needed = size**2 * self.lifted.itemsize
-        if needed > len(space) or self.kernel.name == "linear":  # whose products are cheap
-            return
-        stored = self.stored = space[:needed].view(self.lifted.dtype).reshape(size, size)
-
-        def keep(rows: slice, columns: slice, tile: Floats) -> None:
-            stored[rows, columns] = tile
-
-        self.kernel.visit(self.lifted, self.lifted, keep)
-
-    def among(self, rows: Integers) -> "Gram":
-        """Return the kernel matrix of some of the points."""
-        return Gram(self.kernel, self.lifted[rows])
-
-    def dense(self) -> Floats:
-        """Return the whole matrix."""
-        return self.kernel.values(self.lifted, self.lifted)
-
-    def combine(self, rows: Integers, coef: Floats, columns: Integers | None = None) -> Floats:
-        """Return coef @ K[rows], in all columns or some."""
-        if self.stored is not None and columns is None:
-            return _sum_rows(self.stored, rows, coef)
-        left = self.lifted[rows]
-        if columns is None:
-            return self.kernel.product(left, coef, self.lifted)
-        total = np.empty(len(columns))
-        for block in row_blocks(len(columns), 16 * _BLOCK):  # so as not to copy all the points
-            total[block] = self.kernel.product(left, coef, self.lifted[columns[block]])
-        return total
-
-    def product(self, coef: Floats) -> Floats:
-        """Return coef @ K for a matrix `coef`, computing no pair of points twice."""
-        rows, total = np.flatnonzero(coef.any(axis=0)), np.zeros(coef.shape)
-        if self.kernel.name == "linear" or not len(rows):
-            return self.kernel.product(self.lifted[rows], coef[:, rows], self.lifted)
-        if (stored := self.stored) is not None:
-            rounded, blocks = coef.astype(stored.dtype), row_blocks(len(stored), _BLOCK)
-            return total + np.hstack(thread_map(lambda block: rounded @ stored[:, block], blocks))
-
-        others = np.setdiff1d(np.arange(len(self.lifted)), rows, assume_unique=True)
-        sources, sinks = (
-            [part[block] for block in row_blocks(len(part), _BLOCK)] for part in (rows, others)
-        )
-        jobs = chain(
-            ((a, b, a is not b) for a, b in combinations_with_replacement(sources, 2)),
-            ((a, b, False) for a in sources for b in sinks),
-        )
-
-        def run(job: tuple[Integers, Integers, bool]) -> tuple[Floats, Floats]:
-            a, b, mirrored = job
-            on_a, on_b = coef[:, a].astype(self.lifted.dtype), coef[:, b].astype(self.lifted.dtype)
-            to_a, to_b = np.zeros(on_a.shape), np.zeros(on_b.shape)
-
-            def add(down: slice, across: slice, tile: Floats) -> None:
-                to_b[:, across] += on_a[:, down] @ tile
-                if mirrored:
-                    to_a[:, down] += (tile @ on_b[:, across].T).T
-
-            with as_worker():  # every column writes to `to_a`
-                self.kernel.visit(self.lifted[a], self.lifted[b], add)
-            return to_a, to_b
-
-        while batch := list(islice(jobs, 64)):
-            for (a, b, _), (to_a, to_b) in zip(batch, thread_map(run, batch), strict=True):
-                total[:, a] += to_a
-                total[:, b] += to_b
-        return total
+@vector_kernel
+def _aligned_zeros(size: int, like: Floats) -> Floats:
+    """Return `size` zeros of the type of `like`, placed so that no vector spans two cache lines."""
+    zeros = np.zeros(size + CACHE_LINE, like.dtype)
+    skip = -np.int64(zeros.ctypes.data) % CACHE_LINE // zeros.itemsize
+    return zeros[skip : skip + size]
 
 
 @vector_kernel
@@ -277,15 +216,22 @@ def _exponentiate(values: Floats, series: tuple[Any, ...], constant: Any) -> Non
 
 
 @vector_kernel
-def _strip(points: Floats) -> Floats:
-    """Return lifted `points` as columns, less their final 1, and padded with columns of zeros."""
-    width = -(-len(points) // _PADDING) * _PADDING
-    strip = np.zeros((points.shape[1] - 1, width), points.dtype)
-    for first in range(0, len(points), 16):  # a few at a time stay in cache
-        for k in range(len(strip)):
-            for j in range(first, min(first + 16, len(points))):
-                strip[k, j] = points[j, k]
-    return strip
+def _strip(strips: Floats, first: int, count: int, depth: int) -> Floats:
+    """Return the strip that begins at point `first`, of `count` with `depth` coordinates each."""
+    width = -(-min(count - first, _TILE_COLUMNS) // _PADDING) * _PADDING
+    return strips[first * depth : (first + width) * depth].reshape(depth, width)
+
+
+@vector_kernel
+def _lay_out(points: Floats, strips: Floats) -> None:
+    """Write lifted `points`, less their final 1, as the columns of `strips`."""
+    for first in range(0, len(points), _TILE_COLUMNS):
+        strip = _strip(strips, first, len(points), points.shape[1] - 1)
+        own = points[first : first + _TILE_COLUMNS]
+        for some in range(0, len(own), 16):  # a few at a time stay in cache
+            for k in range(len(strip)):
+                for j in range(some, min(some + 16, len(own))):
+                    strip[k, j] = own[j, k]
 
 
 @vector_kernel
@@ -337,26 +283,26 @@ def _exponents(
 
 @vector_kernel
 def _gaussian_tile(
-    left: Floats, right: Floats, series: tuple[Any, ...], constant: Any, tile: Floats
+    left: Floats, strips: Floats, series: tuple[Any, ...], constant: Any, tile: Floats
 ) -> None:
-    """Set `tile[i, j]` to the Gaussian of lifted `left[i]` and `right[j]`, plus `constant`."""
+    """Set `tile[i, j]` to `constant` plus the Gaussian of `left[i]` and point j of `strips`."""
     start, source, factor = _nonzero_terms(left)
-    for first in range(0, len(right), _TILE_COLUMNS):
-        points = right[first : first + _TILE_COLUMNS]
-        strip = _strip(points)
-        exponents = np.empty(strip.shape[1], strip.dtype)
+    count = tile.shape[1]
+    for first in range(0, count, _TILE_COLUMNS):
+        strip = _strip(strips, first, count, left.shape[1] - 1)
+        exponents = _aligned_zeros(strip.shape[1], strips)
         for i in range(len(left)):
             _exponents(left[i, -2], start[i], start[i + 1], source, factor, strip, exponents)
-            row = tile[i, first:]
-            for j in range(len(points)):
+            row = tile[i, first : first + _TILE_COLUMNS]
+            for j in range(len(row)):
                 row[j] = _power_of_two(exponents[j], series) + constant
 
 
 @vector_kernel
 def _gaussian_sums(
-    left: Floats, coef: Floats, right: Floats, series: tuple[Any, ...], sums: Floats
+    left: Floats, coef: Floats, strips: Floats, series: tuple[Any, ...], sums: Floats
 ) -> None:
-    """Add to `sums[j]` each `coef[i]` times the Gaussian of lifted `left[i]` and `right[j]`.
+    """Add to `sums[j]` each `coef[i]` times the Gaussian of `left[i]` and point j of `strips`.
 
     No kernel value is stored. Short runs of them are summed in the points' precision, and the
     runs in double.
@@ -364,17 +310,18 @@ def _gaussian_sums(
     for top in range(0, len(left), _BLOCK):
         block, weights = left[top : top + _BLOCK], coef[top : top + _BLOCK]
         start, source, factor = _nonzero_terms(block)
-        for first in range(0, len(right), _TILE_COLUMNS):
-            points, total = right[first : first + _TILE_COLUMNS], sums[first:]
-            strip = _strip(points)
-            exponents, run = np.empty_like(strip[0]), np.zeros_like(strip[0])
+        for first in range(0, len(sums), _TILE_COLUMNS):
+            total = sums[first : first + _TILE_COLUMNS]
+            strip = _strip(strips, first, len(sums), left.shape[1] - 1)
+            exponents = _aligned_zeros(strip.shape[1], strips)
+            run = _aligned_zeros(strip.shape[1], strips)
             for i in range(len(block)):
                 _exponents(block[i, -2], start[i], start[i + 1], source, factor, strip, exponents)
                 weight = weights[i]
                 for j in range(len(run)):
                     run[j] += weight * _power_of_two(exponents[j], series)
                 if (i + 1) % _RUN == 0 or i == len(block) - 1:
-                    for j in range(len(points)):
+                    for j in range(len(total)):
                         total[j] += run[j]
                         run[j] = 0
 
@@ -384,20 +331,3 @@ def _raise_to(values: Floats, degree: int, constant: float) -> None:
     """Replace each x in `values` by x^degree + constant."""
     for i in range(len(values)):
         values[i] = values[i] ** degree + constant
-
-
-@vector_kernel
-def _sum_rows(matrix: Floats, rows: Integers, coef: Floats) -> Floats:
-    """Return coef @ matrix[rows] in double precision, four rows to a pass and with no copy."""
-    total = np.zeros(matrix.shape[1])
-    whole = len(rows) - len(rows) % 4
-    for k in range(0, whole, 4):
-        a, b, c, d = matrix[rows[k]], matrix[rows[k + 1]], matrix[rows[k + 2]], matrix[rows[k + 3]]
-        p, q, r, s = coef[k], coef[k + 1], coef[k + 2], coef[k + 3]
-        for i in range(len(total)):
-            total[i] += p * a[i] + q * b[i] + r * c[i] + s * d[i]
-    for k in range(whole, len(rows)):
-        a, p = matrix[rows[k]], coef[k]
-        for i in range(len(total)):
-            total[i] += p * a[i]
-    return total

@@ -58,7 +58,7 @@ class KernelMachine(Learner):
     degree : int
         Of the polynomial kernel.
     memory_mb : float
-        Megabytes for the fit. SVMKernel values that do not fit are computed again when needed.
+        Megabytes for the fit. Kernel values that do not fit are computed again when needed.
         Whatever the budget, a fit needs up to five times the size of its predictors.
     tolerance : float
         The largest KKT violation to accept. It is tightened, up to 100-fold, in step with the

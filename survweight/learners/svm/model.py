@@ -1,4 +1,4 @@
-"""A fitted support vector machine.
+"""A fitted support vector machine: a sum of kernels, and Platt's curve (see `learners` and `platt`).
 
 score(x) = sum over support vectors i of dual_coef[i] K(support[i], x)
 risk(x) = 1 / (1 + exp(-intercept - slope score(x)))
@@ -42,7 +42,7 @@ class SVMModel(Model):
         How the choice was made, in words.
     single_precision
         Whether kernel values are computed in it when predicting. They are for a large model whose
-        scores that would move by much less than the solver's tolerance.
+        scores it moves by less than the solver's tolerance.
     """
 
     machine: str

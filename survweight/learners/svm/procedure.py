@@ -24,7 +24,6 @@ from survweight.learners.svm.tuning import FOLDS, MOST_TUNING_ROWS, GridChoice, 
 from survweight.numerics.arrays import Flags, Floats, Integers
 
 _ROUNDING = 1e-10  # of a score, relative to the summed sizes of its coefficients
-_PREDICTION_ROUNDING = 0.2  # of the violation that the solver allows
 
 
 @dataclass(frozen=True)
@@ -158,11 +157,11 @@ class SVMFitter:
         return float(self.problem.formulation.risk_sign * mean)
 
     def _suits_single_precision(self, kernel: SVMKernel, dual: Dual) -> bool:
-        """Say whether predicting in it would save time, and add little to the solver's error."""
+        """Say whether predicting in it would save time, and err by less than the solver may."""
         if np.count_nonzero(dual.coef) < MANY_POINTS:
             return False
         rounding = kernel.rounding(self.problem.points, dual.coef)
-        return rounding < _PREDICTION_ROUNDING * dual.allowance(self.solver.tolerance)
+        return rounding < dual.allowance(self.solver.tolerance)
 
     def _expansion(self, kernel: SVMKernel, dual: Dual) -> tuple[Floats, Floats]:
         """Return the support vectors and their coefficients in the score."""

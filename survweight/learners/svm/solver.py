@@ -6,20 +6,22 @@ None changes the optimum, which is always judged by the KKT conditions of every 
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
 
 import numpy as np
 
 from survweight.base.parallel import serial_blas, thread_count, thread_map
-from survweight.learners.svm.dual import MOST_DENSE, Dual, optimise, shrink
-from survweight.learners.svm.kernel import Gram, SVMKernel
+from survweight.learners.svm.dual import Dual, optimise, shrink
+from survweight.learners.svm.gram import SMALL_MATRIX, Gram, Scratch
+from survweight.learners.svm.kernel import SVMKernel
 from survweight.numerics.arrays import Floats
 
 LEAST_MEMORY_MB = 32
 
-_BYTES_PER_LANE = 8 * MOST_DENSE**2 + 2**21  # a dense subset, and tiles
+_BYTES_PER_LANE = 8 * SMALL_MATRIX**2 + 2**21  # a dense subset, and tiles
 _SHRINKING_COPIES = 3  # of the lifted points, for each problem in hand
 _LENIENCY = 10  # rough solutions feed only an AUC or a curve, so they need fewer digits
 # Past these sizes the threads share one problem's products: if the problems are few, and always.
@@ -51,10 +53,17 @@ class Solver:
         self, points: Floats, kernels: Sequence[SVMKernel], duals: list[Dual]
     ) -> Iterator[SVMKernel]:
         """Solve roughly for each kernel in turn, starting from the last solutions."""
-        spare = self._budget - self._lanes_beside_a_matrix * _BYTES_PER_LANE
-        space = np.empty(min(spare, 8 * len(points) ** 2) if len(kernels) > 1 else 0, np.uint8)
-        for index, kernel in enumerate(kernels):
-            gram = Gram.of(kernel, points, self._precision(points, kernel, duals))
+        precisions = [self._precision(points, kernel, duals) for kernel in kernels]
+        room = self._budget - self._lanes_beside_a_matrix * _BYTES_PER_LANE
+        needs = [np.dtype(precision).itemsize * len(points) ** 2 for precision in precisions]
+        stored = max((need for need in needs if need <= room and len(kernels) > 1), default=0)
+        space = np.empty(stored, np.uint8)
+        if stored == max(needs):
+            scratch = Scratch(min(room - stored, len(duals) * stored))
+        else:
+            scratch = self._scratch(points, len(duals), stored)
+        for index, (kernel, precision) in enumerate(zip(kernels, precisions, strict=True)):
+            gram = Gram.of(kernel, points, precision, scratch)
             with serial_blas():
                 gram.store(space)
                 _begin(gram, duals, fresh=index == 0)
@@ -67,8 +76,9 @@ class Solver:
         """Solve `parts`, the problems without each fold, roughly; then `whole` to the tolerance."""
         duals = parts if whole is None else [*parts, whole]
         precision = self._precision(points, kernel, duals)
+        scratch = self._scratch(points, max(len(parts), 1))
         with serial_blas():
-            gram = Gram.of(kernel, points, precision)
+            gram = Gram.of(kernel, points, precision, scratch)
             _begin(gram, duals, fresh=True)
             self._solve_roughly(gram, parts)
             if whole is None:
@@ -78,7 +88,7 @@ class Solver:
             if precision is np.float32:
                 self._optimise(gram, [whole], self.tolerance)
                 del gram
-                gram = Gram.of(kernel, points, np.float64)
+                gram = Gram.of(kernel, points, np.float64, scratch)
                 _correct_rounding(gram, whole, kernel.rounding(points, whole.high - whole.low))
             self._optimise(gram, [whole], self.tolerance)
 
@@ -90,6 +100,17 @@ class Solver:
     def _lanes_beside_a_matrix(self) -> int:
         """How many problems may be in hand beside a stored matrix; the same on every machine."""
         return max(self._budget // 8 // _BYTES_PER_LANE, 2)
+
+    def _costly_lanes(self, points: Floats) -> tuple[int, int]:
+        """Return how many problems may be in hand with no stored matrix, and the bytes of each."""
+        each = _BYTES_PER_LANE + _SHRINKING_COPIES * points.nbytes
+        return max(self._budget // 2 // each, 1), each
+
+    def _scratch(self, points: Floats, problems: int, taken: int = 0) -> Scratch:
+        """Return the memory that is left by the problems in hand and `taken` bytes."""
+        lanes, each = self._costly_lanes(points)
+        left = self._budget - taken - min(lanes, problems) * each
+        return Scratch(min(left, problems * 8 * len(points) ** 2))
 
     def _precision(self, points: Floats, kernel: SVMKernel, duals: list[Dual]) -> type:
         """Choose single precision, twice as fast, if it is good enough for a rough solution."""
@@ -115,35 +136,47 @@ class Solver:
             pass
 
     def _optimise(self, gram: Gram, duals: list[Dual], tolerance: float) -> None:
-        size, few = len(gram.lifted), len(duals) < 2 * thread_count()
-        if size > _HUGE or (few and size > _LARGE):
-            lanes = 1
-        elif gram.is_costly:
-            each = _BYTES_PER_LANE + _SHRINKING_COPIES * gram.lifted.nbytes
-            lanes = max(self._budget // each, 1)
-        else:
-            lanes = self._lanes_beside_a_matrix
-        lanes = min(lanes, 3 * thread_count())
+        size, few = len(gram.lifted), 2 * len(duals) <= thread_count()
+        is_shared = size > _HUGE or (few and size > _LARGE)
+        most = self._costly_lanes(gram.lifted)[0] if gram.is_costly else self._lanes_beside_a_matrix
+        lanes = 1 if is_shared else min(most, 2 * thread_count())
         waiting = (optimise(gram, dual, tolerance, self.max_iterations) for dual in duals)
-        running: list[Iterator[None]] = []
-        while running := running + list(islice(waiting, lanes - len(running))):
-            finished = thread_map(_take_turn, running)
-            running = [steps for steps, done in zip(running, finished, strict=True) if not done]
+        _take_turns(waiting, lanes)
 
 
-def _take_turn(steps: Iterator[None]) -> bool:
-    """Work briefly, so that Ctrl-C is heard, and say whether the problem is finished."""
-    deadline = time.monotonic() + _TURN_SECONDS
-    return all(time.monotonic() < deadline for _ in steps)
+def _take_turns(jobs: Iterable[Iterator[None]], lanes: int) -> None:
+    """Run the jobs to their ends, with at most `lanes` of them begun and unfinished.
+
+    They go round a step at a time, so three folds keep two threads busy. The threads report back
+    often, so that Ctrl-C is heard.
+    """
+    waiting = deque(jobs)
+    begun = deque(waiting.popleft() for _ in range(min(lanes, len(waiting))))
+
+    def work(deadline: float) -> None:
+        while time.monotonic() < deadline and (job := _take(begun)):
+            is_finished = next(job, True)
+            if following := _take(waiting) if is_finished else job:
+                begun.append(following)
+
+    while begun:
+        thread_map(work, [time.monotonic() + _TURN_SECONDS] * min(len(begun), thread_count()))
+
+
+def _take(jobs: deque[Iterator[None]]) -> Iterator[None] | None:
+    try:
+        return jobs.popleft()
+    except IndexError:  # a test beforehand could be overtaken by another thread
+        return None
 
 
 def _begin(gram: Gram, duals: list[Dual], fresh: bool) -> None:
     """Work out the fitted values of every problem in one pass over the kernel matrix."""
     if fresh and len(gram.lifted) >= 10 * _PILOT_SIDE:
-        for dual in duals:
-            dual.coef = _pilot_start(gram, dual)
+        for dual, coef in zip(duals, thread_map(partial(_pilot_start, gram), duals), strict=True):
+            dual.coef = coef
     for dual, fitted in zip(duals, gram.product(np.array([d.coef for d in duals])), strict=True):
-        dual.fitted, dual.iterations = fitted, 0
+        dual.fitted, dual.iterations, dual.formed = fitted, 0, 0
 
 
 def _pilot_start(gram: Gram, dual: Dual) -> Floats:
