@@ -1,12 +1,12 @@
 """The SVMs against scikit-learn-intelex in single precision, on simulated data.
 
-The peer gets standardised float32 arrays, the same kernel, costs and class weights, and a cache
-that holds every kernel value it computes. Our times run from a formula and a DataFrame.
+The peer gets standardised float32 arrays and the same kernel, costs and class weights. It stops at
+100 times our tolerance, which leaves its AUC much the same, and has the faster of no cache and one
+that holds every kernel value. Our times run from a formula and a DataFrame.
 """
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -14,19 +14,25 @@ import pandas as pd
 
 import survweight as sw
 from benchmarks.harness import Race, best_time, one_time
+from survweight.base.parallel import thread_count
 from survweight.learners.base import TrainingSet
 from survweight.learners.svm.tuning import FOLDS
+from survweight.numerics.logistic import expit
 from survweight.numerics.ranks import weighted_auc
 
 PEER = "scikit-learn-intelex, float32"
 COSTS = (1, 8, 64)
 FORMULA = "y ~ ."
 
+_CACHES_MB = (1, 2048)
+_PEER_TOLERANCE = 0.1
+
 
 def races() -> Iterator[Race]:
     """Yield fits at three costs, predictions and a tuned fit."""
     train, test = registry()
     yield from fixed_races("registry", train, test)
+    yield from fixed_races("30 normal predictors", *normal_predictors())
     yield tuned_race(train, test)
 
 
@@ -34,6 +40,15 @@ def registry(endpoint: str = "no_reflow", **options: Any) -> list[pd.DataFrame]:
     """Return a year to train on and the next to test on; "no_reflow" has 0.78% events."""
     years = (sw.datasets.simulate_registry(endpoint, year, **options) for year in (2008, 2009))
     return [data.rename(columns={endpoint: "y"}) for data in years]
+
+
+def normal_predictors() -> list[pd.DataFrame]:
+    """Return our hardest case: no zeros to skip, and at a high cost most variables are free."""
+    rng = np.random.default_rng(2)
+    X = rng.normal(size=(20_000, 30))
+    risk = expit(X[:, 0] + X[:, 1] * X[:, 2] + X[:, 3] ** 2 / 2 - 2)
+    data = pd.DataFrame(X).add_prefix("x").assign(y=rng.binomial(1, risk))
+    return [data.iloc[:10_000], data.iloc[10_000:]]
 
 
 def fixed_races(name: str, train: pd.DataFrame, test: pd.DataFrame) -> Iterator[Race]:
@@ -46,10 +61,11 @@ def fixed_races(name: str, train: pd.DataFrame, test: pd.DataFrame) -> Iterator[
     sigma = float(np.sqrt(X.shape[1] / 2))  # scikit-learn's default
     for cost in COSTS:
         fit_ours = partial(sw.ipcw_svm, FORMULA, train, cost=cost, sigma=sigma)
-        fit, peer = fit_ours(), _peer(y, cost, sigma)
-        ours = min(one_time(fit_ours) for _ in range(2))
-        solve = min(one_time(partial(peer.fit, X, y)) for _ in range(2))
-        folds = one_time(partial(_peer_fold_auc, X, y, cost, sigma))
+        fit, ours = fit_ours(), one_time(fit_ours)
+        peers = [_peer(y, cost, sigma, cache) for cache in _CACHES_MB]
+        times = [one_time(partial(peer.fit, X, y)) for peer in peers]
+        solve, peer = min(times), peers[np.argmin(times)]
+        folds = one_time(partial(_peer_folds, X, y, cost, sigma, peer.cache_size))
         accuracy = _accuracy(fit, peer.decision_function(new), test)
         job = f"SVM, {name}, cost {cost}"
         yield Race(f"{job}: fit with Platt's folds", ours, PEER, solve + folds, 2, accuracy)
@@ -62,39 +78,47 @@ def fixed_races(name: str, train: pd.DataFrame, test: pd.DataFrame) -> Iterator[
 def tuned_race(train: pd.DataFrame, test: pd.DataFrame) -> Race:
     """Race default `op_svm` against a search of its grid, on its folds, and a final fit.
 
-    The peer has no one-plus-class machine, so it tunes the cost-sensitive two-class one. It is
-    spared our nested folds.
+    The peer has no one-plus-class machine, so it fits the cost-sensitive two-class one. It is
+    spared our nested folds. Its whole search takes minutes, so three settings are timed (each cost
+    once, from a narrow kernel to a wide one), and its final fit takes the setting that we chose.
     """
-    fit = sw.op_svm(FORMULA, train)
-    ours = one_time(partial(sw.op_svm, FORMULA, train))
+    fits = []
+    ours = one_time(lambda: fits.append(sw.op_svm(FORMULA, train)))
+    model = fits[0].model
     X, y = _standardised(train, train), train["y"].to_numpy()
-    grid = list(product(*(np.unique(fit.model.tuning[name]) for name in ("cost", "sigma"))))
-    chosen = []
+    costs, sigmas = (np.unique(model.tuning[name]) for name in ("cost", "sigma"))
+    timed = zip(costs, sigmas[[1, 5, 8]], strict=True)
+    search = len(sigmas) * sum(one_time(partial(_peer_folds, X, y, *point)) for point in timed)
+    peer = _peer(y, model.cost, model.sigma)
+    theirs = search + one_time(partial(peer.fit, X, y))
+    accuracy = _accuracy(fits[0], peer.decision_function(_standardised(test, train)), test)
+    settings = len(costs) * len(sigmas)
+    job = f"Tuned op_svm, registry, {settings} settings (peer: scaled up from {len(costs)})"
+    return Race(job, ours, PEER, theirs, 10, accuracy)
 
-    def search() -> None:
-        cost, sigma = max(grid, key=lambda point: _peer_fold_auc(X, y, *point))
-        chosen.append(_peer(y, cost, sigma).fit(X, y))
 
-    theirs = one_time(search)
-    accuracy = _accuracy(fit, chosen[0].decision_function(_standardised(test, train)), test)
-    return Race(f"Tuned op_svm, registry, {len(grid)} settings", ours, PEER, theirs, 10, accuracy)
-
-
-def _peer(y: np.ndarray, cost: float, sigma: float) -> Any:
+def _peer(y: np.ndarray, cost: float, sigma: float, cache_mb: float = _CACHES_MB[0]) -> Any:
     from sklearnex.svm import SVC
 
     prices = {0: y.mean(), 1: 1 - y.mean()}
-    return SVC(C=cost, gamma=0.5 / sigma**2, class_weight=prices, cache_size=2048)
+    return SVC(
+        C=cost,
+        gamma=0.5 / sigma**2,
+        class_weight=prices,
+        cache_size=cache_mb,
+        tol=_PEER_TOLERANCE,
+        n_jobs=thread_count(),
+    )
 
 
-def _peer_fold_auc(X: np.ndarray, y: np.ndarray, cost: float, sigma: float) -> float:
+def _peer_folds(
+    X: np.ndarray, y: np.ndarray, cost: float, sigma: float, cache_mb: float = _CACHES_MB[0]
+) -> None:
     """Fit and score each of our folds, with the cost scaled up as ours is."""
     folds = TrainingSet(X, y, np.ones(len(y)), ()).folds(FOLDS, seed=0)
-    aucs = []
     for held in (folds == fold for fold in range(FOLDS)):
-        peer = _peer(y, cost * FOLDS / (FOLDS - 1), sigma).fit(X[~held], y[~held])
-        aucs.append(_auc(peer.decision_function(X[held]), y[held]))
-    return float(np.mean(aucs))
+        peer = _peer(y, cost * FOLDS / (FOLDS - 1), sigma, cache_mb)
+        peer.fit(X[~held], y[~held]).decision_function(X[held])
 
 
 def _standardised(data: pd.DataFrame, train: pd.DataFrame) -> np.ndarray:

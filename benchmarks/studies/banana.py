@@ -52,7 +52,7 @@ PAPER = pd.DataFrame(
 
 
 def tables(permutations: int = 100) -> Iterator[sw.Table]:
-    """Yield default `op_svm` against the paper, then all seven methods, then the differences."""
+    """Yield default `op_svm` against the paper, then all seven methods."""
     runs = Parallel(n_jobs=-1)(delayed(_permutation)(seed) for seed in range(permutations))
     by_events = pd.concat(runs).groupby(level=0)
     mean, error = by_events.mean(), by_events.sem()
@@ -73,7 +73,6 @@ def tables(permutations: int = 100) -> Iterator[sw.Table]:
     yield sw.Table(
         both, "Banana: the paper's seven methods at cost 1 (the paper's AUC in brackets)"
     )
-    yield sw.Table(ours - PAPER, "Banana: our AUC less the paper's", dict.fromkeys(PAPER, "+.3f"))
 
 
 def _permutation(seed: int) -> pd.DataFrame:

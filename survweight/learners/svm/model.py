@@ -1,4 +1,4 @@
-"""A fitted support vector machine: a sum of kernels, and Platt's curve (see `learners` and `platt`).
+"""A fitted support vector machine. `learners` and `platt` give the sources.
 
 score(x) = sum over support vectors i of dual_coef[i] K(support[i], x)
 risk(x) = 1 / (1 + exp(-intercept - slope score(x)))
