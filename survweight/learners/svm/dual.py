@@ -312,17 +312,19 @@ def _descend(
         steps += 1
 
         row_i, inverse, pull_i = K[i], 1 / diagonal[i], up if up > down else -down
-        best, first = i, np.uint64(min(steps * _PARTNERS % size, max(size - _PARTNERS, 0)))
-        for place in range(min(size, _PARTNERS)):  # the gain from moving k, if i follows freely
-            k = first + np.uint64(place)  # a signed index could wrap round, and would not vectorise
-            share = row_i[k] * inverse
-            slope = residual[k] - share * pull_i
-            curvature = _clip(diagonal[k] - share * row_i[k], 1e-12 * diagonal[k], np.inf)
-            new = _settle(slope, 1 / curvature, margin, low[k], high[k], coef[k])
-            move, kink = new - coef[k], low[k] + high[k]
+        best, first = i, min(steps * _PARTNERS % size, max(size - _PARTNERS, 0))
+        for place in range(min(size, _PARTNERS)):  # the gain from moving it, if i follows freely
+            at = np.uint64(
+                first + place
+            )  # a signed index could wrap round, and would not vectorise
+            share = row_i[at] * inverse
+            slope = residual[at] - share * pull_i
+            curvature = _clip(diagonal[at] - share * row_i[at], 1e-12 * diagonal[at], np.inf)
+            new = _settle(slope, 1 / curvature, margin, low[at], high[at], coef[at])
+            move, kink = new - coef[at], low[at] + high[at]
             gain = move * (slope - 0.5 * curvature * move)
-            gain -= margin * (abs(new - kink) - abs(coef[k] - kink))
-            best = max(best, _tagged(gain if np.int64(k) != i else -1.0, np.int64(k)))
+            gain -= margin * (abs(new - kink) - abs(coef[at] - kink))
+            best = max(best, _tagged(gain if first + place != i else -1.0, first + place))
         j = best & _INDEX_BITS
 
         # The optimum of the pair: place j, then i given j, then j given i. Meanwhile i keeps to
