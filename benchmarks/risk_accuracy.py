@@ -6,75 +6,92 @@ import numpy as np
 import pandas as pd
 
 import survweight as sw
+from benchmarks import cohorts
 from benchmarks.harness import FORMULA, TAU
-from survweight.learners.base import Learner
 from survweight.numerics.logistic import fit_logistic, logit
 
-_COHORTS = {2_000: 20, 65_000: 3}
-_REAL_DATA = {
-    "flchain": ("Surv(futime, death) ~ age + sex + kappa + `lambda` + creatinine + mgus", 3650),
-    "rotterdam": ("Surv(dtime, death) ~ age + size + grade + nodes + pgr + er + hormon", 1826),
-    "gbsg": ("Surv(rfstime, status) ~ age + size + grade + nodes + pgr + er + hormon", 1095),
-    "mgus2": ("Surv(futime, death) ~ age + sex + hgb + creat + mspike", 60),
+_COHORTS = {2_000: 20, 65_000: 2}
+_REGISTRIES, _REGISTRY_ROWS = 5, 5_000
+_TREND = "0.6 * a + 0.4 * flag - 0.08 * (entry - 5)"
+_LOG_HAZARDS = {
+    "Flat": "0.6 * a + 0.4 * flag",
+    "Trend": _TREND,
+    "Year as a factor": _TREND,
+    "Crossing hazards": "0.6 * a + 0.4 * flag",
+    "Strong": "0.8 * a - 0.5 * b + 0.5 * flag",
+    "U-shape": "0.5 * a + 0.3 * (b**2 - 1) + 0.4 * flag * a",
 }
-_FOLDS = 5
 
 
-def simulated(title: str, learners: Mapping[str, Learner]) -> sw.Table:
+def simulated(learners: Mapping[str, sw.Learner]) -> sw.Table:
     """Return means over simulated cohorts, scored against the true risk."""
     test = sw.datasets.simulate_cohort(20_000, seed=1_000)
     truth = test["true_risk"].to_numpy()
-    rows = []
+
+    def scores(size: int, seed: int, learner: sw.Learner) -> tuple[float, float]:
+        train = sw.datasets.simulate_cohort(size, seed=seed)
+        risk = sw.ipcw_fit(FORMULA, train, learner, tau=TAU).predict(test).to_numpy()
+        design = np.column_stack([np.ones(len(risk)), logit(risk.clip(1e-6, 1 - 1e-6))])
+        return _rmse(risk, truth), fit_logistic(design, truth, np.ones(len(risk))).coef[1]
+
+    table = pd.DataFrame(index=pd.Index(learners, name="Learner"))
     for size, count in _COHORTS.items():
-        for seed in range(count):
-            train = sw.datasets.simulate_cohort(size, seed=seed)
-            for name, learner in learners.items():
-                risk = sw.ipcw_fit(FORMULA, train, learner, tau=TAU).predict(test).to_numpy()
-                inside = risk.clip(1e-6, 1 - 1e-6)
-                design = np.column_stack([np.ones(len(risk)), logit(inside)])
-                rows.append(
-                    {
-                        "Rows": size,
-                        "Learner": name,
-                        "RMSE": np.sqrt(np.mean((risk - truth) ** 2)),
-                        "Mean / true": risk.mean() / truth.mean(),
-                        "Slope": fit_logistic(design, truth, np.ones(len(risk))).coef[1],
-                    }
-                )
-    means = pd.DataFrame(rows).groupby(["Rows", "Learner"], sort=False).mean()
-    formats = {"RMSE": ".4f", "Mean / true": ".2f", "Slope": ".2f"}
-    return sw.Table(means, f"{title}: against the true risk", formats)
+        table[[f"RMSE, {size:,} rows", f"Slope, {size:,} rows"]] = [
+            np.mean([scores(size, seed, learner) for seed in range(count)], axis=0)
+            for learner in learners.values()
+        ]
+    formats = {name: ".4f" if "RMSE" in name else ".2f" for name in table}
+    return sw.Table(table, "Error and calibration slope against the true risk", formats)
 
 
-def real_data(title: str, learners: Mapping[str, Learner]) -> sw.Table:
-    """Return cross-validated performance on the shipped data, with Kaplan-Meier weights."""
-    rows = []
-    for source, (formula, tau) in _REAL_DATA.items():
-        data = sw.datasets.load(source)
-        data = data.dropna(subset=[name for name in data if name in formula.split()])
-        folds = np.random.default_rng(0).permutation(len(data)) % _FOLDS
-        options = {"tau": tau, "censoring": "~ 1"}
-        for name, learner in learners.items():
-            risk = pd.concat(
-                sw.ipcw_fit(formula, data[folds != f], learner, **options).predict(data[folds == f])
-                for f in range(_FOLDS)
-            )
-            summary = sw.assess(f"{formula.split('~')[0]}~ risk", data.assign(risk=risk), **options)
-            rows.append(
-                {
-                    "Data": source,
-                    "Learner": name,
-                    "Brier": summary.brier.estimate,
-                    "Observed / expected": summary.observed_expected.estimate,
-                    "Slope": summary.calibration_slope.estimate,
-                    "Hosmer-Lemeshow p": summary.hosmer_lemeshow.pvalue,
-                }
-            )
-    formats = {
-        "Brier": ".4f",
-        "Observed / expected": ".2f",
-        "Slope": ".2f",
-        "Hosmer-Lemeshow p": "p",
-    }
-    frame = pd.DataFrame(rows).set_index(["Data", "Learner"])
-    return sw.Table(frame, f"{title}: {_FOLDS}-fold cross-validation on real data", formats)
+def real_data(
+    learners: Mapping[str, sw.Learner], peers: Mapping[str, cohorts.Method] | None = None
+) -> sw.Table:
+    """Return the mean and the least points above Cox regression, on both sets of real cohorts."""
+    methods = {
+        name: cohorts.ours(sw.ipcw_fit, estimator=learner) for name, learner in learners.items()
+    } | dict(peers or {})
+    table = pd.DataFrame(index=pd.Index(methods, name="Learner"))
+    for label, names in (("12 tuning", cohorts.TUNING), ("13 held back", cohorts.HELD_BACK)):
+        table[[f"Mean, {label}", f"Worst, {label}"]] = [
+            cohorts.score(method, names).agg(["mean", "min"]).to_list()
+            for method in methods.values()
+        ]
+    title = "Real cohorts: points of scaled Brier score above Cox regression"
+    return sw.Table(table, title, dict.fromkeys(table, "+.1f"))
+
+
+def registry(design: str, seed: int, censored: bool = True) -> pd.DataFrame:
+    """Simulate ten years of recruitment that close in year 11, so that 40% cannot reach `TAU`."""
+    rng, rows = np.random.default_rng(seed), _REGISTRY_ROWS
+    data = pd.DataFrame(rng.normal(size=(rows, 2)), columns=["a", "b"])
+    data["flag"], data["entry"] = rng.integers(2, size=rows), rng.uniform(0, 10, rows)
+    by_tau = 0.3 * np.exp(data.eval(_LOG_HAZARDS[design]))  # the cumulative hazard
+    shape = np.where(data["flag"], 0.6, 1.6) if design == "Crossing hazards" else 1
+    onset = TAU * (rng.exponential(size=rows) / by_tau) ** (1 / shape)
+    end = np.minimum(11 - data["entry"], rng.exponential(40, rows)) if censored else 11
+    if design == "Year as a factor":
+        data["entry"] = data["entry"].astype(int).astype("category")
+    return data.assign(
+        time=np.minimum(onset, end), event=onset <= end, true_risk=-np.expm1(-by_tau)
+    )
+
+
+def late_recruits(name: str, learner: sw.Learner) -> sw.Table:
+    """Return the error with date of entry as a predictor, beside that with nobody censored."""
+
+    def error(design: str, censored: bool) -> float:
+        test = registry(design, 1_000)
+        trains = (registry(design, seed, censored) for seed in range(_REGISTRIES))
+        formula = "Surv(time, event) ~ a + b + flag + entry"
+        fits = (sw.ipcw_fit(formula, train, learner, tau=TAU) for train in trains)
+        return float(np.mean([_rmse(fit.predict(test), test["true_risk"]) for fit in fits]))
+
+    errors = {design: [error(design, True), error(design, False)] for design in _LOG_HAZARDS}
+    table = pd.DataFrame(errors, pd.Index(["Fixed study end", "None"], name="Censoring"))
+    title = f"{name}: RMSE with date of entry as a predictor, {_REGISTRY_ROWS:,} rows"
+    return sw.Table(table, title, dict.fromkeys(table, ".3f"))
+
+
+def _rmse(risk: np.ndarray | pd.Series, truth: np.ndarray | pd.Series) -> float:
+    return float(np.sqrt(np.mean((risk - truth) ** 2)))

@@ -7,6 +7,7 @@ import pandas as pd
 import survweight as sw
 from benchmarks.harness import FORMULA, TAU, run_r, weighted_rows
 from benchmarks.mars import R_SETUP
+from benchmarks.risk_accuracy import late_recruits, real_data
 
 # With weights earth gives up its fast updating, which rules it out at 65,000 rows.
 _PEERS = """
@@ -28,13 +29,15 @@ lapply(unname(split(train, train$draw)), function(d) {
 
 
 def tables() -> Iterator[sw.Table]:
-    """Yield the accuracy study. Every model ends in a weighted logistic regression."""
-    errors = {f"{n:,} rows": _errors(n, draws) for n, draws in ((2_000, 20), (65_000, 8))}
+    """Yield the accuracy studies. earth's terms, like ours, go into a weighted logistic fit."""
+    yield real_data({f"degree={degree}": sw.MARS(degree) for degree in (1, 2)})
+    errors = {f"{n:,} rows": _errors(n, draws) for n, draws in ((2_000, 10), (65_000, 2))}
     yield sw.Table(
         pd.DataFrame(errors),
         title="MARS: root mean squared error against the true risk",
         formats=dict.fromkeys(errors, ".4f"),
     )
+    yield late_recruits("MARS", sw.MARS())
 
 
 def _errors(n: int, draws: int) -> pd.Series:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -106,3 +107,19 @@ def test_the_default_network_is_calibrated_on_fractions():
     risk = sw.BayesNet().fit(replace(training, y=y)).model.risk(training.X)
     assert risk.mean() == pytest.approx(y.mean(), abs=0.003)
     assert np.sqrt(np.mean((risk - truth) ** 2)) < 0.025
+
+
+@pytest.mark.parametrize(
+    "learner", [sw.Tree(), sw.Forest(trees=60), sw.KNN(), sw.MARS(), sw.BayesNet()]
+)
+def test_every_year_of_entry_gets_its_risk_though_the_last_cannot_reach_tau(learner):
+    rng = np.random.default_rng(0)
+    x, entry = rng.normal(size=5_000), rng.uniform(0, 10, 5_000)
+    hazard = 0.06 * np.exp(0.6 * x)
+    onset, end = rng.exponential(1 / hazard), np.minimum(11 - entry, rng.exponential(40, 5_000))
+    columns = {"time": np.minimum(onset, end), "event": onset <= end, "year": entry.astype(int)}
+    data = pd.DataFrame(columns | {"x": x})
+    risk = sw.ipcw_fit("Surv(time, event) ~ x + C(year)", data, learner, tau=5).predict(data)
+    error = risk + np.expm1(-5 * hazard)
+    assert np.sqrt(np.mean(error**2)) < 0.07
+    assert error.groupby(data["year"]).mean().abs().max() < 0.08
