@@ -220,7 +220,7 @@ def _routing_space(size: int) -> Any:
 
 
 @kernel
-def _find_leaves(arrays: Any, roots: Integers, columns: Floats, members: Flags) -> Integers:
+def _find_leaves(arrays: Any, roots: Integers, columns: Any, members: Flags) -> Integers:
     """Do the work of `Nodes.leaves` for the trees at `roots`; see `_route` for the rest."""
     size = columns.shape[1]
     leaves = np.empty((len(roots), size), np.int32)

@@ -86,4 +86,4 @@ def _binned(ranks: Integers, values: Floats, bins: int) -> tuple[Integers, Float
     low, high = values[np.flatnonzero(opens_bin) - 1], values[opens_bin]
     halfway = low / 2 + high / 2
     edges = np.append(values[0], np.where(halfway > low, halfway, high))
-    return np.cumsum(opens_bin).take(ranks), edges
+    return np.cumsum(opens_bin.astype(np.int64)).take(ranks), edges
