@@ -27,7 +27,7 @@ def _publish(part: str, tables: list[sw.Table]) -> None:
     start, end = f"<!-- {part} -->", f"<!-- end of {part} -->"
     section = "\n\n".join([start, *(table.to_markdown() for table in tables), end])
     pattern = re.compile(f"{re.escape(start)}.*{re.escape(end)}", re.DOTALL)
-    for page in _DOCS.glob("*.md"):
+    for page in _DOCS.rglob("*.md"):
         text = page.read_text(encoding="utf-8")
         if match := pattern.search(text):
             page.write_text(text[: match.start()] + section + text[match.end() :], encoding="utf-8")
