@@ -12,13 +12,15 @@ from benchmarks.harness import race_table
 _DOCS = Path(__file__).parents[1] / "docs"
 _RACES = ("glm", "cox", "gam", "trees", "boosting", "knn", "mars", "bayesnet", "svm", "statistics")
 _STUDIES = [path.stem for path in sorted((Path(__file__).parent / "studies").glob("*.py"))]
-_PARTS = ["races", "overheads", "breadth", *(f"studies.{name}" for name in _STUDIES)]
+_PARTS = ["races", "trees_large", "overheads", "breadth", *(f"studies.{name}" for name in _STUDIES)]
 
 
 def _tables(part: str) -> Iterator[sw.Table]:
     if part == "races":
         modules = (importlib.import_module(f"benchmarks.{name}") for name in _RACES)
         yield race_table(race for module in modules for race in module.races())
+    elif part == "trees_large":
+        yield race_table(importlib.import_module("benchmarks.trees_large").races())
     else:
         yield from importlib.import_module(f"benchmarks.{part}").tables()
 

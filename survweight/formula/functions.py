@@ -21,7 +21,7 @@ from survweight.formula.screening import MOST_LEVELS
 from survweight.formula.values import (
     Column,
     Factor,
-    Learned,
+    LearnedConstant,
     as_factor,
     as_numbers,
     is_missing,
@@ -326,7 +326,9 @@ def _learn_breaks(x: Floats, breaks: Any) -> dict[str, Any]:
     if isinstance(breaks, tuple):
         edges, first, last = np.sort(np.asarray(breaks, float)), min(breaks), max(breaks)
         ends = ((first, low), (last, high))
-        bounded = tuple(not (isinstance(end, Learned) and end == extreme) for end, extreme in ends)
+        bounded = tuple(
+            not (isinstance(end, LearnedConstant) and end == extreme) for end, extreme in ends
+        )
     else:
         count = splines.count("the number of intervals", breaks, 2)
         edges, bounded = low + (high - low) * np.arange(count + 1) / count, (False, False)

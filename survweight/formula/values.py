@@ -69,15 +69,15 @@ class Factor:
 Column: TypeAlias = Floats | Factor
 
 
-class Learned(float):
+class LearnedConstant(float):
     """A constant that was computed from the training rows, and not typed."""
 
 
 def learned(value: Any) -> Any:
-    """Mark a number, or each in a vector, as `Learned`."""
+    """Mark a number, or each in a vector, as `LearnedConstant`."""
     if isinstance(value, tuple):
         return tuple(map(learned, value))
-    return Learned(value) if isinstance(value, float) else value
+    return LearnedConstant(value) if isinstance(value, float) else value
 
 
 def is_text(value: object) -> TypeGuard[Factor]:
