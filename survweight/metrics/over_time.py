@@ -2,8 +2,9 @@
 
 A simultaneous band is estimate +- c se, where c is the 95th percentile of the largest |z| among
 normal variables with the correlation of the estimates (Montiel Olea and Plagborg-Moller, J Appl
-Econom 2019, 34:1). The integrated Brier score is the trapezoid mean from the first horizon to the
-last (Graf et al., Stat Med 1999, 18:2529).
+Econom 2019, 34:1). It is formed on the logit scale: early horizons have few events, and a
+symmetric band misses too often there. The integrated Brier score is the trapezoid mean from the
+first horizon to the last (Graf et al., Stat Med 1999, 18:2529).
 """
 
 from dataclasses import dataclass
@@ -16,10 +17,12 @@ from survweight.metrics.pooling import combine
 from survweight.metrics.records import Z_95, Estimate, Unsupported
 from survweight.numerics.arrays import Floats, sums_by
 from survweight.numerics.draws import normal_draws
+from survweight.numerics.logistic import expit
 
 BANDED = ("auc", "brier", "observed_risk")
 
 _DRAWS = 20_000
+_WIDEST = 4.0  # margin, in distances from 0 or 1; an augmented estimate can lie nearer
 
 
 @saved("over-time")
@@ -45,7 +48,11 @@ class OverTime:
     def limits(self, name: str, at_horizon: Estimate) -> tuple[float, float, float]:
         """Return one horizon's estimate, and the band there."""
         value, margin = at_horizon.estimate, self.band_factors[name] * at_horizon.se
-        return value, max(value - margin, 0.0), min(value + margin, 1.0)
+        if not margin / _WIDEST < min(value, 1 - value):
+            return value, max(value - margin, 0.0), min(value + margin, 1.0)
+        spread = np.array([-margin, margin]) / (value * (1 - value))
+        lower, upper = expit(np.log(value / (1 - value)) + spread).tolist()
+        return value, lower, upper
 
 
 def _integrated(evaluations: list[Evaluation]) -> tuple[float, float]:

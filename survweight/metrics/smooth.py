@@ -2,12 +2,13 @@
 
 The curve c(p) is a weighted logistic regression of the outcome on a restricted cubic spline of
 logit(p). ICI, E50 and E90 are the mean, median and 90th percentile of |c(p) - p| over all subjects
-(Austin and Steyerberg, Stat Med 2019, 38:4051).
+(Austin and Steyerberg, Stat Med 2019, 38, sim.8281).
 
 The rest is our own. Knots lie at quantiles of the events' risks, since events carry the
 information. Noise alone gives a distance above 0, so a Wald interval would never hold the 0 of a
-calibrated model. The interval inverts a test instead: it holds the distance of each multiple of the
-fitted c(p) - p from which the estimate would not be unusual, given the curve's covariance.
+calibrated model. The limits are percentiles of the distance among curves drawn from the fit's
+covariance. The lower one is then extended to the smallest multiple of the fitted c(p) - p from
+which noise could have made the estimate, with a chance of 2.5%.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,7 +19,7 @@ import numpy as np
 
 from survweight.censoring.response import Response
 from survweight.formula.splines import rcs
-from survweight.metrics.records import Z_95, Estimate, Unsupported
+from survweight.metrics.records import Estimate, Unsupported
 from survweight.numerics.arrays import Floats
 from survweight.numerics.draws import normal_draws
 from survweight.numerics.linalg import solve_symmetric
@@ -94,17 +95,14 @@ class CalibrationCurve:
                 return np.abs(gaps).mean(axis=-1)
             return np.sort(np.abs(gaps))[..., int(share * _BINS) + np.array([-1, 0])].mean(axis=-1)
 
-        def limit(multiples: Floats, tail: float) -> float:
-            typical = np.quantile(size(multiples[:, None, None] * gap + noise), tail, axis=1)
-            return value * float(np.interp(seen, np.maximum.accumulate(typical), multiples))
-
-        seen, se = float(size(gap)), float(size(gap + noise).std())
+        seen, around = float(size(gap)), size(gap + noise)
+        low, high = np.quantile(around, [0.025, 0.975]) + (value - seen)
         reach = 1.5 * float(np.quantile(size(noise), 0.975))
-        if seen < 1e-3 * reach:  # as on the training rows of a saturated model
-            return Estimate(label, value, se, 0.0, value + Z_95 * se)
-        steps = np.linspace(0, reach / max(seen, 1e-300), _MULTIPLES)
-        lower = limit(np.linspace(max(1 - steps[-1], 0), 1, _MULTIPLES), 0.975)
-        return Estimate(label, value, se, lower, min(limit(1 + steps, 0.025), 1.0))
+        multiples = np.linspace(1 - reach / max(seen, reach, 1e-300), 1, _MULTIPLES)
+        unusual = np.quantile(size(multiples[:, None, None] * gap + noise), 0.975, axis=1)
+        least = value * np.interp(seen, np.maximum.accumulate(unusual), multiples)
+        lower, upper = np.clip([min(low, least), max(high, value)], 0, 1).tolist()
+        return Estimate(label, value, float(around.std()), lower, upper)
 
 
 def weighted_quantiles(values: Floats, shares: Floats, weights: Floats | None) -> Floats:

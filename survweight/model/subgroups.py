@@ -262,7 +262,7 @@ class _Gaps:
         blocks: list[Block] = [
             table(title, tuple(shown), n=[c.n for c in counts], events=[c.events for c in counts]),
             table("Calibration", _PRINTED[1]),
-            Table(worded(self.against(reference)), f"Differences from {reference}", formats),
+            Table(worded(self.against(reference)), f"Differences from {by} = {reference}", formats),
         ]
         if len(counts) > 2:
             blocks.append(Table(worded(self.tests()), "Tests that all are equal", {"chisq": ".2f"}))

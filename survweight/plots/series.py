@@ -20,7 +20,7 @@ _OF_A_SUMMARY = {"censoring", "augment", "weights", "cluster", "by"}
 
 def summaries_of(models: Any, data: Any, options: Mapping[str, Any]) -> dict[str, Any]:
     """Return each model's `Summary` or `CurveSummary`: of `data`, or else the model's own."""
-    if unknown := set(options) - _OF_A_SUMMARY - {"outcome", "tau", "cause"}:
+    if unknown := set(options) - _OF_A_SUMMARY - {"outcome", "tau", "cause", "id", "landmarks"}:
         raise SettingError(f"There is no argument {listing(sorted(unknown))} here.")
     if (ready := _already_judged(models)) is not None:
         if data is not None or options:

@@ -183,7 +183,7 @@ def compare(
     **options
         `censoring`, `augment`, `weights` and `cluster`, in place of those of the fits. Under
         "auto", one censoring model covers all their predictors. If no model is a fit, also
-        ``outcome="Surv(time, event)"``, `tau` and perhaps `cause`.
+        ``outcome="Surv(time, event)"``, `tau` and perhaps `cause`, `id` and `landmarks`.
 
     Returns
     -------

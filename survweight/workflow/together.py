@@ -163,13 +163,18 @@ def predict_together(
     outcome: str | None = None,
     tau: Any = None,
     cause: Any = None,
+    id: str | None = None,
+    landmarks: Any = None,
     **options: Any,
 ) -> Panel:
     """Predict the rows that every model can: those of `data`, or else held-out training rows."""
     if unknown := set(options) - {"censoring", "augment", "weights", "cluster"}:
         raise SettingError(f"There is no argument {listing(sorted(unknown))} here.")
     fits = {name: inside(model) for name, model in models.items() if isinstance(model, Fit)}
-    if (outcome is None) == (not fits) or (fits and (tau is not None or cause is not None)):
+    given_here = {"tau": tau, "cause": cause, "id": id, "landmarks": landmarks}
+    if (outcome is None) == (not fits) or (
+        fits and any(v is not None for v in given_here.values())
+    ):
         raise SettingError(
             'Give outcome="Surv(time, event)" and tau= when all the models are outside scores, '
             "and only then: fits bring their own."
@@ -186,7 +191,7 @@ def predict_together(
     if fits:
         plan = shared_plan(fits, formulas)
     else:
-        bound, question, _ = read_call(f"{outcome} ~ 1", source, scope, tau=tau, cause=cause)
+        bound, question, _ = read_call(f"{outcome} ~ 1", source, scope, **given_here)
         _check_rising(tau, question)
         formulas, plan = [bound, *formulas], CensoringPlan.automatic(formulas)
     question, plan = carry_over(source, question, plan, formulas, scope, **options)

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy.special import expit, ndtri
+from scipy.special import expit, logit, ndtri
 
 import survweight as sw
 from survweight.errors import FormulaError, NotAvailableError, SettingError
@@ -53,7 +53,8 @@ def test_integrated_brier_score_and_bands_by_hand():
     assert_allclose([found.estimate, found.se], [each.mean(), each.std(ddof=1) / 800**0.5])
     draws = rng.multivariate_normal(np.zeros(3), np.corrcoef(errors.T), 100_000)
     band, table = summary.band("brier"), summary.brier
-    factors = (band["upper"] - band["lower"]) / 2 / table["se"]
+    logit_se = table["se"] / (table["estimate"] * (1 - table["estimate"]))
+    factors = (logit(band["upper"]) - logit(band["lower"])) / 2 / logit_se
     assert_allclose(factors, np.quantile(np.abs(draws).max(axis=1), 0.95), rtol=0.015)
     assert ndtri(0.975) < factors.min() < ndtri(1 - 0.025 / 3)
     assert_allclose(summary.to_frame().xs("brier", level="statistic")["band_lower"], band["lower"])
@@ -63,7 +64,7 @@ def test_a_horizon_before_any_event_spoils_no_other(cohort):
     summary = sw.assess("Surv(time, event) ~ I(true_risk / 99) + true_risk", cohort, tau=[1e-6, 5])
     band = summary.band("auc")
     assert band.iloc[0].isna().all()
-    assert band.iloc[1]["lower"] == pytest.approx(summary.at(5).auc.lower, abs=1e-3)
+    assert band.iloc[1]["lower"] == pytest.approx(summary.at(5).auc.lower, abs=5e-3)
     assert "Integrated Brier score" in str(summary)
 
 

@@ -177,3 +177,18 @@ def test_rounding_of_risks_and_thresholds_is_ignored(cohort):
     assert_allclose(found.intervals, expected.intervals)
     assert sw.nri("risk", "noisy", cohort, cuts=computed, **OUTCOME).total.estimate == 0
     assert_allclose(*sw.compare(["risk", "noisy"], cohort, **OUTCOME).to_frame()["brier"])
+
+
+def test_landmarks(cohort):
+    options = {"tau": 2, "id": "id", "landmarks": [0, 1]}
+    cohort["id"], outcome = cohort.index, "Surv(0, time, event)"
+    fit = sw.ipcw_glm(f"{outcome} ~ age + landmark", cohort, **options)
+    beside_a_fit = sw.compare({"fit": fit, "score": "true_risk"}).summaries["score"]
+    alone = sw.compare({"score": "true_risk"}, cohort, outcome=outcome, **options).summaries[
+        "score"
+    ]
+    assert alone.counts == beside_a_fit.counts
+    assert alone.brier.estimate == pytest.approx(beside_a_fit.brier.estimate, rel=0.01)
+    assert len(sw.compare([fit, fit.update(". ~ . + sbp")]).differences) == 3
+    with pytest.raises(SettingError, match=r"landmark \(0, 2\)"):
+        sw.compare([fit, fit.update(landmarks=[0, 2])], cohort)
