@@ -81,7 +81,7 @@ def _coverage(setting: dict[str, float]) -> pd.Series:
 
 
 def _noise_wins() -> pd.Series:
-    """Return how often `compare` finds that adding noise to a model makes it significantly better."""
+    """Return how often `compare` finds that adding noise makes a model significantly better."""
     rng, wins = np.random.default_rng(0), []
     for _ in range(_NOISE_RUNS):
         data = pd.DataFrame({"g": rng.integers(2, size=1_000), "noise": rng.normal(size=1_000)})
