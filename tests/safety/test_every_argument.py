@@ -64,6 +64,10 @@ def imputations():
     return sw.impute(DATA, "event ~ age + gappy", m=2, iterations=2)
 
 
+def outside_cox():
+    return pytest.importorskip("sksurv.linear_model").CoxPHSurvivalAnalysis()
+
+
 def saved_file():
     sw.save(glm(), "saved")
     return "saved"
@@ -88,6 +92,8 @@ CALLS = {
     "cross_validate": {"folds": 2},
     "impute": {"formula": "event ~ age + gappy", "m": 2},
     "ipcw_boost": {"leaves": 4, "folds": 2},
+    "importance": {"data": NEW, "repeats": 2},
+    "ipcw_ensemble": {"folds": 2},
     "ipcw_fit": {"estimator": LogisticRegression()},
     "ipcw_forest": {"trees": 10, "min_leaf": 5},
     "ipcw_gam": {"formula": "Surv(time, event) ~ s(age) + s(sbp) + sex"},
@@ -97,14 +103,22 @@ CALLS = {
     "plot_boundary": {"fit": lambda: fitted(formula="Surv(time, event) ~ age + sbp")},
     "plot_importance": {"models": tree},
     "plot_network": {"fit": lambda: fitted("ipcw_bayesnet")},
+    "plot_over_time": {"models": curves},
+    "plot_risk": {"fit": curves, "patients": NEW[:2]},
     "plot_tree": {"fit": tree},
     "plot_tuning": {"fit": lambda: fitted("ipcw_tree")},
+    "recalibrate": {"data": cohort(2)},
+    "sample_size": {"parameters": 10, "risk": 0.2, "r2": 0.2},
     "stack": {"folds": 2},
+    "survival_model": {"estimator": outside_cox},
     "tune": {"folds": 2, "grid": {"ridge": [0, 1, 3, 10]}},
     "validate": {"resamples": 2},
     "Fit.at": {"self": curves, "tau": 4},
+    "Fit.anova": {"self": lambda: fitted(formula="Surv(time, event) ~ ns(age, 3) + sex")},
+    "Fit.contrast": {"values": {"age": 1}, "reference": {"age": 0}},
     "Fit.decision_function": {"self": lambda: fitted("ipcw_svm", **SVM)},
     "Fit.hazard_ratios": {"self": lambda: fitted("cox")},
+    "Fit.proportional_hazards": {"self": lambda: fitted("cox")},
 }
 
 # Other values to try: by argument, or by (function, argument).
@@ -164,6 +178,19 @@ OTHER = {
     "terms": [["age"]],
     "column": ["age"],
     "statistic": ["sd"],
+    "columns": [["age"]],
+    "values": [{"age": [-1, 0, 1]}],
+    "statistics": ["auc"],
+    "auc": [0.7],
+    "rate": [0.1],
+    "follow_up": [2.0],
+    "transform": ["log"],
+    "robust": [True],
+    "min_count": [60],
+    ("importance", "data"): [DATA],
+    ("importance", "folds"): [3],
+    ("sample_size", "shrinkage"): [0.95],
+    ("sample_size", "optimism"): [0.005],
     ("tune", "by"): ["c"],
 }
 
