@@ -26,3 +26,14 @@ def test_links(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`|\$\$.*?\$\$|\$[^$\n]*\$", "", PAGES[page], flags=re.S)
     targets = re.findall(r"\]\((?!https?:)([^)#]+)[^)]*\)", prose)
     assert [t for t in targets if not ((ROOT / page).parent / t).exists()] == []
+
+
+def test_every_call_that_replaces_one_of_rs_runs():
+    text, names = PAGES["docs/coming-from-r.md"], {}
+    exec("\n".join(CODE.findall(text)), names)
+    cells = re.findall(r"^\| .* \| (?!\[)(.*) \|$", text, re.M)
+    calls = [call for cell in cells for call in re.findall(r"`(.*?)`", cell)]
+    assert len(calls) > 50
+    for call in calls:
+        assert str(eval(call, names)), call
+        plt.close("all")
