@@ -156,8 +156,12 @@ class Hazard:
         if is_sparse(Z):
             sums += cross_products(self._leavers(factor, step), np.ones(len(step)), Z)
         else:
-            _add_leavers(sums, step, self.periods.of_step, self._share, Z, factor)
+            _add_leavers(sums, *self._places(step), Z, factor)
         return running_sums(sums, self.periods.starts, backward=True)
+
+    def _places(self, step: Integers) -> tuple[Integers, Floats]:
+        """Return each step's period and share. In a kernel, every row would wait for memory."""
+        return self.periods.of_step.take(step), self._share.take(step)
 
     def _leavers(self, factor: Floats, step: Integers) -> Sparse:
         """Return a matrix of rows by periods that shares out `factor` as `_add_leavers` does."""
@@ -226,9 +230,9 @@ class Influence:
     def add_to(self, out: Floats, rows: slice) -> None:
         """Add the influences of some rows to `out`, which has a row for each."""
         hazard = self.hazard
-        of_rows = (hazard.timeline.step, hazard.failed, hazard.weights, hazard.relative)
-        tables = (hazard.periods.of_step, hazard._share, self.on_failure, self.compensator)
-        _add_martingale(out, *(values[rows] for values in of_rows), *tables)
+        own = hazard.failed[rows], hazard.weights[rows], hazard.relative[rows]
+        places = hazard._places(hazard.timeline.step[rows])
+        _add_martingale(out, *own, *places, self.on_failure, self.compensator)
         if self.residual is not None:
             out += (hazard.X[rows] @ self.effect) * self.residual[rows, None]
 
@@ -246,27 +250,24 @@ class Influence:
 
 
 @vector_kernel
-def _add_leavers(
-    sums: Floats, step: Integers, period: Integers, share: Floats, Z: Floats, factor: Floats
-) -> None:
+def _add_leavers(sums: Floats, period: Integers, share: Floats, Z: Floats, factor: Floats) -> None:
     """Add ``factor[i] * Z[i]`` to the row of `sums` for the period in which row i leaves.
 
-    `period` and `share` are by step. A row that is at risk for only a share of its last period
+    `period` and `share` are by row. A row that is at risk for only a share of its last period
     gives the rest to the period before, so that backward sums count it by that share.
     """
-    for i in range(len(step)):
-        own, part = period[step[i]], share[step[i]]
+    for i in range(len(period)):
+        own, before = np.uint64(period[i]), np.uint64(period[i] - (share[i] < 1))
+        kept, given = share[i] * factor[i], (1 - share[i]) * factor[i]
         for j in range(Z.shape[1]):
-            sums[own, j] += part * factor[i] * Z[i, j]
-        if part < 1:
-            for j in range(Z.shape[1]):
-                sums[own - 1, j] += (1 - part) * factor[i] * Z[i, j]
+            value = Z[i, j]
+            sums[own, j] += kept * value
+            sums[before, j] += given * value
 
 
 @vector_kernel
 def _add_martingale(
     out: Floats,
-    step: Integers,
     failed: Flags,
     weights: Floats,
     relative: Floats,
@@ -277,11 +278,11 @@ def _add_martingale(
 ) -> None:
     """Add to each row of `out` its weight times the sum over steps of `on_failure` dM.
 
-    The next four arguments are by row, `period` and `share` by step, and the tables by period.
+    The next five arguments are by row, and the tables by period.
     """
-    for i in range(len(step)):
-        own, part = period[step[i]], share[step[i]]
-        before = own - 1 if part < 1 else own
+    for i in range(len(period)):
+        part = share[i]
+        own, before = np.uint64(period[i]), np.uint64(period[i] - (part < 1))
         observed, mass = weights[i] * failed[i], weights[i] * relative[i]
         for j in range(out.shape[1]):
             passed = part * compensator[own, j] + (1 - part) * compensator[before, j]
