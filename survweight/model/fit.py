@@ -125,7 +125,9 @@ class Fit(Displayable):
             for run in self._fitted.runs
         ]
         if not by_run[0] or by_run[0][0] is None:
-            raise NotAvailableError("Only a GLM or a GAM is fitted through statsmodels.")
+            raise NotAvailableError(
+                "Only a GLM or a GAM is fitted through statsmodels, and not with lasso= or firth=."
+            )
         results = by_run[0] if len(by_run) == 1 else [*map(list, zip(*by_run, strict=True))]
         return joined(self._fitted.question, results)
 
