@@ -141,7 +141,8 @@ def _group_means(codes: Integers, response: Response, values: Floats) -> tuple[F
 
 def _kaplan_meier_risks(codes: Integers, response: Response) -> tuple[Floats, Floats]:
     """Return each group's risk, and each subject's influence on that of its own group."""
-    follow_up, order = response.follow_up, np.arange(len(codes), dtype=np.int32)
+    follow_up = response.follow_up
+    order: Integers = np.arange(len(codes), dtype=np.int32)  # with no censoring, any will do
     if isinstance(response, Weighted):
         order = response.hazard.timeline._order
     weights = np.require(follow_up.weights, float, ["C", "W"])

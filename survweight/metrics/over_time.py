@@ -61,7 +61,7 @@ def _integrated(evaluations: list[Evaluation]) -> tuple[float, float]:
         raise Unsupported("there is only one horizon")
     shares = (np.r_[0, gaps] + np.r_[gaps, 0]) / (2 * gaps.sum())
     scores = [evaluation.linearised("brier") for evaluation in evaluations]
-    influence = sum(share * score.influence for share, score in zip(shares, scores, strict=True))
+    influence = shares @ np.array([score.influence for score in scores])
     value = float(shares @ [score.value for score in scores])
     return value, evaluations[0].standard_error("brier", influence)
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from survweight.base.checks import check_choice
 from survweight.base.tables import P_VALUE, Block, Heading, Table
+from survweight.base.wording import plural
 from survweight.data.question import Question
 from survweight.errors import NotAvailableError
 from survweight.metrics.evaluation import ESTIMATES, TESTS, Grouping
@@ -126,8 +127,12 @@ class CurveSummary(ByTarget[Summary]):
 def performance_blocks(summary: CurveSummary) -> list[Block]:
     """Return the tables of statistics by target."""
     question, findings = summary._question, [parts_of(one)[2] for one in summary._results]
-    index = question.index
-    labels = {name: index.get_level_values(name) for name in question.axes}
+    times, unit = question.wording.clock([t for t in question.taus if t], question.tau_is_duration)
+    labels: dict[str, Any] = {}
+    if "cause" in question.axes:
+        labels["cause"] = [str(target.cause) for target in question.targets]
+    if "tau" in question.axes:
+        labels[plural(unit) or "tau"] = [f"{time:g}" for time in times] * len(question.causes)
     banded = {
         ESTIMATES[name].label: [with_limits(*row) for row in summary._band(name)] for name in BANDED
     }
@@ -143,8 +148,8 @@ def performance_blocks(summary: CurveSummary) -> list[Block]:
     kind = "simultaneous 95% bands" if "tau" in question.axes else "95% intervals"
     title = f"Performance on {findings[0].basis.text}, with {kind}"
     blocks: list[Block] = [
-        Table(labels | banded, title, {"tau": "g"}),
-        Table(labels | others, "Harrell's C and calibration", formats | {"tau": "g"}),
+        Table(labels | banded, title),
+        Table(labels | others, "Harrell's C and calibration", formats),
     ]
     if len(question.taus) > 1:
         scores = estimates_table([part.integrated_brier for part in summary._over_time.values()])

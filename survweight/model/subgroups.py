@@ -329,7 +329,9 @@ def _levels(columns: list[Factor], name: str) -> tuple[str, ...]:
 
 
 def _split(column: Factor, sample: Sample) -> _Split:
-    rows = [np.flatnonzero(column.codes == code) for code in range(len(column.levels))]
+    rows: list[Integers] = [
+        np.flatnonzero(column.codes == code) for code in range(len(column.levels))
+    ]
     clusters = sample.follow_up.clusters
     if clusters is None:
         return _Split(rows, np.arange(len(sample)))

@@ -179,9 +179,15 @@ def plot_follow_up(model: Any, data: Any = None, *, ax: Axes | None = None) -> A
     for label, (rows, shade) in kinds.items():
         heights = spread_counts(np.histogram(np.minimum(time[rows], end), edges)[0])
         if heights.any():
-            style = {"baseline": below, "fill": True, "color": shade, "label": plain(label)}
+            ax.stairs(
+                below + heights,
+                scale * edges,
+                baseline=below,
+                fill=True,
+                color=shade,
+                label=plain(label),
+            )
             below = below + heights
-            ax.stairs(below, scale * edges, **style)
     ax.axvline(scale * tau, ymax=0.66, color="0.3", linestyle="--", linewidth=1, label="Horizon")
     ax.set_ylim(0, 1.5 * max(below.max(), 1))
     return finish(ax, x_label, "Subjects", f"End of follow-up in {_rows(summary)}", "upper left")

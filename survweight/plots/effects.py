@@ -443,9 +443,8 @@ def plot_boundary(
             f"A boundary needs exactly two numeric predictors, but the model has {listing(names)}. "
             "Use plot_effect()."
         )
-    x, y = (
-        np.linspace(*((v.min(), v.max()) if patient_data else _frame_of(v)), 150) for v in points
-    )
+    ranges = [(v.min(), v.max()) if patient_data else _frame_of(v) for v in points]
+    x, y = (np.linspace(low, high, 150) for low, high in ranges)
     grid, ax = _crossed({names[0]: x}, len(x), {names[1]: y}), axes(ax, 6, 5)
     risk = inside(fit).risk_model.risks(grid).reshape(len(y), len(x))
     shading = ax.contourf(x, y, risk, levels=9, cmap="Blues", alpha=0.55)
@@ -459,11 +458,13 @@ def plot_boundary(
         ax.contour(x, y, surface, [level], colors="black", linewidths=1.2, linestyles="-")
         ax.plot([], [], color="black", linewidth=1.2, label=name)
 
-    def marks(rows: Flags) -> Floats:
+    def marks(rows: Flags) -> tuple[Floats, Floats]:
         people = np.transpose(points)[rows]
         if patient_data:
-            return people[:: max(-(-len(people) // _MOST_POINTS), 1)].T
-        return _neighbourhoods(people, np.ptp([x, y], axis=1)).T
+            shown = people[:: max(-(-len(people) // _MOST_POINTS), 1)]
+        else:
+            shown = _neighbourhoods(people, np.ptp([x, y], axis=1))
+        return shown[:, 0], shown[:, 1]
 
     others = marks(~read.event(target) & ~read.unknown(target.tau))
     ax.scatter(*others, s=7, color="0.35", alpha=0.5, linewidths=0, label="No event")

@@ -36,6 +36,7 @@ from survweight.plots.style import (
 
 _MOST_PATIENTS = 24
 _MOST_BANDS = 4
+_AT_HORIZONS: dict[str, Any] = {"marker": "o", "markersize": 3, "markevery": slice(1, None)}
 
 
 def plot_risk(fit: Fit, patients: Any, *, ax: Axes | None = None) -> Axes:
@@ -93,14 +94,9 @@ def plot_risk(fit: Fit, patients: Any, *, ax: Axes | None = None) -> Axes:
     else:
         limits = _limits(fit, patients) if len(names) <= _MOST_BANDS else None
         for number, (name, (risk,)) in enumerate(zip(names, risks, strict=True)):
-            style = line_style(number) | {
-                "marker": "o",
-                "markersize": 3,
-                "markevery": slice(1, None),
-            }
-            each[0].plot(times, risk, label=plain(name), **style)
+            each[0].plot(times, risk, label=plain(name), **line_style(number), **_AT_HORIZONS)
             if limits is not None:
-                band(each[0], times[1:], *limits[:, number], number)
+                band(each[0], times[1:], limits[0, number], limits[1, number], number)
         what = question.wording.event(question.targets[0].cause)
         each[0].set_ylim(bottom=0)
         title = "" if limits is None else "With pointwise 95% intervals"

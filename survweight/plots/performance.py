@@ -59,6 +59,7 @@ def plot_calibration(
     data : DataFrame, optional
         Without it, a fit shows the predictions of its training summary.
     groups : int
+        Fewer are used if they would have under 5 people each.
     ax : Axes, optional
         Panels share out its place.
     **options
@@ -89,12 +90,15 @@ def plot_calibration(
 def _calibration(ax: Axes, summaries: dict[str, Summary], grouping: Grouping) -> Axes:
     evaluations, top, alone = evaluations_of(summaries), 0.0, len(summaries) == 1
     for number, (name, evaluation) in enumerate(evaluations.items()):
-        test = evaluation.test("hosmer_lemeshow", grouping)
+        groups = max(min(grouping.groups, len(evaluation.risk) // FEWEST_SHOWN), 2)
+        test = evaluation.test("hosmer_lemeshow", Grouping(groups=groups))
         if not test.groups:
             raise DataError(f"{name} cannot be plotted, because {test.reason}.")
         table = test.table.dropna().query(f"n >= {FEWEST_SHOWN}")
         if table.empty:
-            raise DataError(f"Each group of {name} has under {FEWEST_SHOWN} people. Lower groups=.")
+            raise DataError(
+                f"{name} cannot be plotted, because no group has {FEWEST_SHOWN} people."
+            )
         n, _, predicted, observed, se = table.to_numpy().T
         limits = _limits(observed, se, n)
         style: dict[str, Any] = {"markersize": 4.5, "linewidth": 1, "zorder": 3}
@@ -138,7 +142,7 @@ def _draw_distributions(ax: Axes, risks: list[Floats], top: float) -> None:
     edges, floor = np.linspace(0, top, 81), -_STRIP * top
     counts = [spread_counts(np.histogram(risk, edges)[0]) for risk in risks]
     for number, count in enumerate(counts):
-        heights = floor * (1 - 0.85 * count / max(np.max(counts), 1))
+        heights = floor * (1 - 0.85 * count / max(float(np.max(counts)), 1.0))
         fill = len(risks) == 1
         ax.stairs(
             heights,

@@ -200,6 +200,7 @@ class DecisionCurve(Displayable):
         return cls(pd.DataFrame(columns, pd.Index(points, name="threshold")), panel, reference)
 
     def _linearised(self, name: str, threshold: float) -> list[Linearised]:
+        pairs: list[tuple[Floats, Predictions]]
         if name == TREAT_ALL:
             pairs = [(np.ones(len(part.risks)), part) for part in self.panel.first]
         else:

@@ -9,7 +9,11 @@ from scipy.special import logit
 from sklearn.metrics import log_loss, roc_auc_score
 
 import survweight as sw
+from survweight.censoring.response import Weighted
+from survweight.data.follow_up import FollowUp, Target
 from survweight.errors import FormulaError, SettingError
+from survweight.metrics.calibration import observed_risks
+from survweight.survival.timeline import Timeline
 
 FORMULA = "Surv(time, event) ~ risk"
 
@@ -63,6 +67,22 @@ def test_against_brute_force(data):
     table = summary.to_frame()
     assert (table["estimate"].isna() == (table["reason"] != "")).all()
     assert str(summary)
+
+
+@given(ROWS)
+def test_the_risk_in_each_group_is_that_of_its_own_weights(data):
+    time, status, group, s = data.to_numpy().T
+    follow_up = FollowUp(status, time * 1.0, ("1", "2"), case_weights=s / s.mean())
+    target, line = Target(5.0, "1"), Timeline.of(follow_up, 5.0)
+    codes = np.unique(group // 2, return_inverse=True)[1]
+    risks, variances = observed_risks(codes, Weighted.kaplan_meier(follow_up, target, line))
+    own = Weighted.kaplan_meier(follow_up, target, line.stratified(codes))
+    for code in range(len(risks)):
+        share = (codes == code) / (follow_up.weights @ (codes == code))
+        terms = share * own.w * own.y
+        influence = own.influence(terms, share * own.w) - share * follow_up.weights * terms.sum()
+        expected = [terms.sum(), influence @ influence]
+        assert_allclose([risks[code], variances[code]], expected, atol=1e-10)
 
 
 def test_without_censoring_the_statistics_are_the_classical_ones():

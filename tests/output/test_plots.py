@@ -299,8 +299,7 @@ def test_no_figure_singles_anybody_out(ax):
         assert all(people < 1e-9 or people > 4.999 for people in runs)
     third = fit.predict().nlargest(3).min()
     assert np.isnan(sw.plot_decision_curve(fit, data, thresholds=third).lines[0].get_ydata()).all()
-    with pytest.raises(DataError, match="under 5 people"):
-        sw.plot_calibration(fit, groups=200)
+    assert len(sw.plot_calibration(fit, groups=200).containers[0][0].get_xdata()) in range(70, 81)
     ridged = fit.update(". ~ . + group", ridge=1)
     assert [t.get_text() for t in sw.plot_effect(ridged, "group").get_xticklabels()] == ["a", "b"]
     data["event"] = data.index < 2
