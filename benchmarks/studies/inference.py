@@ -12,7 +12,7 @@ from benchmarks.harness import FORMULA, TAU
 
 _MODEL = "Surv(time, event) ~ age + diabetes + marker"
 _TRUTH = np.array([-2.8, 0.8, 0.7, 0.4])
-_ROWS, _REPLICATES = 5_000, 2_000
+_ROWS, _REPLICATES = 5_000, 1_000
 _STATISTICS = ["uno_c", "auc", "brier", "calibration_slope", "observed_expected"]
 _SCENARIOS = {
     "independent censoring": {},
@@ -45,7 +45,7 @@ def _scenario(options: dict[str, bool]) -> pd.Series:
     shared = {"tau": TAU, "cause": 1}
     score = "Surv(time, event) ~ risk"
     covariates = "~ age + diabetes" if options.get("dependent") else "~ 1"
-    population = sw.assess(score, simulate(4_000_000, 0, **options), censoring=covariates, **shared)
+    population = sw.assess(score, simulate(2_000_000, 0, **options), censoring=covariates, **shared)
     true_values = population.to_frame().loc[_STATISTICS, "estimate"].to_numpy()
     rows = []
     for seed in range(1, _REPLICATES + 1):
@@ -84,19 +84,19 @@ def _bias() -> sw.Table:
 
 def _imputation() -> sw.Table:
     rows = []
-    for seed in range(1_000):
+    for seed in range(400):
         data = simulate(3_000, seed)
         rng = np.random.default_rng([seed, 1])
         data.loc[
             rng.random(len(data)) < expit(-0.3 - 0.5 * data["age"] - data["event"]), "marker"
         ] = np.nan
         data["diabetes"] = pd.Categorical(data["diabetes"].mask(rng.random(len(data)) < 0.15))
-        fit = sw.ipcw_glm(_MODEL, sw.impute(data, _MODEL, m=10, iterations=5, seed=seed), tau=TAU)
+        fit = sw.ipcw_glm(_MODEL, sw.impute(data, _MODEL, m=10, seed=seed), tau=TAU)
         rows.append([_covers(fit.confint(), _TRUTH), fit.coef - _TRUTH])
     coverage, bias = (pd.DataFrame(part).mean() for part in zip(*rows, strict=True))
     table = pd.DataFrame({"truth": _TRUTH, "bias": bias, "coverage": coverage})
     title = (
-        "Pooled intervals with 38% of marker and 15% of diabetes missing (1,000 cohorts of 3,000)"
+        "Pooled intervals with 38% of marker and 15% of diabetes missing (400 cohorts of 3,000)"
     )
     return sw.Table(table, title, {"truth": ".1f", "bias": ".3f", "coverage": ".1%"})
 

@@ -73,7 +73,7 @@ def _real_cohorts() -> sw.Table:
         for learner, seeds in (("GLM", range(3)), ("Forest", range(1)))
     ]
     table = pd.concat(means, axis=1).rename_axis("Censoring")
-    title = "Points of scaled Brier score lost to censoring, by learner and `augment`"
+    title = "Points of scaled Brier score lost to censoring, by learner and the value of augment"
     return sw.Table(table, title, dict.fromkeys(table, ".1f"))
 
 
