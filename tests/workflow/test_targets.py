@@ -110,3 +110,10 @@ def test_imputation(fit):
     tuned = sw.tune(pooled, {"ridge": [0, 300]}, folds=2)
     expected = sw.cross_validate(pooled.update(ridge=300), 2).brier["estimate"].mean()
     assert tuned.tuning["score"].iloc[1] == pytest.approx(expected, rel=0.002)
+
+
+def test_censoring_exactly_at_an_early_horizon_adds_no_weight_there():
+    data = {"time": [1, 1.5, 2, 2, 3, 6], "event": [0, 1, 0, 0, 1, 0]}
+    weights = sw.ipc_weights("Surv(time, event) ~ 1", data, tau=[2, 5])
+    assert_allclose(weights[2], [0, 1.2, 1.2, 1.2, 1.2, 1.2])
+    assert_allclose(weights[5], [0, 1.2, 0, 0, 2.4, 2.4])
