@@ -164,7 +164,7 @@ data["a"], data["b"] = data.index % 1_900, data.index % 1_901
 sw.ipcw_glm("event ~ age", data[:1_000])
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + (1 << 30),) * 2)
-for side in ["factor(a):factor(b)", "factor(a) + factor(b)", "factor(time)", "(. - a - b)^9",
+for side in ["factor(a):factor(b)", "C(a, Sum) + C(b, Sum)", "factor(time)", "(. - a - b)^9",
              "bs(age, df = 1e9)", "poly(age, 1e9)", "cut(age, 1e9)", "(" * 9_000 + "age"]:
     try:
         sw.ipcw_glm("event ~ " + side, data)
