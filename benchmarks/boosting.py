@@ -28,21 +28,26 @@ def cross_validate(rows: pd.DataFrame, leaves: int, rate: float) -> lightgbm.CVB
     return lightgbm.cv(parameters, dataset, 10_000, return_cvbooster=True)["cvbooster"]
 
 
+def _heat(rows: int, seed: int) -> tuple[float, ...]:
+    """Return our seconds and the peer's, then each one's error against the true risk."""
+    train, test = cohort(rows, seed)
+    job = partial(sw.ipcw_boost, FORMULA, train, tau=TAU)
+    fit = job()
+    peer = partial(cross_validate, weighted_rows(train), fit.model.leaves, fit.model.rate)
+    risks = fit.predict(test), np.mean(peer().predict(test[PREDICTORS]), axis=0)
+    errors = (np.sqrt(np.mean((risk - test["true_risk"]) ** 2)) for risk in risks)
+    return best_time(job, 2), best_time(peer, 2), *errors
+
+
 def races() -> Iterator[Race]:
-    """Tune and fit, on a small cohort and on a large one."""
+    """Tune and fit, at two sizes. Where the rounds stop is luck, so each has three cohorts."""
     for rows in (4_000, 87_363):
-        train, test = cohort(rows)
-        job = partial(sw.ipcw_boost, FORMULA, train, tau=TAU)
-        fit = job()
-        peer = partial(cross_validate, weighted_rows(train), fit.model.leaves, fit.model.rate)
-        boosters = peer()
-        risks = fit.predict(test), np.mean(boosters.predict(test[PREDICTORS]), axis=0)
-        ours, theirs = (np.sqrt(np.mean((risk - test["true_risk"]) ** 2)) for risk in risks)
+        seconds, peer_seconds, ours, theirs = np.mean([_heat(rows, s) for s in (1, 2, 3)], axis=0)
         yield Race(
-            f"Boosting, tuned, {len(train):,} rows",
-            best_time(job, 3),
+            f"Boosting, tuned, {rows * 3 // 4:,} rows",
+            seconds,
             "lightgbm.cv",
-            best_time(peer, 3),
+            peer_seconds,
             0.8,
             f"RMSE against true risk {ours:.4f}; peer {theirs:.4f}",
         )

@@ -81,6 +81,11 @@ class Cohort:
         rows = rows[np.argsort(self._outcome()[rows], kind="stable")]
         return np.argsort(rows) % _FOLDS
 
+    @property
+    def events(self) -> int:
+        """The number seen by the horizon."""
+        return int(self._outcome().sum())
+
     def matrix(self, rows: pd.DataFrame) -> np.ndarray:
         """Return the predictors of some rows for a peer, with factors as indicator columns."""
         predictors = rows[list(self.numbers + self.factors)]
@@ -178,13 +183,21 @@ def score(method: Method, cohorts: Iterable[str] = TUNING, seed: int = 0) -> pd.
     return pd.Series({c: above_cox(trial(method, c, seed).risk, c, seed) for c in cohorts})
 
 
-def ours(fit: Callable[..., sw.Fit], *, smooth: bool = False, **settings: Any) -> Method:
-    """Make a method of a fitting function such as `sw.ipcw_glm`; `smooth` is for the GAM."""
+def ours(
+    fit: Callable[..., sw.Fit], *, smooth: bool = False, printed: bool = False, **settings: Any
+) -> Method:
+    """Make a method of a fitting function such as `sw.ipcw_glm`.
+
+    `smooth` is for the GAM, and `printed` makes it pay for its training summary too.
+    """
 
     def method(train: pd.DataFrame, test: pd.DataFrame, cohort: Cohort) -> ArrayLike:
         formula = cohort.smooth_formula if smooth else cohort.formula
         with warnings.catch_warnings(action="ignore", category=sw.SurvweightWarning):
-            return fit(formula, train, tau=cohort.tau, **settings).predict(test)
+            model = fit(formula, train, tau=cohort.tau, **settings)
+            if printed:
+                str(model)
+            return model.predict(test)
 
     return method
 
