@@ -193,7 +193,7 @@ class _Trial:
 
     def brier_scores(self) -> Floats:
         """Return those of each target and member; NaN for one that failed in a whole fold."""
-        absent = np.isnan(self._risks).any(axis=2)
+        absent = np.isnan(self._risks.sum(axis=2))
         failed = np.any([absent[:, self.folds == k].all(axis=1) for k in np.unique(self.folds)], 0)
         return np.where(failed, np.nan, [scores for _, scores in self._errors])
 

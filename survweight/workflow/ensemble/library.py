@@ -35,7 +35,7 @@ _MOST_LEVELS = 100  # a factor with more is left to the trees
 _MOST_CURVES = 100
 _MOST_GAM_COLUMNS = 300
 _SAMPLED_ROWS = 10_000
-_TREES = 200
+_TREES, _TREE_ROWS = (50, 200), 10_000_000  # in a large sample, few trees are steady enough
 # Events for each column, or for each curve:
 _GAM_FROM, _BAYES_UP_TO, _BEND_FROM, _FULL_BASIS_FROM = 4, 12, 10, 40
 
@@ -159,7 +159,8 @@ def library(recipe: Recipe, sample: Sample, events: int, seed: int) -> dict[str,
             members["GAM"] = GAM(), predictors.additive(knots=10 if rich else 5)
     if events < _BAYES_UP_TO * columns:
         members["naive Bayes"] = BayesNet(seed=seed), predictors.raw
-    forest = LogRankForest(_TREES, seed) if has_times else Forest(trees=_TREES, seed=seed)
+    trees = int(np.clip(_TREE_ROWS // len(sample), *_TREES))
+    forest = LogRankForest(trees, seed) if has_times else Forest(trees=trees, seed=seed)
     members["forest"] = forest, predictors.raw
     members["boosting"] = Boost(seed=seed), predictors.raw
     return {

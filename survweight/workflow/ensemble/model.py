@@ -58,8 +58,8 @@ class EnsembleModel(Stack):
         Whether there were events enough to let the shares differ.
     """
 
-    cv_brier: _OnDemand = _OnDemand()  # type: ignore[assignment]
-    estimated: bool
+    cv_brier: _OnDemand = _OnDemand()
+    estimated: bool = False
 
     def at(self, target: int) -> "EnsembleModel":
         """Return the ensemble of one target."""
