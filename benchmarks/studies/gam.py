@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.special import expit
 
 import survweight as sw
+from benchmarks.cohorts import TUNING, ours, score
 from benchmarks.gam import FORMULA, R_FORMULA
 from benchmarks.harness import TAU, run_r, weighted_rows
 
@@ -15,11 +16,10 @@ suppressMessages(library(mgcv))
 cr <- {R_FORMULA}
 thin_plate <- as.formula(gsub(', bs = "cr"', "", deparse1(cr)))
 lapply(unname(split(train, train$draw)), function(d) suppressWarnings({{
-  fitter <- if (nrow(d) < 5000) function(...) gam(..., method = "REML") else bam
   error <- function(form, scaled) {{
     d$v <- if (scaled) d$w * sum(d$w) / sum(d$w^2) else d$w
     environment(form) <- environment()
-    model <- do.call(fitter, list(form, quasibinomial, d, weights = d$v, scale = 1))
+    model <- do.call(gam, list(form, quasibinomial, d, weights = d$v, scale = 1, method = "REML"))
     mean((predict(model, test, type = "response") - test$true_risk)^2)
   }}
   list(
@@ -32,17 +32,31 @@ lapply(unname(split(train, train$draw)), function(d) suppressWarnings({{
 
 def tables() -> Iterator[sw.Table]:
     """Yield the accuracy and the inference studies."""
-    errors = {f"{n:,} rows": _errors(n, draws) for n, draws in ((2_000, 20), (65_000, 5))}
+    yield _cohorts()
+    errors = {"2,000 rows, 10 draws": _errors(2_000, 10)}
     yield sw.Table(
         pd.DataFrame(errors),
         title="GAM: root mean squared error against the true risk (mgcv by REML)",
         formats=dict.fromkeys(errors, ".5f"),
     )
-    rates = {f"{n:,} rows": _inference(n, draws=1000) for n in (1_000, 10_000)}
+    sizes = ((1_000, 1_000), (10_000, 400))
+    rates = {f"{n:,} rows, {draws:,} draws": _inference(n, draws) for n, draws in sizes}
     yield sw.Table(
         pd.DataFrame(rates),
-        title="GAM: tests and intervals under censoring, 1,000 draws",
+        title="GAM: tests and intervals under censoring",
         formats=dict.fromkeys(rates, ".1%"),
+    )
+
+
+def _cohorts() -> sw.Table:
+    methods = {"default": {}, "shrink=False": {"shrink": False}}
+    points = pd.DataFrame(
+        {name: score(ours(sw.ipcw_gam, smooth=True, **o), TUNING) for name, o in methods.items()}
+    )
+    return sw.Table(
+        points.agg(["mean", "min"]).set_axis(["Mean", "Worst cohort"]).T,
+        title="GAM: points of scaled Brier score above Cox regression, on twelve real cohorts",
+        formats={"Mean": "+.2f", "Worst cohort": "+.2f"},
     )
 
 
@@ -50,14 +64,15 @@ def _errors(n: int, draws: int) -> pd.Series:
     test = sw.datasets.simulate_cohort(10_000, seed=0)
     trains = [sw.datasets.simulate_cohort(n, seed=seed + 1) for seed in range(draws)]
 
-    def error(train: pd.DataFrame, criterion: str) -> float:
-        fit = sw.ipcw_gam(FORMULA, train, tau=TAU, criterion=criterion)
+    def error(train: pd.DataFrame, settings: dict) -> float:
+        fit = sw.ipcw_gam(FORMULA, train, tau=TAU, **settings)
         return ((fit.predict(test) - test["true_risk"]) ** 2).mean()
 
-    ours = {f"survweight, {c.upper()}": [error(t, c) for t in trains] for c in ("reml", "aic")}
+    methods = {"default": {}, "shrink=False": {"shrink": False}, "AIC": {"criterion": "aic"}}
+    own = {f"survweight, {name}": [error(t, o) for t in trains] for name, o in methods.items()}
     stacked = pd.concat(weighted_rows(train).assign(draw=j) for j, train in enumerate(trains))
     peers = pd.DataFrame(run_r(_PEERS, train=stacked, test=test))
-    return pd.DataFrame(ours).join(peers).mean() ** 0.5
+    return pd.DataFrame(own).join(peers).mean() ** 0.5
 
 
 def _inference(n: int, draws: int) -> dict[str, float]:
