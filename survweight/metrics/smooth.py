@@ -13,7 +13,7 @@ which noise could have made the estimate, with a chance of 2.5%.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -125,8 +125,15 @@ def _bases(score: Floats, of_events: Floats, rarer: int) -> Iterator[Callable[[F
         count = len(shares)
         knots = distinct if len(distinct) == count else np.unique(np.quantile(of_events, shares))
         if len(distinct) >= count == len(knots) and rarer >= _EVENTS_FOR_A_BEND * (count - 1):
-            memory = {"knots": knots - centre}
-            yield lambda x, m=memory: np.c_[np.ones(len(x)), rcs(x - centre, memory=m)]  # type: ignore[misc]
+            yield partial(_spline_basis, centre, knots)
     if len(distinct) > 1:
-        yield lambda x: np.c_[np.ones(len(x)), x - centre]
-    yield lambda x: np.ones((len(x), 1))
+        yield partial(_power_basis, centre, 1)
+    yield partial(_power_basis, centre, 0)
+
+
+def _spline_basis(centre: float, knots: Floats, x: Floats) -> Floats:
+    return np.c_[np.ones(len(x)), rcs(x - centre, memory={"knots": knots - centre})]
+
+
+def _power_basis(centre: float, degree: int, x: Floats) -> Floats:
+    return np.vander(x - centre, degree + 1, increasing=True)
