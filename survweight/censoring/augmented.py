@@ -18,6 +18,7 @@ on the log scale. Without covariates every time has its own interval, and the su
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -108,8 +109,8 @@ class Augmented(Response):
         intervals = result._intervals(None if shared else _INTERVALS)
 
         def fill(block: slice) -> None:
-            arguments = result._arguments(block, intervals)
-            augment(*arguments, shared, result.y[block], result.imputed[block])
+            outputs = result.y[block], result.imputed[block]
+            augment(*result._arguments(block, intervals, shared, *outputs))
 
         thread_map(fill, row_blocks(rows, rows if shared else _BLOCK_ROWS))
         return result
@@ -164,7 +165,8 @@ class Augmented(Response):
         assert self.target.tau is not None
         return Intervals.along(self.censoring, self.outcome.drops, self.target.tau, count)
 
-    def _arguments(self, rows: slice, intervals: Intervals) -> tuple:
+    def _arguments(self, rows: slice, intervals: Intervals, *last: Any) -> tuple[Any, ...]:
+        """Return the arguments of either kernel."""
         line = self.censoring.timeline
         cause = list(self.outcome.hazards).index(self.follow_up.code(self.target))
         of_rows = (line.step, line.stratum, self._ending, self.outcome.relative)
@@ -173,6 +175,7 @@ class Augmented(Response):
             *intervals.tables,
             cause,
             float(np.log(self.bound)),
+            *last,
         )
 
     @cached_property
@@ -188,7 +191,7 @@ class Augmented(Response):
         if rows.start in self._kept:
             return self._kept[rows.start]
         out = np.zeros((rows.stop - rows.start, len(self.outcome.hazards) + 1, _COARSE_INTERVALS))
-        sensitivities(*self._arguments(rows, self._coarse), out)
+        sensitivities(*self._arguments(rows, self._coarse, out))
         if len(self.y) * out[0].size <= _MOST_KEPT_CELLS:
             self._kept[rows.start] = out
         return out
@@ -222,9 +225,9 @@ class Augmented(Response):
                 by_eta.append(etas)
         pairs = zip(hazards, np.vstack(by_eta).T, strict=True)
         by_coef = [cross_products(hazard.X, eta, Z) for hazard, eta in pairs]
-        by_scale = by_scale.reshape(len(by_scale), len(hazards), _COARSE_INTERVALS, width)
+        by_model = by_scale.reshape(len(by_scale), len(hazards), _COARSE_INTERVALS, width)
         return [
-            hazard.influence(_by_period(hazard, coarse, by_scale[:, m]), by_coef[m])
+            hazard.influence(_by_period(hazard, coarse, by_model[:, m]), by_coef[m])
             for m, hazard in enumerate(hazards)
         ]
 

@@ -67,17 +67,14 @@ class FollowUp:
 
     def take(self, rows: Integers) -> "FollowUp":
         """Return the given rows, with the case weights scaled to mean 1 again."""
-        time, weights, clusters, strata = (
-            None if values is None else values[rows]
-            for values in (self.time, self.case_weights, self.clusters, self.strata)
-        )
+        weights = None if self.case_weights is None else self.case_weights[rows]
         return replace(
             self,
             status=self.status[rows],
-            time=time,
+            time=None if self.time is None else self.time[rows],
             case_weights=None if weights is None else weights / weights.mean(),
-            clusters=clusters,
-            strata=strata,
+            clusters=None if self.clusters is None else self.clusters[rows],
+            strata=None if self.strata is None else self.strata[rows],
         )
 
     @cached_property

@@ -101,7 +101,7 @@ class Model:
     tuning: TuningPath | None = None
 
     def __repr__(self) -> str:
-        parts = fields(self) if is_dataclass(self) else ()
+        parts: tuple[Any, ...] = fields(self) if is_dataclass(self) else ()
         return f"<{type(self).__name__}: {', '.join(part.name for part in parts)}>"
 
     @property

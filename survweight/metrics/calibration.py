@@ -144,7 +144,7 @@ def _kaplan_meier_risks(codes: Integers, response: Response) -> tuple[Floats, Fl
     follow_up = response.follow_up
     order: Integers = np.arange(len(codes), dtype=np.int32)  # with no censoring, any will do
     if isinstance(response, Weighted):
-        order = response.hazard.timeline._order
+        order = response.hazard.timeline.order
     weights = np.require(follow_up.weights, float, ["C", "W"])
     size, lost = sums_by(codes, weights), response.ipc == 0
     observed, influence = _redistribute(order, codes, size, weights, response.y, lost)

@@ -127,19 +127,22 @@ def read_predictors(
 
 
 def read_samples(
-    source: Source, formulas: list[Formula], question: Question, plan: CensoringPlan
+    source: Source,
+    formulas: list[Formula],
+    question: Question,
+    plan: CensoringPlan,
+    *others: CensoringPlan,
 ) -> list[Sample]:
-    """Return the usable rows of each frame. The first formula gives the outcome."""
+    """Return the rows of each frame that suit every plan. The first formula gives the outcome."""
     if plan.column is not None and len(question.taus) > 1:
         raise SettingError(
             "Probabilities given as censoring= hold for one horizon, but tau has several. Give "
             "censoring= as a formula."
         )
     source.detach(columns_used(formulas, question, plan))
-    needed = formulas if plan.tested else [*formulas, plan.formula]
-    samples = [
-        read_sample(frame, formulas[0], question, needed, plan.carried) for frame in source.frames
-    ]
+    needed = [*formulas, *(one.formula for one in (plan, *others) if not one.tested)]
+    carried = [name for one in (plan, *others) for name in one.carried]
+    samples = [read_sample(data, formulas[0], question, needed, carried) for data in source.frames]
     check_one_cohort(samples)
     for sample in samples:
         sample.follow_up.check_horizon(question.horizon)

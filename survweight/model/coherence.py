@@ -8,7 +8,7 @@ the last horizon, where its Lagrange multiplier lowers every cause by one amount
 
 import numpy as np
 
-from survweight.numerics.arrays import Floats
+from survweight.numerics.arrays import Floats, Integers
 from survweight.numerics.compiled import kernel
 
 
@@ -45,7 +45,7 @@ def _project(curves: Floats) -> None:
 
 
 @kernel
-def _rising(given: Floats, lowering: float, out: Floats, means: Floats, sizes: Floats) -> float:
+def _rising(given: Floats, lowering: float, out: Floats, means: Floats, sizes: Integers) -> float:
     """Fill `out` with the rising curves nearest to `given`, its last column less `lowering`.
 
     Returns the sum of their last values. `means` and `sizes` are room for the pooled blocks.

@@ -202,7 +202,8 @@ class Fitted:
                     run.risk_model.risks(run.sample.frame), targets, run.working, IN_SAMPLE
                 )
             else:
-                basis = Basis(held_out.basis, "training")
+                filled = " (imputed from the outcome)" if len(self.runs) > 1 else ""
+                basis = Basis(held_out.basis + filled, "training")
                 own = Predictions(held_out.risks(), targets, run.working, basis, held_out.folds)
             sets.append(own.judged_alone())
         return sets

@@ -187,7 +187,7 @@ class Hazard:
         coefficient, and holds the baseline fixed.
         """
         effect = None
-        if self.is_cox:
+        if self.is_cox and by_coef is not None:
             effect = solve_symmetric(self.information, by_coef - self.means.T @ by_log_jump)
         by_log_jump *= self._per_failure(1.0)[:, None]
         return self._integral(by_log_jump, effect)
@@ -233,7 +233,7 @@ class Influence:
         own = hazard.failed[rows], hazard.weights[rows], hazard.relative[rows]
         places = hazard._places(hazard.timeline.step[rows])
         _add_martingale(out, *own, *places, self.on_failure, self.compensator)
-        if self.residual is not None:
+        if self.residual is not None and self.effect is not None:
             out += (hazard.X[rows] @ self.effect) * self.residual[rows, None]
 
     def factored(self) -> Factored:

@@ -54,11 +54,12 @@ class Timeline:
         if strata is None:
             return self
         strata = strata.astype(np.int32)
-        step, source, starts = _split(self._order, self.step, strata, int(strata.max()) + 1)
+        step, source, starts = _split(self.order, self.step, strata, int(strata.max()) + 1)
         return Timeline(step, self.time[source], starts, strata)
 
     @cached_property
-    def _order(self) -> Integers:
+    def order(self) -> Integers:
+        """The rows, by step."""
         return _order_by_step(self.step, len(self.time))
 
     @property

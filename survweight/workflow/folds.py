@@ -107,7 +107,10 @@ class Resampler:
 
         The reasons for any failures come with them.
         """
-        resolved = [procedure.with_plan(self.working.censoring.plan) for procedure in procedures]
+        resolved = [
+            one.with_plan(self.working.censoring.plan) if one.recipes[0].plan.tested else one
+            for one in procedures
+        ]
         # A fold is imputed once for all the procedures.
         teams = row_blocks(len(resolved), 1 if self.imputer is None else len(resolved))
         cells = [

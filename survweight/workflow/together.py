@@ -197,7 +197,8 @@ def predict_together(
     question, plan = carry_over(source, question, plan, formulas, scope, **options)
 
     sets: dict[str, list[Predictions]] = {name: [] for name in models}
-    samples = read_samples(source, formulas, question, plan)
+    refitted = [fit.recipe.plan for fit in fits.values() if data is None]
+    samples = read_samples(source, formulas, question, plan, *refitted)
     for number, sample in enumerate(samples[:1] if data is None else samples):
         working = WorkingModels(sample, plan, question.horizon, formulas)
         given = {name: read_scores(score, sample.frame, count) for name, score in scores.items()}
@@ -245,7 +246,7 @@ def _score_formula(source: Source, name: str, score: Any, count: int) -> Formula
 def _held_out(
     fits: Mapping[str, Fitted], scores: dict[str, Floats], source: Source, working: WorkingModels
 ) -> dict[str, Predictions]:
-    procedures = [fit.procedure for fit in fits.values()]
+    procedures = [f.procedure.with_plan(f.runs[0].working.censoring.plan) for f in fits.values()]
     resampler = Resampler.behind(source, working, procedures)
     folds = resampler.folds(_FOLDS, seed=0)
     risks, failures = resampler.held_out(procedures, [folds], Jobs(progress=True))

@@ -106,8 +106,11 @@ def test_whole_number_weights_equal_repeated_rows(cohort):
     clustered = sw.ipcw_glm(FORMULA, repeated, cluster=repeated.index, **options)
     assert_allclose(weighted.coef, clustered.coef)
     assert_allclose(weighted.vcov, clustered.vcov, rtol=1e-6)
-    columns = ["estimate", "se"]
-    assert_allclose(weighted.to_frame()[columns][1:], clustered.to_frame()[columns][1:], rtol=2e-4)
+    unweighted = ["hosmer_lemeshow", "ici", "e50", "e90"]  # in their deciles and knots
+    ours, theirs = (
+        f.to_frame().drop(unweighted)[["estimate", "se"]] for f in (weighted, clustered)
+    )
+    assert_allclose(ours, theirs, rtol=2e-4)
 
 
 def test_few_clusters_are_pointed_out(cohort):

@@ -192,3 +192,13 @@ def test_landmarks(cohort):
     assert len(sw.compare([fit, fit.update(". ~ . + sbp")]).differences) == 3
     with pytest.raises(SettingError, match=r"landmark \(0, 2\)"):
         sw.compare([fit, fit.update(landmarks=[0, 2])], cohort)
+
+
+@pytest.mark.filterwarnings("ignore::survweight.SurvweightWarning")
+def test_each_fit_is_cross_validated_with_its_own_censoring_model():
+    data = sw.datasets.simulate_cohort(4_000, seed=3, dependent_censoring=True).assign(p=0.9)
+    default = sw.ipcw_glm("Surv(time, event) ~ age", data, tau=5)
+    fits = {"default": default, "plain": default.update(augment=False)}
+    fits |= {name: default.update(censoring=name) for name in ("~ 1", "~ diabetes", "p")}
+    for name, summary in sw.compare(fits).summaries.items():
+        assert_allclose(summary.predictions, sw.cross_validate(fits[name], 10).predictions)
