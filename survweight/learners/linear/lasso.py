@@ -8,7 +8,8 @@ over the training rows. For one column that is the lasso on a standardised coeff
 which does not depend on the reference level or the basis. S is the ridge penalty.
 
 Each step minimises a quadratic model of the deviance, a term at a time, as in glmnet (Friedman,
-Hastie and Tibshirani 2010). The model's curvature is kept for as long as it serves.
+Hastie and Tibshirani 2010). The model's curvature is kept for as long as it serves, and in
+cross-validation each fold first tries that of all the rows.
 """
 
 from dataclasses import dataclass
@@ -46,7 +47,9 @@ _PATIENCE, _CLEAR_RISE = (
     4,
     4.0,
 )  # the path ends this many penalties, and this deviance, past the best
-_ROUGH, _EXACT = 1e-2, 1e-13  # the gain in deviance that is not worth a step
+_ROUGH, _EXACT = 0.05, 1e-13  # the gain in deviance from a step that needs no check
+_CHEAP_CELLS = 1_000_000  # below these, checks are cheap and `_ROUGH` shrinks in proportion
+_SETTLED = 1e-5  # the gain from a term's update at which a quadratic model is solved
 _SPARE_TERMS = 128  # kept in the quadratic model, beyond those that must be
 _LEAST_CURVATURE = 1e-5
 _MOST_STEPS, _MOST_HALVINGS, _MOST_SWEEPS = 200, 30, 5_000
@@ -128,7 +131,10 @@ def _gram(Z: Matrix, w: Floats, columns: Flags) -> Floats:
 
 
 class _Solver:
-    """One set of rows on its way down a path of penalties. The first term is the intercept."""
+    """One set of rows on its way down a path of penalties. The first term is the intercept.
+
+    `coef` is the last point evaluated, and `estimate` is one step on from it.
+    """
 
     def __init__(self, likelihood: LogisticLikelihood, sizes: Integers, ridge: Sparse) -> None:
         self.likelihood, self.sizes, self.ridge = likelihood, sizes, ridge
@@ -155,6 +161,7 @@ class _Solver:
                 self._remodel(needed, entry)
             step, gain = self._step(lasso, tolerance)
             if gain < tolerance:
+                self.estimate = self.coef + step
                 return True
             ceiling = self.loss + lasso * self.charges @ self._norms(self.coef)
             for halvings in range(_MOST_HALVINGS):
@@ -177,7 +184,7 @@ class _Solver:
         return deviance + coef @ (self.ridge @ coef), curvature
 
     def _accept(self, coef: Floats, loss: float, curvature: Floats) -> None:
-        self.coef, self.loss, self.curvature = coef, loss, curvature
+        self.coef, self.estimate, self.loss, self.curvature = coef, coef, loss, curvature
         self.score = self.likelihood.residual @ self.likelihood.X - self.ridge @ coef
 
     def _remodel(self, needed: Flags, entry: Floats) -> None:
@@ -192,7 +199,14 @@ class _Solver:
         columns = np.repeat(self.modelled, self.sizes)
         coef, thresholds = self.coef[columns], lasso / 2 * self.charges[self.modelled]
         bounds = np.r_[0, np.cumsum(self.sizes[self.modelled])]
-        _descend(self.hessian, self.score[columns], coef, bounds, thresholds, tolerance / 1e3)
+        _descend(
+            self.hessian,
+            self.score[columns],
+            coef,
+            bounds,
+            thresholds,
+            min(tolerance / 1e3, _SETTLED),
+        )
         step = np.zeros(len(columns))
         step[columns] = coef - self.coef[columns]
         return step, float(step[columns] @ self.hessian @ step[columns])
@@ -257,8 +271,9 @@ def fit_lasso(
     if lasso == "auto":
         path = _cross_validate(solver, candidates, training.folds(_FOLDS, 0)[training.w > 0])
         lasso = float(candidates[path.chosen])
-    for easier in candidates[candidates > lasso][::3]:
-        solver.solve(easier, 1.0)
+    else:
+        for easier in candidates[candidates > lasso][::3]:
+            solver.solve(easier, 1.0)
     converged = solver.solve(lasso, _EXACT * max(Z.shape[0] / 1e3, 1))
     predictor = LinearPredictor(
         regression.terms,
@@ -292,12 +307,19 @@ def _cross_validate(whole: _Solver, candidates: Floats, folds: Integers) -> Tuni
         for rows in held
     ]
 
+    tolerance = _ROUGH * min(Z.shape[0] * Z.shape[1] / _CHEAP_CELLS, 1)
+
     def held_out_deviance(fold: int, lasso: float) -> float:
-        solvers[fold].solve(lasso, _ROUGH)
-        return judges[fold].row_terms(judges[fold].eta(solvers[fold].coef))[0]
+        solvers[fold].solve(lasso, tolerance)
+        return judges[fold].row_terms(judges[fold].eta(solvers[fold].estimate))[0]
 
     deviances: list[list[float]] = []
     for lasso in candidates:
+        before = whole.hessian
+        whole.solve(lasso, tolerance)
+        if whole.hessian is not before:
+            for solver in solvers:
+                solver.modelled, solver.hessian = whole.modelled, whole.hessian
         deviances.append(thread_map(partial(held_out_deviance, lasso=lasso), range(len(held))))
         totals = np.sum(deviances, axis=1)
         if totals.argmin() < len(totals) - _PATIENCE and totals[-1] > totals.min() + _CLEAR_RISE:
