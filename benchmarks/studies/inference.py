@@ -95,9 +95,7 @@ def _imputation() -> sw.Table:
         rows.append([_covers(fit.confint(), _TRUTH), fit.coef - _TRUTH])
     coverage, bias = (pd.DataFrame(part).mean() for part in zip(*rows, strict=True))
     table = pd.DataFrame({"truth": _TRUTH, "bias": bias, "coverage": coverage})
-    title = (
-        "Pooled intervals with 38% of marker and 15% of diabetes missing (400 cohorts of 3,000)"
-    )
+    title = "Pooled intervals with 38% of marker and 15% of diabetes missing (400 cohorts of 3,000)"
     return sw.Table(table, title, {"truth": ".1f", "bias": ".3f", "coverage": ".1%"})
 
 
