@@ -1,64 +1,37 @@
-"""One self-contained HTML file about a fit or a comparison."""
+"""One self-contained HTML file about a fit or a comparison, in the order of TRIPOD+AI."""
 
-import base64
-import datetime
-import html
-import io
 import os
-import platform
-from collections.abc import Callable
-from importlib import metadata
+import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from survweight.base.files import as_path, replacing
-from survweight.base.tables import Block, Heading, Table, render
-from survweight.errors import DataError, NotAvailableError, SettingError
-from survweight.learners.trees import TreeModel
-from survweight.model import printing
-from survweight.model.fit import Fit, inside
-from survweight.model.summary import Summary, parts_of
-from survweight.plots.censoring import plot_follow_up, plot_weights
-from survweight.plots.effects import plot_importance, plot_odds_ratios
-from survweight.plots.performance import (
-    as_panel,
-    plot_calibration,
-    plot_decision_curve,
-    plot_roc,
-)
-from survweight.plots.structure import plot_network, plot_tree
-from survweight.reporting.methods import evaluation_methods, model_methods
-from survweight.workflow.comparison import Comparison, compare
-from survweight.workflow.decisions import DecisionCurve
-from survweight.workflow.together import Panel
+import numpy as np
 
-_LIBRARIES = ("survweight", "numpy", "scipy", "pandas", "patsy", "statsmodels", "numba")
-_MOST_PLOTTED_COEFFICIENTS = 60
-_PAGE = """\
-<!doctype html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy"
-      content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<title>{title}</title>
-<style>
-:root {{ color-scheme: light dark; }}
-body {{ font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: auto; padding: 1rem; }}
-h1 {{ font-size: 1.6rem; }}
-h2 {{ font-size: 1.2rem; margin-top: 2rem; border-bottom: 1px solid rgba(128, 128, 128, .4); }}
-section {{ overflow-x: auto; }}
-img {{ background: white; max-width: 100%; margin: .4rem .4rem .4rem 0; vertical-align: top; }}
-@media print {{ table, img {{ break-inside: avoid; }} }}
-</style>
-</head>
-<body>
-<h1>{title}</h1>
-{sections}
-</body>
-</html>
-"""
+from survweight.base.checks import check_flag
+from survweight.base.files import as_path, replacing
+from survweight.data.source import Source
+from survweight.errors import SettingError, SurvweightWarning, listing, warn
+from survweight.metrics.evaluation import check_cuts
+from survweight.model.by_target import each_result
+from survweight.model.fit import Fit, inside
+from survweight.model.predictions import IN_SAMPLE, Predictions
+from survweight.model.subgroups import Subgroups, by_subgroup
+from survweight.model.summary import Summary, parts_of
+from survweight.numerics.small_counts import FEWEST_SHOWN
+from survweight.plots.series import summaries_of
+from survweight.reporting.checklist import checklist
+from survweight.reporting.cohorts import Cohort
+from survweight.reporting.disclosure import Disclosure
+from survweight.reporting.page import Absent, Part, as_page
+from survweight.reporting.study import Study
+from survweight.workflow.comparison import Comparison, compare
+from survweight.workflow.together import named
+from survweight.workflow.validation import Validation
+
+_OF_THE_TESTS = {"cuts", "groups", "df"}
+_OF_A_SUMMARY = _OF_THE_TESTS | {"censoring", "augment", "weights", "cluster"}
+_MOST_THRESHOLDS = 19  # `DecisionCurve.short_table` thins out any more
 
 
 def report(
@@ -66,21 +39,34 @@ def report(
     path: str | os.PathLike[str],
     data: Any = None,
     *,
+    validation: Any = None,
+    by: Any = None,
+    thresholds: Any = None,
     title: str | None = None,
+    patient_data: bool = False,
     **options: Any,
 ) -> Path:
-    """Write a self-contained HTML report.
+    """Write the statistical part of a paper as one HTML file, in the order of TRIPOD+AI.
 
-    It has the row counts, censoring diagnostics, the model, calibration, discrimination, net
-    benefit, a methods paragraph and the software versions.
+    It has the participants, Table 1, missing data, the model with its equation and effects,
+    internal and external performance, subgroups, decision curves, methods, every warning, and the
+    checklist's items that are left to the authors. A part that cannot be given says why.
 
     Parameters
     ----------
     result : Fit, Summary, Comparison or dict of Fit
     path : str or Path
-    data : DataFrame, optional
-        Test data. Without it, a fit reports its training summary, and a dict is cross-validated.
+    data : DataFrame or list of DataFrames, optional
+        Test data. Without it, a fit is judged on its training rows, and a dict is cross-validated.
+    validation : optional
+        What `validate` or `cross_validate` gave for this fit.
+    by : str or array, optional
+        Subgroups in which to judge a fit: of `data` or, without it, of the training rows.
+    thresholds : sequence of float, optional
+        Rising risks at which to tabulate net benefit, sensitivity, specificity, PPV and NPV.
     title : str, optional
+    patient_data : bool
+        Also show counts, marks, levels and knots that are about fewer than 5 people.
     **options
         Passed to `Fit.summary` or `compare`, such as `cuts`.
 
@@ -95,169 +81,130 @@ def report(
     >>> cohort = sw.datasets.simulate_cohort(3_000)
     >>> fit = sw.ipcw_glm("Surv(time, event) ~ age + sex", cohort[:2_000], tau=5)
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     sw.report(fit, f"{folder}/fit.html", cohort[2_000:]).name
-    'fit.html'
+    ...     path = f"{folder}/paper.html"
+    ...     sw.report(fit, path, cohort[2_000:], validation=sw.validate(fit, 20), by="sex").name
+    'paper.html'
     """
     target = as_path(path)
+    check_flag("patient_data", patient_data)
     if not isinstance(title, str | None):
         raise SettingError(f"title must be text; got {type(title).__name__}.")
-    if isinstance(result, Summary | Comparison) and (data is not None or options):
-        raise SettingError("A summary or comparison has its own data and options. Pass it alone.")
-    if isinstance(result, Fit | Summary):
-        fit = result if isinstance(result, Fit) else None
-        summary = result.summary(data, **options) if isinstance(result, Fit) else result
-        caption, question, _ = parts_of(summary)
-        heading, sections = f"{caption.title}: {question.phrase}", _model_sections(fit, summary)
-    else:
-        comparison = result if isinstance(result, Comparison) else compare(result, data, **options)
-        heading, sections = (
-            f"Comparison of models: {comparison._panel.question.phrase}",
-            _comparison_sections(comparison),
-        )
-    versions = {"Python": platform.python_version()} | {n: metadata.version(n) for n in _LIBRARIES}
-    listed = ", ".join(f"{name} {version}" for name, version in versions.items())
-    sections["Versions"] = [_html(f"Written on {datetime.date.today()} with {listed}.")]
-    body = "\n".join(
-        f"<section>\n<h2>{name}</h2>\n" + "\n".join(parts) + "\n</section>"
-        for name, parts in sections.items()
-        if any(parts)
-    )
+    if (
+        thresholds is not None
+        and len(thresholds := check_cuts(thresholds, "thresholds")) > _MOST_THRESHOLDS
+    ):
+        raise SettingError(f"thresholds takes at most {_MOST_THRESHOLDS}; got {len(thresholds):,}.")
+    disclosure = Disclosure(1 if patient_data else FEWEST_SHOWN)
+    with warnings.catch_warnings(record=True) as caught:  # they belong in the report too
+        warnings.simplefilter("always", SurvweightWarning)
+        study = _read(result, data, validation, by, options)
+        sections = study.sections(thresholds, disclosure)
+    own = dict.fromkeys(str(w.message) for w in caught if w.category is SurvweightWarning)
+    for message in own:
+        warn(message)
+    for other in (w for w in caught if w.category is not SurvweightWarning):
+        warnings.warn_explicit(other.message, other.category, other.filename, other.lineno)
+
+    sections["Warnings"] = study.warnings(own, disclosure) or ["There were none."]
+    sections = {name: [_screened(p, disclosure) for p in parts] for name, parts in sections.items()}
+    sections["TRIPOD+AI checklist"] = checklist(sections, study.lacking)
     with replacing(target) as file:
-        file.write(_PAGE.format(title=html.escape(title or heading), sections=body).encode())
+        file.write(as_page(title or study.title, study.opening(disclosure), sections).encode())
     return target
 
 
-def _header(summary: Summary) -> list[Block]:
-    caption, _, findings = parts_of(summary)
-    return ["\n".join([*caption.lines, *printing.row_lines(findings)])]
+def _screened(part: Part, disclosure: Disclosure) -> Part:
+    """Keep single values out of the reasons for which something is not available."""
+    if isinstance(part, Absent):
+        return replace(part, why=disclosure.message(part.why))
+    return disclosure.reworded(part) if isinstance(part, str) else part
 
 
-def _notes(summary: Summary) -> list[Block]:
-    caption, _, findings = parts_of(summary)
-    return printing.note_blocks(caption, findings)
-
-
-def _html(*blocks: Block) -> str:
-    return render(blocks, "html")
-
-
-def _figure(
-    plot: Callable[..., Any], subject: Any, text: str, size: tuple[float, float] = (5, 3.6)
-) -> str:
-    """Return a plot as an embedded image, or nothing if it does not apply to the subject."""
-    from matplotlib import style
-    from matplotlib.figure import Figure
-
-    with style.context("default"):
-        figure, buffer = Figure(size, layout="constrained"), io.BytesIO()
-        try:
-            plot(subject, ax=figure.subplots())
-        except (NotAvailableError, DataError):
-            return ""
-        figure.savefig(buffer, format="svg", metadata={"Date": None})
-    source = base64.b64encode(buffer.getvalue()).decode()
-    return f'<img alt="{html.escape(text)}" src="data:image/svg+xml;base64,{source}">'
-
-
-def _model_parts(fit: Fit) -> list[str]:
-    parts = [_html(*inside(fit).risk_model.at(0).describe())]
-    try:
-        count = len(fit.coef)
-    except NotAvailableError:
-        count = 0
-    if 1 < count <= _MOST_PLOTTED_COEFFICIENTS:
-        if any(
-            len(term.labels) > 1 and term.kind != "smooth"
-            for term in inside(fit).risk_model.at(0).coefficients().terms
-        ):
-            parts.append(_html(Table(fit.anova(), "Wald test of each term", {"df": ".3g"})))
-        parts.append(
-            _figure(plot_odds_ratios, fit, "Odds ratios", (6.5, 1.3 + 0.27 * min(count, 25)))
+def _read(result: Any, data: Any, validation: Any, by: Any, options: dict[str, Any]) -> Study:
+    """Interpret the arguments, and compute the summaries."""
+    if isinstance(result, Fit):
+        return _of_fit(result, data, validation, by, options)
+    if validation is not None or by is not None:
+        raise SettingError(
+            f"validation= and by= need one fit; got {type(result).__name__}. Pass the fit itself."
         )
-    if isinstance(fit.model, TreeModel):
-        height = 0.5 + 0.56 * min(fit.model.leaves, 16)
-        parts.append(_figure(plot_tree, fit, "The tree", (9, height)))
-    parts.append(_figure(plot_network, fit, "The network", (6, 5)))
-    parts.append(_figure(plot_importance, fit, "Importance of the predictors"))
-    return parts
+    first = each_result(result)[0]
+    if isinstance(first, Validation):
+        raise SettingError("Pass the fit first, as in report(fit, path, validation=validate(fit)).")
+    if isinstance(first, Summary | Subgroups | Comparison) and (data is not None or options):
+        raise SettingError("A summary or comparison has its own data and options. Pass it alone.")
+    if isinstance(first, Summary | Subgroups):
+        groups = result if isinstance(result, Subgroups) else None
+        summary = result if groups is None else groups.overall
+        title = parts_of(each_result(summary)[0])[0].title
+        return _of_summary(title, summary, None, subgroups=groups)
+    if isinstance(first, Comparison):
+        comparison, fits, source = result, first.fits if first is result else {}, None
+    else:
+        comparison = compare(result, data, **options)
+        fits = {name: model for name, model in named(result).items() if isinstance(model, Fit)}
+        source = Source.read(data) if data is not None else inside(next(iter(fits.values()))).source
+    summary = summaries_of(comparison, None, {})[each_result(comparison)[0].reference]
+    parts = {"fits": fits, "comparison": comparison, "data": data}
+    return _of_summary("Comparison of models", summary, source, **parts)
 
 
-def _shared_sections(panel: Panel) -> dict[str, list[str]]:
-    """Return the figures that a fit and a comparison both get."""
-    rows = Panel({"data": panel.first}, panel.question)
-    try:
-        curve = DecisionCurve.of(panel)
-        benefit = [
-            _figure(plot_decision_curve, curve, "Decision curve", (6, 4)),
-            _html(curve.short_table()),
-        ]
-    except DataError as error:
-        benefit = [_html(str(error))]
-    return {
-        "Censoring": [
-            _figure(plot_follow_up, rows, "When and how follow-up ended"),
-            _figure(plot_weights, rows, "Censoring weights over time"),
-        ],
-        "Calibration": [
-            _figure(plot_calibration, panel, "Observed against predicted risk", (5.2, 5.4))
-        ],
-        "Discrimination": [_figure(plot_roc, panel, "ROC curve", (5.2, 5.2))],
-        "Net benefit": benefit,
-    }
+def _of_summary(title: str, summary: Any, source: Source | None, **parts: Any) -> Study:
+    study = Study(f"{title}: {summary._question.phrase}", **parts)
+    if parts_of(each_result(summary)[0])[2].basis.rows == "training":
+        return replace(study, development=Cohort("Development data", summary, source))
+    return replace(study, test=Cohort("Test data", summary, source))
 
 
-def _model_sections(fit: Fit | None, summary: Summary) -> dict[str, list[str]]:
-    training = fit.summary() if fit else summary
-    data = _header(training)
-    if fit and parts_of(summary)[2].basis.rows != "training":
-        data = [
-            Heading("Training data"),
-            *data,
-            Heading("Test data"),
-            "\n".join(printing.row_lines(parts_of(summary)[2])),
-        ]
-    try:
-        figures = _shared_sections(as_panel({"model": summary}, None))
-    except NotAvailableError:  # a loaded model, with no data
-        figures = {}
-    tests = (summary.hosmer_lemeshow, summary.k_calibration)
-    groups = [test.group_table(f"Groups of {test.name}") for test in tests if test.groups]
-    notes = dict.fromkeys([*_notes(training), *_notes(summary)])
-    return {
-        "Data": [_html(*data, *notes)],
-        "Censoring": figures.get("Censoring", []),
-        "Model": _model_parts(fit) if fit else [],
-        "Performance": [
-            _html(*printing.estimate_blocks(parts_of(summary)[2])),
-            *figures.get("Discrimination", []),
-        ],
-        "Calibration": [
-            _html(*printing.test_blocks(parts_of(summary)[2])),
-            *figures.get("Calibration", []),
-            _html(*groups),
-        ],
-        "Net benefit": figures.get("Net benefit", []),
-        "Methods": [_html(*([model_methods(fit)] if fit else []), evaluation_methods(summary))],
-    }
+def _of_fit(fit: Fit, data: Any, validation: Any, by: Any, options: dict[str, Any]) -> Study:
+    if unknown := set(options) - _OF_A_SUMMARY:
+        raise SettingError(f"There is no argument {listing(sorted(unknown))} here.")
+    fitted = inside(fit)
+    if validation is not None:
+        _check_validation(fit, validation)
+    title = f"{fitted.procedure.title}: {fitted.question.phrase}"
+    study = Study(title, {"": fit}, Cohort.behind(fit), validation=validation, data=data)
+    if data is not None:
+        study.test = Cohort("Test data", fit.summary(data, **options), Source.read(data))
+        study.sampling = {name: options[name] for name in options.keys() - _OF_THE_TESTS}
+    elif options and study.cross_validated is not None:
+        raise SettingError(
+            f"Without test data, {listing(options)} would have no effect on a result of "
+            "cross_validate. Pass it to that function or to the fit."
+        )
+    else:
+        study.development = Cohort.behind(fit, fit.summary(**options))
+    if by is not None:
+        study.subgroups = by_subgroup(
+            study.judged.summary, study.judged.source or fitted.source, by
+        )
+    return study
 
 
-def _comparison_sections(comparison: Comparison) -> dict[str, list[str]]:
-    figures, models, methods = _shared_sections(comparison._panel), [], []
-    for name, fit in comparison.fits.items():
-        about = [Heading(f"{name}: {inside(fit).procedure.title}"), *_header(fit.summary())]
-        models += [_html(*about, *_notes(fit.summary())), *_model_parts(fit)]
-        methods.append(f"{name}. {model_methods(fit)}")
-    reference = comparison.summaries[comparison.reference]
-    methods.append(
-        "All models were judged on the same subjects under one censoring model, and differences "
-        f"are paired. For {comparison.reference}: {evaluation_methods(reference)}"
-    )
-    return {
-        "Data": [_html(*comparison.header_blocks(), *comparison.note_blocks())],
-        "Censoring": figures["Censoring"],
-        "Performance": [_html(*comparison.table_blocks()), *figures["Discrimination"]],
-        "Calibration": figures["Calibration"],
-        "Net benefit": figures["Net benefit"],
-        "Models": models,
-        "Methods": [_html(*methods)],
-    }
+def _check_validation(fit: Fit, validation: Any) -> None:
+    """Refuse what is no internal validation, or is that of another fit."""
+    fitted, first = inside(fit), each_result(validation)[0]
+    basis = parts_of(first)[2].basis if isinstance(first, Summary) else None
+    if not (
+        isinstance(first, Validation) or (basis and basis.rows == "training" and basis.held_out)
+    ):
+        found = f"a summary of {basis.text}" if basis else type(validation).__name__
+        raise SettingError(
+            f"validation must be the result of validate(fit) or cross_validate(fit); got {found}. "
+            "Test data go third, as data=."
+        )
+    same = validation._question == fitted.question and first._caption[:2] == fitted.caption()[:2]
+    if same and fitted.has_rows:
+        run = fitted.runs[0]
+        if isinstance(first, Validation):
+            risks = fitted.risk_model.risks(run.sample.frame)
+            own = Predictions(risks, fitted.question.targets, run.working, IN_SAMPLE).each[0]
+            pair = own.evaluation.value("harrell_c"), first.table.loc["harrell_c", "apparent"]
+            same = bool(np.isclose(*pair, rtol=0, atol=1e-6, equal_nan=True))
+        else:
+            same = bool(first.predictions.index.isin(run.sample.frame.labels).all())
+    if not same:
+        raise SettingError(
+            "validation= is that of another model, horizon or data set. Run validate() or "
+            "cross_validate() on this fit."
+        )

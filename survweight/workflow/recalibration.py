@@ -33,7 +33,7 @@ from survweight.model.by_target import each_result
 from survweight.model.fit import Fit, inside
 from survweight.model.fitted import Fitted
 from survweight.model.recalibrated import Recalibrated, scores
-from survweight.model.recipe import HeldOut, Procedure, Recipe, Run
+from survweight.model.recipe import HeldOut, Procedure, Recipe, Run, Selecting
 from survweight.model.risk_models import RiskModel
 from survweight.numerics.arrays import Floats
 from survweight.numerics.logistic import expit, fit_logistic
@@ -175,6 +175,15 @@ def _line(
         Estimate.wald("intercept", fit.coef[0], se[0]),
         Estimate.wald("slope", fit.coef[1], se[1]) if slope is None else Estimate("slope", slope),
     )
+
+
+def recalibration_of(procedure: Procedure) -> Recalibrating | None:
+    """Return a procedure's recalibration, if it has one. One on local data comes first."""
+    steps = []
+    while isinstance(procedure, Recalibrating | Selecting):
+        steps += [procedure] if isinstance(procedure, Recalibrating) else []
+        procedure = procedure.whole
+    return max(steps, key=lambda step: step.local, default=None)
 
 
 def recalibrate(

@@ -5,9 +5,10 @@ Trials 1996, 17:343). Small counts are hidden, and so are enough others that no 
 total gives one away.
 """
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -25,12 +26,13 @@ from survweight.data.outcome import (
     status_values,
 )
 from survweight.data.question import Question
+from survweight.data.sample import Sample
 from survweight.data.source import Source
 from survweight.errors import DataError, SettingError
 from survweight.formula.formula import Formula, bind, callers_scope
 from survweight.formula.frame import Frame, read_frame, read_labels
 from survweight.formula.syntax import Call, Name, walk
-from survweight.formula.values import Column, Factor, as_factor, as_numbers, is_missing
+from survweight.formula.values import Column, Factor, as_factor, as_numbers, is_missing, spelt_as
 from survweight.numerics.arrays import Flags, Floats, Integers
 
 _MOST_GROUPS, _MOST_LEVELS = 20, 100
@@ -38,12 +40,14 @@ _FEW_VALUES = 5  # a column of numbers with no more is shown as categories
 _CATEGORICAL = ("factor", "as.factor", "ordered", "as.ordered", "C", "relevel", "strata")
 _HIDDEN = "*"
 
+_Rows: TypeAlias = dict[tuple[str, str], list[str]]
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class TableOne(Displayable):
     """A baseline table. It holds only the text that it shows."""
 
-    _rows: dict[tuple[str, str], list[str]]
+    _rows: _Rows
     _columns: list[str]
     _notes: tuple[str, ...]
 
@@ -62,12 +66,16 @@ class TableOne(Displayable):
 
 @dataclass(frozen=True)
 class _Groups:
-    """Each row's group, from 0, and weight. With several groups, a first column holds them all."""
+    """Each row's group, from 0, and weight. With several groups, a first column holds them all.
+
+    Unless that column is `published`, no cell need be hidden for the sake of another group's.
+    """
 
     codes: Integers
     count: int
     weights: Floats
     least: int
+    published: bool = True
 
     def take(self, rows: Any) -> "_Groups":
         return replace(self, codes=self.codes[rows], weights=self.weights[rows])
@@ -78,7 +86,8 @@ class _Groups:
         return [np.ones(len(self.codes), bool), *each]
 
     def sizes(self, marked: Flags | bool = True) -> list[str]:
-        return [f"{(rows & marked).sum():,}" for rows in self.members]
+        sizes = [(rows & marked).sum() for rows in self.members]
+        return [f"<{self.least}" if 0 < size < self.least else f"{size:,}" for size in sizes]
 
     def counts(self, codes: Integers, levels: int) -> list[list[str]]:
         """Return "n (%)" by level and column."""
@@ -89,7 +98,7 @@ class _Groups:
         share = mass / np.maximum(mass.sum(axis=0), 1e-300)
         return [
             [_HIDDEN if hide else f"{k:,.0f} ({p:.1%})" for k, p, hide in zip(*row, strict=True)]
-            for row in zip(n, share, _hidden(n, self.least), strict=True)
+            for row in zip(n, share, _hidden(n, self.least, self.published), strict=True)
         ]
 
     def quartiles(self, values: Floats) -> list[str]:
@@ -105,11 +114,11 @@ class _Groups:
         return cells
 
 
-def _hidden(counts: np.ndarray, least: int) -> Flags:
+def _hidden(counts: np.ndarray, least: int, in_rows: bool = True) -> Flags:
     """Mark small counts, then others until none is the only one hidden in its row or column."""
     hidden = (counts > 0) & (counts < least)
     lines = [*zip(hidden.T, counts.T, strict=True)]
-    lines += zip(hidden, counts, strict=True) if counts.shape[1] > 1 else ()
+    lines += zip(hidden, counts, strict=True) if in_rows and counts.shape[1] > 1 else ()
     while line := next(((h, n) for h, n in lines if h.sum() == 1 < len(h)), None):
         marks, sizes = line
         marks[np.argmin(np.where(marks, np.inf, np.where(sizes > 0, sizes, 1e300)))] = True
@@ -194,20 +203,75 @@ def table_one(
     texts = {role: node.text.strip("`") for role, node in parts.items()}
     wording = Wording.read(table.attrs, texts.get("time", ""), texts.get("event", ""))
 
+    rows = _predictors(frame, groups, [n for n in bound.predictors if n != by], [bound], wording)
+    if parts:
+        rows |= _outcome(bound, frame, groups, tau, wording)
+    return _with_notes(rows, columns, notes, weight is not None, min_count)
+
+
+def describe_samples(
+    samples: Mapping[str, Sample],
+    names: list[str],
+    formulas: list[Formula],
+    wording: Wording,
+    least: int,
+    has_total: bool,
+) -> TableOne:
+    """Describe the named columns and the follow-up of some samples, side by side.
+
+    `has_total` says that the reader can find them all together in another table.
+    """
+    each = list(samples.values())
+    if not each or min(map(len, each)) < least:
+        raise DataError(f"There are fewer than {least} rows to describe.")
+    outcomes = [sample.follow_up for sample in each]
+    codes = np.repeat(np.arange(len(each)), [len(sample) for sample in each])
+    weights = np.concatenate([own.weights for own in outcomes])
+    groups = _Groups(codes, len(each), weights, least, has_total)
+    columns = {name: _joined([sample.frame.columns[name] for sample in each]) for name in names}
+    frame = Frame(columns, pd.RangeIndex(len(codes)), kinds=each[0].frame.kinds)
+    causes = tuple(dict.fromkeys(cause for own in outcomes for cause in own.causes))
+    status = [np.array([0, *(1 + causes.index(c) for c in o.causes)])[o.status] for o in outcomes]
+    times = [own.time for own in outcomes if own.time is not None]
+    follow_up = FollowUp(np.concatenate(status), np.concatenate(times) if times else None, causes)
+    rows = _predictors(frame, groups, names, formulas, wording)
+    rows |= _events(follow_up, groups, wording) | _follow_up_rows(follow_up, groups, None, wording)
+    rows = {key: cells[-len(each) :] for key, cells in rows.items()}
+    weighted = any(own.case_weights is not None for own in outcomes)
+    notes = ["Outcomes are over all follow-up."] if times else []
+    return _with_notes(rows, list(samples), notes, weighted, least)
+
+
+def _joined(columns: list[Column]) -> Column:
+    factors = [column for column in columns if isinstance(column, Factor)]
+    if not factors:
+        return np.concatenate(columns)  # type: ignore[arg-type]
+    factors = [spelt_as(column, factors[0].levels) for column in columns]
+    levels = tuple(dict.fromkeys(level for factor in factors for level in factor.levels))
+    return Factor(np.concatenate([factor.relabelled(levels).codes for factor in factors]), levels)
+
+
+def _predictors(
+    frame: Frame, groups: _Groups, names: list[str], formulas: list[Formula], wording: Wording
+) -> _Rows:
     rows = {("Patients", "n"): groups.sizes()}
-    declared = _declared_factors(bound)
-    for name in (name for name in bound.predictors if name != by):
-        title = wording.with_unit(name) + (" (days)" if frame.kinds[name] == "duration" else "")
+    declared = {name for formula in formulas for name in _declared_factors(formula)}
+    for name in names:
+        title = wording.with_unit(name) + " (days)" * (frame.kinds.get(name) == "duration")
         title = title if all(title != known for known, _ in rows) else f"{title} [{name}]"
         described = _described(name, frame, groups, name in declared)
         rows |= {(title, statistic): cells for statistic, cells in described.items()}
-    if parts:
-        rows |= _outcome(bound, frame, groups, tau, wording)
-    notes.insert(0, "Cells are n (% of known values), or median (quartiles).")
-    if weight is not None:
+    return rows
+
+
+def _with_notes(
+    rows: _Rows, columns: list[str], notes: list[str], weighted: bool, least: int
+) -> TableOne:
+    notes = ["Cells are n (% of known values), or median (quartiles).", *notes]
+    if weighted:
         notes.append("Percentages and quantiles are weighted; counts are not.")
     if any(_HIDDEN in cells for cells in rows.values()):
-        notes.append(f"{_HIDDEN} Hidden, so that nothing rests on under {min_count} patients.")
+        notes.append(f"{_HIDDEN} Hidden, so that nothing rests on under {least} patients.")
     return TableOne(rows, columns, tuple(notes))
 
 
@@ -251,7 +315,7 @@ def _declared_factors(formula: Formula) -> set[str]:
 
 def _described(name: str, frame: Frame, groups: _Groups, declared: bool) -> dict[str, list[str]]:
     column = frame.columns[name]
-    missing, is_date = is_missing(column), frame.kinds[name] == "date"
+    missing, is_date = is_missing(column), frame.kinds.get(name) == "date"
     known, among = column[~missing], groups.take(~missing)
     if is_date:
         known = pd.to_datetime(known, unit="D").year.to_numpy(float)
@@ -275,36 +339,48 @@ def _categories(column: Column, groups: _Groups) -> dict[str, list[str]]:
     return dict(zip(names, groups.counts(codes, len(names)), strict=True)) if names else {}
 
 
-def _outcome(
-    formula: Formula, frame: Frame, groups: _Groups, tau: Any, wording: Wording
-) -> dict[tuple[str, str], list[str]]:
+def _outcome(formula: Formula, frame: Frame, groups: _Groups, tau: Any, wording: Wording) -> _Rows:
     refuse_late_entry(formula)
-    parts, rows = response_parts(formula), {}
+    parts = response_parts(formula)
     gaps = formula.incomplete_rows(frame, parts.values())
     missing = np.any([np.zeros(len(frame), bool), *gaps.values()], axis=0)
     known, among = frame.take(np.flatnonzero(~missing)), groups.take(~missing)
     if not len(known):
         raise DataError("No row has an outcome. Leave out the left side of the formula.")
     follow_up, horizon = _follow_up(formula, known, tau)
-    single = len(follow_up.causes) == 1
-    events = [wording.event(None if single else cause) or "event" for cause in follow_up.causes]
-    names = ["no event" if follow_up.time is None else "censored", *events]
-    counted = among.counts(follow_up.status, len(names))
-    for code in (*range(1, len(names)), 0):
-        rows["Outcome", names[code]] = counted[code]
+    rows = _events(follow_up, among, wording)
     if missing.any():
         rows["Outcome", "missing"] = groups.sizes(missing)
+    return rows | _follow_up_rows(follow_up, among, horizon, wording)
+
+
+def _event_names(follow_up: FollowUp, wording: Wording) -> list[str]:
+    single = len(follow_up.causes) == 1
+    return [wording.event(None if single else cause) or "event" for cause in follow_up.causes]
+
+
+def _events(follow_up: FollowUp, among: _Groups, wording: Wording) -> _Rows:
+    none = "no event" if follow_up.time is None else "censored"
+    names = [none, *_event_names(follow_up, wording)]
+    counted = among.counts(follow_up.status, len(names))
+    return {("Outcome", names[code]): counted[code] for code in (*range(1, len(names)), 0)}
+
+
+def _follow_up_rows(
+    follow_up: FollowUp, among: _Groups, horizon: float | None, wording: Wording
+) -> _Rows:
+    rows: _Rows = {}
     if follow_up.time is None:
         return rows
     if horizon is not None:
-        names = [*events, "censored before", "free of events"]
+        names = [*_event_names(follow_up, wording), "censored before", "free of events"]
         ended = follow_up.ended_by(horizon) & (follow_up.status != CENSORED)
         codes = np.where(ended, follow_up.status - 1, len(names) - 1 - follow_up.unknown(horizon))
         titles = [(f"By tau = {horizon:g}", name) for name in names]
         rows |= dict(zip(titles, among.counts(codes, len(names)), strict=True))
     cells, censored = [], follow_up.status == CENSORED
     for own in among.members:
-        if 0 < (own & censored).sum() < groups.least or not own.any():
+        if 0 < (own & censored).sum() < among.least or not own.any():
             cells.append(_HIDDEN)
             continue
         median = median_follow_up(follow_up.time[own], censored[own], among.weights[own])

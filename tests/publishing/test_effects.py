@@ -98,6 +98,13 @@ def test_a_cox_models_errors_match_the_jackknife(cause, mgus2):
     np.testing.assert_allclose(found, np.std([old, old - young, old / young], 1) * 39**0.5, 0.06)
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_cox_model_with_few_competing_events_has_errors():
+    cohort = sw.datasets.simulate_cohort(600, competing=True)
+    fit = sw.cox("Surv(time, event) ~ age + strata(sex)", cohort, tau=5, cause=1)
+    assert 0 < fit.contrast({"age": 70}, {"age": 50}).risk_difference.se < 0.1
+
+
 def test_imputations_and_a_gam_agree_with_their_coefficients(data):
     rng = np.random.default_rng(0)
     frames = [data.assign(size=data["size"] + rng.normal(0, 9, len(data))) for _ in range(3)]

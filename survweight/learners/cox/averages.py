@@ -35,6 +35,7 @@ def mean_risk_covariance(
     line, strata = rows.timeline, len(model.baseline)
     steps = [fit.hazard.slots.step for fit in fits]
     times = np.concatenate([line.time[step][line.by(tau)[step]] for step in steps])
+    times = np.r_[0.0, times[np.isfinite(times)]]  # each stratum opens at minus infinity
     count = 1 if len(fits) == 1 else _PERIODS
     period = np.searchsorted(np.quantile(times, np.arange(1, count) / count), line.time)
     cell = line.for_steps(np.arange(strata)) * count + period
