@@ -25,6 +25,9 @@ _LATEX_ESCAPES = str.maketrans(
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
+        "\N{GREATER-THAN OR EQUAL TO}": r"\ensuremath{\geq}",  # common in levels; pdflatex has none
+        "\N{LESS-THAN OR EQUAL TO}": r"\ensuremath{\leq}",
+        "\N{GREEK SMALL LETTER MU}": r"\ensuremath{\mu}",
         "`": r"\textasciigrave{}",
         "[": "{[}",  # after a row's end, a bracket or star would be read as its argument
         "*": "{*}",

@@ -14,7 +14,7 @@ from survweight.formula.values import LOGICAL, NUMBER, Factor, as_factor, label
 from survweight.numerics.arrays import Floats
 
 # These can only mean that no event was seen. They are used only if every other value is a cause.
-_NO_EVENT = {"0", "false", "no", "none", "no event", "alive", "censor", "censored"}
+NO_EVENT = {"0", "false", "no", "none", "no event", "alive", "censor", "censored"}
 
 _SYNONYMS = {"cens.code": "censored", "entry": "start"}  # of prodlim's Hist
 _KINDS = [Literal(kind, "") for kind in ("right", "mstate", "counting")]
@@ -166,7 +166,7 @@ def _zero_and_one(status: Factor, name: str, wrapper: str) -> tuple[list[str], l
     for absent, present in (("0", "1"), LOGICAL):
         if set(levels) <= {absent, present}:
             return [present], [absent]
-    likely = [level for level in levels if level.casefold() not in _NO_EVENT] or levels
+    likely = [level for level in levels if level.casefold() not in NO_EVENT] or levels
     literal = _literal(likely[-1] if len(levels) == 2 else likely[0])
     remedy = f"Say which value is the event, as in {wrapper.format(f'{name} == {literal}')}."
     if len(levels) > MOST_CAUSES:
@@ -219,7 +219,7 @@ def _evident_censoring(
     if "0" in levels and all(NUMBER.fullmatch(level) for level in levels):
         return ["0"]
     others = [level for level in levels if level not in causes]
-    evident = [level for level in others if level.casefold() in _NO_EVENT]
+    evident = [level for level in others if level.casefold() in NO_EVENT]
     if others and evident == others:
         return others
     doubt = (

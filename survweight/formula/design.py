@@ -114,14 +114,14 @@ class Design:
     @cached_property
     def many_levelled(self) -> tuple[Term, ...]:
         """The terms that are better held sparse."""
-        coder = _plan(self.formula, self.coding, self.shapes)[0]
+        coder = coding_plan(self.formula, self.coding, self.shapes)[0]
         pairs = zip(self.terms, coder.many_levelled if coder else (), strict=False)
         return tuple(term for term, many in pairs if many)
 
     @cached_property
     def cells_in_row(self) -> int:
         """The numbers that `coded` holds for each row."""
-        coder = _plan(self.formula, self.coding, self.shapes)[0]
+        coder = coding_plan(self.formula, self.coding, self.shapes)[0]
         if coder is None or self.coding != "sparse":
             return self.width
         return coder.entries_in_row + self.width - sum(map(len, coder.labels))
@@ -136,7 +136,7 @@ class Design:
         if seen is not None:
             arrays = {j: array[seen] for j, array in arrays.items()}
         rows = len(frame) if seen is None else int(seen.sum())
-        coder, as_they_are = _plan(self.formula, self.coding, self.shapes)
+        coder, as_they_are = coding_plan(self.formula, self.coding, self.shapes)
         uncoded = [arrays[j] if arrays[j].ndim == 2 else arrays[j][:, None] for j in as_they_are]
         X: Floats
         if coder is None:
@@ -194,7 +194,7 @@ def _shape(node: Node, value: Any) -> Shape:
     return Shape(name, 1, factor.used_levels(), factor.contrast)
 
 
-def _plan(
+def coding_plan(
     formula: Formula, coding: Coding, shapes: tuple[Shape, ...]
 ) -> tuple[ContrastCoder | None, list[int]]:
     """Return the coder of the contrast columns, and the factors that follow them uncoded."""
@@ -221,7 +221,7 @@ def _ordinary_terms(formula: Formula) -> list[tuple[Node, ...]]:
 def _lay_out(
     formula: Formula, coding: Coding, shapes: tuple[Shape, ...], values: list[Any]
 ) -> tuple[Term, ...]:
-    coder, as_they_are = _plan(formula, coding, shapes)
+    coder, as_they_are = coding_plan(formula, coding, shapes)
     shape_of = dict(zip(formula.factors, shapes, strict=True))
     terms: list[Term] = []
 

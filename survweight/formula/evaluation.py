@@ -167,7 +167,7 @@ class Evaluator:
             return self._call_users(node)
         function = FUNCTIONS[node.function]
         signature = _signature(node.function)
-        keywords = {_parameter_name(keyword): value for keyword, value in node.keywords}
+        keywords = {parameter_name(keyword): value for keyword, value in node.keywords}
         if len(keywords) < len(node.keywords):
             raise SettingError("an argument is given twice.")
         extra = {}
@@ -251,7 +251,7 @@ def as_constant(value: Any) -> Any:
     return bool(value) if np.asarray(value).dtype == bool else float(value)
 
 
-def _parameter_name(keyword: str) -> str:
+def parameter_name(keyword: str) -> str:
     """Return Python's spelling of an R argument's name."""
     name = keyword.lower().replace(".", "_")
     return f"{name}_" if iskeyword(name) else name

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from survweight.formula.design import Design, _plan
-from survweight.formula.evaluation import _parameter_name
+from survweight.formula.design import Design, coding_plan
+from survweight.formula.evaluation import parameter_name
 from survweight.formula.frame import Frame
 from survweight.formula.functions import FUNCTIONS
 from survweight.formula.syntax import Call, Name, Node
@@ -35,7 +35,7 @@ class Crossing:
 
 def crossings(design: Design) -> list[Crossing]:
     """Return the layout of the ordinary columns: all but smooths, strata and offsets."""
-    coder, start, found = _plan(design.formula, design.coding, design.shapes)[0], 0, []
+    coder, start, found = coding_plan(design.formula, design.coding, design.shapes)[0], 0, []
     for parts in coder.info.term_codings.values() if coder else ():
         for part in parts:
             factors = tuple(int(factor.name().removeprefix("x")) for factor in part.factors)
@@ -53,7 +53,7 @@ def crossings(design: Design) -> list[Crossing]:
 
 def arguments_of(call: Call) -> dict[str, Any]:
     """Return the arguments given to one of the package's functions, by parameter."""
-    keywords = {_parameter_name(keyword): value for keyword, value in call.keywords}
+    keywords = {parameter_name(keyword): value for keyword, value in call.keywords}
     signature = inspect.signature(FUNCTIONS[call.function])
     return signature.bind_partial(*call.arguments, **keywords).arguments
 

@@ -126,7 +126,7 @@ class _Part:
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _Replay:
     """Held-out predictions, and the parts that can make them again."""
 
     predictions: Predictions
@@ -175,7 +175,7 @@ class _Trial:
         return donors
 
 
-def _on_new_rows(fitted: Fitted, data: Data, options: dict[str, Any]) -> list[_Trial] | None:
+def _on_new_rows(fitted: Fitted, data: Data, options: dict[str, Any]) -> list[_Replay] | None:
     """Return a trial for each imputation that is to be pooled; None for the training data."""
     source, formulas = Source.read(data), fitted.procedure.formulas
     question, plan = carry_over(
@@ -198,12 +198,14 @@ def _on_new_rows(fitted: Fitted, data: Data, options: dict[str, Any]) -> list[_T
     models = [(fitted.risk_model, sample.frame) for sample in samples]
     teams = [models] if len(in_use) == 1 else [[model] for model in models]
     return [
-        _Trial(own.judged_alone(), [_Part(np.arange(len(own.risks)), team)])
+        _Replay(own.judged_alone(), [_Part(np.arange(len(own.risks)), team)])
         for own, team in zip(in_use, teams, strict=True)
     ]
 
 
-def _cross_validated(fitted: Fitted, count: int, seed: int, jobs: Jobs) -> tuple[_Trial, list[str]]:
+def _cross_validated(
+    fitted: Fitted, count: int, seed: int, jobs: Jobs
+) -> tuple[_Replay, list[str]]:
     """Return the trial of a refit for each fold, and notes on those that failed."""
     resampler = Resampler.of(fitted)
     folds = resampler.folds(count, seed)
@@ -220,7 +222,7 @@ def _cross_validated(fitted: Fitted, count: int, seed: int, jobs: Jobs) -> tuple
     predictions = resampler.judged(risks[None], folds, f"{count}-fold cross-validated predictions")
     kept = ~np.isnan(risks).any(axis=1)
     parts = [part.among(kept) for part in parts if kept[part.rows].any()]
-    return _Trial(predictions[0], parts, inflation=2), failure_notes(failures, count, "folds")
+    return _Replay(predictions[0], parts, inflation=2), failure_notes(failures, count, "folds")
 
 
 def _refit(procedure: Procedure, resampler: Resampler, held: Flags) -> _Part | str:
@@ -256,7 +258,7 @@ def _column_sets(fitted: Fitted, columns: Any) -> dict[str, tuple[str, ...]]:
     return sets
 
 
-def _rise(trial: _Trial, names: tuple[str, ...], shuffles: int, seed: int) -> tuple[Floats, int]:
+def _rise(trial: _Replay, names: tuple[str, ...], shuffles: int, seed: int) -> tuple[Floats, int]:
     try:
         return trial.rise(names, shuffles, seed)
     except DataError as error:

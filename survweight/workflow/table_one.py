@@ -18,7 +18,7 @@ from survweight.base.tables import Block, Displayable, Table
 from survweight.base.wording import Wording
 from survweight.data.follow_up import CENSORED, FollowUp
 from survweight.data.outcome import (
-    _NO_EVENT,
+    NO_EVENT,
     named_censoring,
     read_outcome,
     refuse_late_entry,
@@ -395,7 +395,7 @@ def _follow_up(formula: Formula, frame: Frame, tau: Any) -> tuple[FollowUp, floa
     if "time" not in parts:
         return read_outcome(formula, frame, Question()), None
     levels = status_values(formula, frame).used_levels()
-    censored = named_censoring(formula, frame) or [v for v in levels if v.lower() in _NO_EVENT]
+    censored = named_censoring(formula, frame) or [v for v in levels if v.lower() in NO_EVENT]
     causes = [level for level in levels if level not in censored]
     question = Question.read(tau, causes if censored and causes else None)
     if len(question.taus) > 1:
