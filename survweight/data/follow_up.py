@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from survweight.base.tags import saved
 from survweight.errors import FitError
 from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.ranks import order_by_time
@@ -18,7 +17,6 @@ AT_TAU = 1.2e-7
 _TIE = 1.5e-8  # times closer than this share of the time scale are tied, as in R's survival
 
 
-@saved("target")
 @dataclass(frozen=True)
 class Target:
     """The event of one `cause` by one horizon. A binary outcome has neither."""

@@ -52,7 +52,6 @@ class LogRankForestModel(Model):
         )
 
 
-@saved("logrank-forest")
 @dataclass(frozen=True)
 class LogRankForest(Learner):
     """A forest of so many `trees` on log-rank scores. The outcome must have follow-up times."""

@@ -3,6 +3,7 @@ import io
 import json
 import os
 import zipfile
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import survweight as sw
+from survweight.base import tags
 from survweight.errors import NotAvailableError, SettingError, StorageError
 from survweight.storage import archive
 
@@ -62,10 +64,12 @@ def edit(name, old, new):
     "path", sorted(SAVED.glob("format-*/*.survweight")), ids=lambda path: path.stem
 )
 def test_files_of_earlier_releases_open_whole(path):
-    if path.stem == "estimator":
+    if any(name.endswith(".skops") for name in members_of(path)):
         pytest.importorskip("sklearn", "1.9")  # the version that wrote it
+    cox = ["linear_model.coxph.BreslowEstimator", "linear_model.coxph.CoxPHSurvivalAnalysis"]
+    trusted = [f"sksurv.{name}" for name in (*cox, "functions.StepFunction")]
     expected = json.loads((path.parent / "expected.json").read_text())[path.stem]
-    fit, data = sw.load(path), sw.datasets.load("rotterdam")
+    fit, data = sw.load(path, trusted=trusted), sw.datasets.load("rotterdam")
     assert_allclose(fit.predict(data[::150]), expected["risks"], rtol=1e-4)
     assert_allclose(fit.to_frame()["estimate"], np.array(expected["statistics"], float), rtol=1e-12)
     assert str(fit).startswith(expected["title"])
@@ -180,3 +184,42 @@ def test_a_failed_save_leaves_the_old_file(original, tmp_path, monkeypatch):
     assert [(file.name, file.read_bytes()) for file in tmp_path.iterdir()] == [("fit", b"old")]
     with pytest.raises(SettingError, match="folder that does not exist"):
         sw.save(sw.load(original), tmp_path / "missing" / "fit")
+
+
+def test_every_saved_tag_and_field_is_in_a_kept_file():
+    kept = set()
+
+    def note(entry):
+        if "fields" in entry:
+            kept.update((entry["type"], key) for key in ["", *entry["fields"]])
+        return entry
+
+    for path in (SAVED / f"format-{archive.FORMAT}").glob("*.survweight"):
+        json.loads(members_of(path)["model.json"], object_hook=note)
+    ours = {tag: kind for tag, kind in tags.CLASSES.items() if "." not in tag}
+    wanted = {(tag, key) for tag, kind in ours.items() for key in ["", *tags.field_tags(kind)]}
+    assert wanted == kept, sorted(wanted ^ kept)
+
+
+@sw.saved("tests.constant")
+@dataclass(frozen=True)
+class Constant(sw.Model):
+    level: float = field(metadata={"tag": "value"})
+
+    def risk(self, X):
+        return np.full(len(X), self.level)
+
+
+@sw.saved("tests.mean")
+@dataclass(frozen=True)
+class Mean(sw.Learner):
+    def fit(self, training):
+        return sw.Trained(Constant(training.mean_risk))
+
+
+def test_a_users_own_learner_is_saved_under_its_tags(tmp_path):
+    fit = sw.ipcw_fit(FORMULA, DATA, Mean(), tau=[3, 5])
+    sw.save(fit, tmp_path / "fit")
+    assert sw.load(tmp_path / "fit").predict(DATA).equals(fit.predict())
+    text = members_of(tmp_path / "fit")["model.json"]
+    assert (b'"tests.constant","fields":{"value"' in text, b"Constant" in text) == (True, False)
