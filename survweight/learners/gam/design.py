@@ -1,7 +1,7 @@
 """The model matrix of an additive model: ordinary columns, then each curve's basis."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -83,7 +83,7 @@ class AdditiveDesign:
         eta = X[:, : self.ordinary_width] @ coef[: self.ordinary_width] + self.offset(X)
         for term, basis, columns in self.smooths():
             by_level = coef[columns].reshape(-1, basis.values.shape[1])
-            curves = Splines(basis.knots, basis.values @ by_level.T)
+            curves = replace(basis, values=basis.values @ by_level.T)
             eta += curves.pick(X[:, term.start], _level_numbers(term, X))
         return eta
 

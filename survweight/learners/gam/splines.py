@@ -13,10 +13,11 @@ from survweight.numerics.compiled import kernel
 @saved("splines")
 @dataclass(frozen=True)
 class Splines:
-    """Natural cubic splines on shared knots. Beyond the end knots they are straight lines."""
+    """Natural cubic splines on shared knots. Beyond the end knots they are straight, or `flat`."""
 
     knots: Floats
     values: Floats  # one row per knot, one column per spline
+    flat: bool = False
 
     def __post_init__(self) -> None:
         shaped = self.knots.ndim == 1 and self.values.ndim == 2
@@ -51,8 +52,10 @@ class Splines:
         pieces[1:-1, 1] = slopes - gaps * (2 * second[:-1] + second[1:]) / 6
         pieces[1:-1, 2] = second[:-1] / 2
         pieces[1:-1, 3] = np.diff(second, axis=0) / (6 * gaps)
-        pieces[0, :2] = pieces[1, :2]
-        pieces[-1, 1] = slopes[-1] + gaps[-1] * second[-2] / 6
+        pieces[0, 0] = pieces[1, 0]
+        if not self.flat:
+            pieces[0, 1] = pieces[1, 1]
+            pieces[-1, 1] = slopes[-1] + gaps[-1] * second[-2] / 6
         return pieces
 
 

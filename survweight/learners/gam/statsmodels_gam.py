@@ -1,5 +1,6 @@
 """The user's own GAM as a statsmodels GLMGam. Importing this module imports statsmodels."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -79,7 +80,7 @@ class WeightedGAM(FinishedByStatsmodels, gam.GLMGam):
         curves = []
         for (term, basis), x in zip(design.curves(), design.inputs(rows.X), strict=True):
             if (used := kept[term.columns]).any():
-                splines = Splines(basis.knots, basis.values[:, used])
+                splines = replace(basis, values=basis.values[:, used])
                 curves.append(
                     CurveSmoother(_input_name(term), x, splines, penalty[term.columns][used])
                 )
