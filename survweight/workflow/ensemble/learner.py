@@ -86,16 +86,17 @@ class Ensemble(Composite):
         usual = min(5 if len(sample) < _MANY_ROWS else 3, resampler.units)
         folds = resampler.folds(self.folds or usual, self.seed)
         runs, notes = _fit_members(recipes, working)
-        trial = _Trial([recipes[name] for name in runs], list(runs.values()), resampler, folds)
+        fitted = [recipes[name] for name in runs]
+        risks = _MemberRisks(fitted, list(runs.values()), resampler, folds)
 
-        estimated = events >= _EVENTS_FOR_SHARES or trial.trees_are_far_ahead()
-        shares = trial.shares() if estimated else np.full(len(runs), 1 / len(runs))
+        estimated = events >= _EVENTS_FOR_SHARES or risks.trees_are_far_ahead()
+        shares = risks.shares() if estimated else np.full(len(runs), 1 / len(runs))
         members = {name: run.risk_model for name, run in runs.items()}
         return Run(
-            EnsembleModel(members, shares, trial.brier_scores, estimated),
+            EnsembleModel(members, shares, risks.brier_scores, estimated),
             working,
             runs[next(reversed(runs))].weights,
-            HeldOut(partial(trial.average, shares), _BASIS, folds),
+            HeldOut(partial(risks.average, shares), _BASIS, folds),
             tuple(notes),
         )
 
@@ -142,7 +143,7 @@ def _converged_run(recipe: Recipe, working: WorkingModels) -> Run:
 
 
 @dataclass(frozen=True, eq=False)
-class _Trial:
+class _MemberRisks:
     """The members' risks for rows that they did not learn from, made when first needed."""
 
     recipes: list[Recipe]
