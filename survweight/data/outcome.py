@@ -88,7 +88,7 @@ def read_outcome(formula: Formula, frame: Frame, question: Question) -> FollowUp
         if status.levels == LOGICAL:  # it may be asked for as 0 and 1
             spelt = [*causes, *(censored or ())]
             status = status if set(spelt) & set(LOGICAL) else Factor(status.codes, ("0", "1"))
-        roles = _named_roles(status, causes, censored, name, time.text)
+        roles = _named_roles(status, causes, question.rivals, censored, name, time.text)
     return _coded(status, *roles, times, time.text, name)
 
 
@@ -180,7 +180,12 @@ def _zero_and_one(status: Factor, name: str, wrapper: str) -> tuple[list[str], l
 
 
 def _named_roles(
-    status: Factor, causes: list[str], censored: list[str] | None, name: str, time_name: str
+    status: Factor,
+    causes: list[str],
+    rivals: tuple[str, ...],
+    censored: list[str] | None,
+    name: str,
+    time_name: str,
 ) -> tuple[list[str], list[str]]:
     """Return the values that mark events, those asked for first, and those that mark censoring."""
     levels = status.used_levels()
@@ -197,7 +202,7 @@ def _named_roles(
             "causes. Merge them, and check that the time comes first in Surv(time, event)."
         )
     if censored is None:
-        censored = _evident_censoring(levels, causes, name, time_name)
+        censored = _evident_censoring(levels, [*causes, *rivals], name, time_name)
     if both := [cause for cause in causes if cause in censored]:
         raise SettingError(f"cause={both[0]!r} marks censoring in {name}. Choose an event.")
     others = [level for level in levels if level not in (*causes, *censored)]

@@ -44,6 +44,8 @@ class Question:
         The times from which risks are predicted, rising and in the unit of `taus`.
     wording
         The user's labels and units.
+    rivals
+        Causes that were named but are no longer asked about, and so are known not to be censoring.
     """
 
     taus: tuple[float | None, ...] = (None,)
@@ -55,6 +57,7 @@ class Question:
     id: str | None = None
     landmarks: tuple[float, ...] = ()
     wording: Wording = field(default_factory=Wording, compare=False)
+    rivals: tuple[str, ...] = field(default=(), compare=False)
 
     @classmethod
     def read(
@@ -122,6 +125,12 @@ class Question:
         return tuple(Target(tau, cause) for cause in causes for tau in self.taus)
 
     @property
+    def named_causes(self) -> tuple[str, ...]:
+        """Every value of the status that the user has called a cause."""
+        own = (label(cause) for cause in self.causes if cause is not None)
+        return tuple(dict.fromkeys([*self.rivals, *own]))
+
+    @property
     def horizon(self) -> float | None:
         """The last tau."""
         return self.taus[-1]
@@ -153,6 +162,8 @@ class Question:
             raise SettingError("Say which tau or cause, as in at(3) or at(3, cause=1).")
         taus, causes = list(range(len(self.taus))), list(range(len(self.causes)))
         if tau is not None:
+            if self.horizon is None:
+                raise SettingError("A binary outcome has no horizon. Use the fit as it is.")
             wanted, is_duration = _read_tau(tau)
             taus = [j for j in taus if math.isclose(self.taus[j] or 0, wanted or 0, rel_tol=AT_TAU)]
             if not taus or is_duration != self.tau_is_duration:
@@ -160,6 +171,8 @@ class Question:
                 raise SettingError(f"There is no tau={tau!r} here, only {known}. Use one of those.")
         if cause is not None:
             causes = [k for k in causes if label(self.causes[k]) == label(cause)]
+            if self.causes == (None,):
+                raise SettingError("This fit was made without cause=. Leave it out here too.")
             if not causes:
                 raise SettingError(
                     f"There is no cause={cause!r} here, only {listing(self.causes)}. Use one of "
@@ -171,6 +184,7 @@ class Question:
             taus=tuple(self.taus[j] for j in taus),
             causes=tuple(self.causes[k] for k in causes),
             axes=tuple(axis for axis in self.axes if given[axis] is None),
+            rivals=self.named_causes,
         )
         return question, tuple(k * len(self.taus) + j for k in causes for j in taus)
 
