@@ -16,6 +16,7 @@ from scipy.special import logit, ndtri
 import survweight as sw
 from survweight.learners.cox import incidence
 from survweight.learners.cox.estimation import CoxRows
+from survweight.learners.cox.learner import CoarseCox
 
 R = json.loads((Path(__file__).parents[1] / "reference" / "cox.json").read_text())
 quietly = pytest.mark.filterwarnings("ignore::survweight.errors.SurvweightWarning")
@@ -153,6 +154,13 @@ def test_merging_small_jumps_hardly_moves_a_risk(monkeypatch):
     assert_allclose(merged.predict(data[:500]), merged.update().predict(data[:500]), atol=5e-6)
 
 
+def test_a_contrast_over_one_patient_has_that_patients_error_among_many_strata():
+    data = simulated(600, causes=2).assign(site=lambda d: d.index % 20)
+    fit = sw.cox("Surv(time, status) ~ x0 + strata(site)", data, tau=0.8, cause=1)
+    effect = fit.contrast({"x0": 1}, {"x0": 0}, data[3:4])
+    assert effect.risk.se == pytest.approx(risk_se(fit, data[3:4].assign(x0=1))[0], rel=0.3)
+
+
 def test_without_covariates_it_is_aalen_johansen():
     data = simulated(300, causes=2)
     fit = sw.cox("Surv(time, status) ~ 1", data, tau=0.7, cause=2)
@@ -268,12 +276,29 @@ def test_it_is_refitted_in_folds_and_stacks():
 def test_a_saved_model_predicts_the_same_and_holds_no_times(causes, tmp_path):
     data = simulated(200, causes=causes).assign(site=lambda d: d.index % 2)
     fit = sw.cox("Surv(time, status) ~ x0 + strata(site)", data, tau=[0.3, 0.8], cause=1)
-    sw.save(fit, path := tmp_path / "cox.survweight")
+    sw.save(fit, path := tmp_path / "cox.survweight", patient_data=causes > 1)
     assert sw.load(path).predict(data, interval=True).equals(fit.predict(interval=True))
     with zipfile.ZipFile(path) as archive:
         names = [name for name in archive.namelist() if name.endswith(".npy")]
         numbers = np.concatenate([np.load(io.BytesIO(archive.read(n))).ravel() for n in names])
     assert not np.isin(data[["time", "x0"]], numbers).any()
+
+
+def test_lone_jumps_give_patients_away_and_so_are_saved_only_on_request(tmp_path):
+    data, formula = simulated(200, causes=2), "Surv(time, status) ~ x0 + x1"
+    fit = sw.cox(formula, data, tau=0.8, cause=1)
+    hazard, jumps = fit.model.hazard, fit.model.joint.jumps[:, 0]
+    relative = np.exp(data[["x0", "x1"]].to_numpy() @ hazard.estimate - hazard.level)
+    assert np.isclose(-np.diff(1 / jumps[jumps > 0])[:, None], relative, 1e-9).sum() > 10
+    with pytest.raises(sw.SurvweightError, match="patient_data=True"):
+        sw.save(fit, tmp_path / "fit")
+
+    coarse = sw.ipcw_fit(formula, data, CoarseCox(), tau=0.8, cause=1)
+    assert len(coarse.model.joint.jumps) <= len(jumps) // 10 + 1
+    assert_allclose(coarse.predict(), fit.predict(), atol=0.01)
+    sw.save(coarse, tmp_path / "fit")
+    large = simulated(5_000, causes=2).round({"time": 1})
+    sw.save(sw.cox(formula, large, tau=0.8, cause=1), tmp_path / "fit")
 
 
 def test_refusals(gbsg):

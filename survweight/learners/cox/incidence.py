@@ -13,6 +13,9 @@ period, in which those who enter it fail of cause c with chance
     e_c A_c / (1 + sum of L_ck e_k),    L_ck = sum of a_c(t) (a_k's sum before t) / A_c
 
 where A sums a over the period. This is exact for one jump, and otherwise right to second order.
+
+A lone jump is 1 over the sum of e among those at risk, so two neighbours give away the e of the
+patient who left between them. Periods of ten events do not, but are less exact.
 """
 
 from dataclasses import dataclass
@@ -26,6 +29,7 @@ from survweight.numerics.compiled import vector_kernel
 from survweight.survival.timeline import Timeline, running_sums
 
 _PERIODS = 1_024  # in a stratum with more event times; merging moves a risk by under about 1e-5
+_FEWEST_EVENTS = 10  # in a period whose jumps cannot be worked out from A and L
 
 
 @saved("cox-periods")
@@ -39,15 +43,23 @@ class JointBaseline:
         A by period and cause, and L by period and two causes.
     edges
         For each stratum its first period, and then the end of those up to each horizon.
+    singles_out
+        Whether its periods are so short as to give away patients' relative hazards.
     """
 
     jumps: Floats
     lags: Floats
     edges: Integers
+    singles_out: bool = True
 
     @classmethod
-    def of(cls, line: Timeline, jumps: Floats, taus: list[float]) -> "JointBaseline":
-        """Merge `jumps`, which has a row for each step and a column for each cause."""
+    def of(
+        cls, line: Timeline, jumps: Floats, events: Integers, taus: list[float], coarse: bool
+    ) -> "JointBaseline":
+        """Merge `jumps`, which has a column for each cause and, like `events`, a row for each step.
+
+        If `coarse`, as far as is needed to single nobody out.
+        """
         span = sum((~line.by(tau)).astype(np.int64) for tau in taus)  # the horizons already passed
         used = np.flatnonzero(jumps.any(axis=1) & line.by(taus[-1]))
         stratum, jumps = line.for_steps(np.arange(len(line.starts) - 1))[used], jumps[used]
@@ -62,13 +74,18 @@ class JointBaseline:
         alone = (np.diff(starts) <= _PERIODS)[stratum] | (share * _PERIODS > 1)
         opens = alone | np.r_[True, alone[:-1] | (np.diff(bucket) != 0) | (np.diff(cell) != 0)]
         first = np.flatnonzero(opens)
+        sizes = np.add.reduceat(events[used], first)
+        short = sizes < _FEWEST_EVENTS
+        if coarse:
+            first = first[_long_enough(sizes, cell[first])]
 
         before = running_sums(jumps.copy(), np.r_[first, len(used)]) - jumps
         merged = np.add.reduceat(jumps, first)
         lags = np.stack([np.add.reduceat(a[:, None] * before, first) for a in jumps.T], axis=1)
         lags /= np.maximum(merged, 1e-300)[:, :, None]
         cells = np.arange(len(starts) - 1)[:, None] * len(taus) + np.arange(len(taus) + 1)
-        return cls(merged, lags, np.searchsorted(cell[first], cells))
+        singles_out = not coarse and bool((short[1:] & short[:-1]).any())
+        return cls(merged, lags, np.searchsorted(cell[first], cells), singles_out)
 
     def risks(self, relative: Floats, stratum: Integers) -> Floats:
         """Return risks by row, cause and horizon, given relative hazards by row and cause."""
@@ -83,6 +100,17 @@ class JointBaseline:
 
         thread_map(fill, tiles)
         return out.clip(0, 1, out)
+
+
+def _long_enough(sizes: Integers, cell: Integers) -> list[int]:
+    """Return the periods that open longer ones, each of enough events or else its cell's last."""
+    opening, held = [0], 0
+    for period, size in enumerate(sizes.tolist()):
+        if held >= _FEWEST_EVENTS or cell[period] != cell[opening[-1]]:
+            opening.append(period)
+            held = 0
+        held += size
+    return opening
 
 
 @vector_kernel

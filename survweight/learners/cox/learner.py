@@ -54,6 +54,7 @@ class Cox(Learner):
     memorises: ClassVar[bool] = False
     models_times: ClassVar[bool] = True
     needs_response: ClassVar[bool] = False
+    coarse: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.ridge, str) and self.ridge == "auto"):
@@ -82,7 +83,11 @@ class Cox(Learner):
         uncertainties = Uncertainty.at_each(taus, fits) if inference and converged else None
         hazards = tuple(_hazard(f, name, inference) for f, name in zip(fits, names, strict=True))
         jumps = [sums_by(f.hazard.slots.step, f.hazard.jump, len(line.time)) for f in fits]
-        joint = JointBaseline.of(line, np.column_stack(jumps), taus) if len(fits) > 1 else None
+        joint = None
+        if len(fits) > 1:
+            failures = np.concatenate([fit.hazard.slots.failures for fit in fits])
+            events = np.bincount(line.step[failures], minlength=len(line.time))
+            joint = JointBaseline.of(line, np.column_stack(jumps), events, taus, self.coarse)
         notes = _notes(fits, names, columns.covariate_terms)
 
         def trained(training: TrainingSet) -> Trained:
@@ -98,6 +103,14 @@ class Cox(Learner):
             return Trained(model, notes=own, converged=converged)
 
         return [trained(training) for training in trainings]
+
+
+@saved("coarse-cox")
+@dataclass(frozen=True)
+class CoarseCox(Cox):
+    """For an ensemble: with competing events it is less exact, but holds no patient's values."""
+
+    coarse: ClassVar[bool] = True
 
 
 def _hazard(fit: CauseFit, cause: str, inference: bool) -> CauseHazard:

@@ -99,6 +99,11 @@ class CoxModel(LinearModel):
         return self.hazards[self.cause]
 
     @property
+    def holds_patient_data(self) -> bool:
+        """Whether the baseline hazards of competing events give away linear predictors."""
+        return self.joint is not None and self.joint.singles_out
+
+    @property
     def coefficients(self) -> Coefficients:
         """The log hazard ratios."""
         hazard = self.hazard
