@@ -27,7 +27,7 @@ from survweight.numerics.arrays import Flags, Floats, Integers
 
 def with_landmark_column(data: pd.DataFrame, question: Question) -> pd.DataFrame:
     """Return a table against which a formula that names the landmark can be bound."""
-    if not question.landmarks:
+    if not question.landmarks or data.shape[1] < 2:  # a misread file keeps its own diagnosis
         return data
     if LANDMARK in column_names(data):
         raise DataError(

@@ -31,6 +31,8 @@ def check_factor(factor: Factor, name: str, remedy: str) -> None:
     levels = factor.levels
     if not factor.declared:
         _check_text(factor, name, remedy)
+    if len(levels) > FEW_LEVELS:
+        levels = factor.used_levels()
     if len(levels) > MOST_LEVELS or (
         len(levels) > max(FEW_LEVELS, len(factor) / 2) and not factor.declared
     ):
