@@ -1,7 +1,7 @@
 """From a design and its coefficients to plain arithmetic on the user's columns."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any, NoReturn, TypeAlias
 
@@ -86,8 +86,11 @@ class Translator:
         curves = additive.smooths() if additive else ()
         for j, (term, splines, columns) in zip(smooths, curves, strict=True):
             given = _given(factors[j])
-            curve = Piecewise(given["x"], splines, splines.knots, 3, "natural")
-            pieces = [as_powers(curve, self.number(given["x"]))]
+            x, knots = self.number(given["x"]), splines.knots
+            if splines.flat:
+                x = op("minimum", op("maximum", x, float(knots[0])), float(knots[-1]))
+            curve = Piecewise(given["x"], replace(splines, flat=False), knots, 3, "natural")
+            pieces = [as_powers(curve, x)]
             if term.levels:
                 pieces.append((self.indicators(given["by"], term.levels), np.eye(len(term.levels))))
             _add(form, pieces, coef[columns])
