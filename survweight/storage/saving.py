@@ -28,7 +28,8 @@ def save(fit: Fit, path: str | os.PathLike[str], *, patient_data: bool = False) 
     fit : Fit
     path : str or Path
     patient_data : bool
-        Allow a model that is made of training rows, as kNN and the kernel SVMs are.
+        Allow a model that keeps single patients' values, as kNN, the kernel SVMs and most Cox
+        models of competing events do.
 
     Examples
     --------
@@ -45,8 +46,8 @@ def save(fit: Fit, path: str | os.PathLike[str], *, patient_data: bool = False) 
         model.check_savable()
     if not patient_data and any(model.holds_patient_data for model in fitted.risk_model.models):
         raise StorageError(
-            f"This model ({fitted.procedure.title}) is made of training rows, so its file would "
-            "hold patients' values. If it may, pass patient_data=True."
+            f"This model ({fitted.procedure.title}) keeps values of single patients, and so "
+            "would its file. If it may, pass patient_data=True."
         )
     saved = fitted.without_rows()
     encoder = Encoder()

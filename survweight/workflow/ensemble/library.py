@@ -22,7 +22,7 @@ from survweight.learners.base import Learner
 from survweight.learners.bayesnet import BayesNet
 from survweight.learners.boosting import Boost
 from survweight.learners.boosting.start import robust_scales
-from survweight.learners.cox import Cox
+from survweight.learners.cox.learner import CoarseCox
 from survweight.learners.gam import GAM
 from survweight.learners.linear.glm import GLM
 from survweight.learners.logrank_forest import LogRankForest
@@ -150,7 +150,7 @@ def library(recipe: Recipe, sample: Sample, events: int, seed: int) -> dict[str,
     if predictors.terms:
         formula = predictors.regression(bend=events >= _BEND_FROM * curves)
         if has_times:
-            members["Cox"] = Cox(ridge="auto"), formula
+            members["Cox"] = CoarseCox(ridge="auto"), formula
         else:
             members["ridge GLM"] = GLM(ridge="auto"), formula
         rich = events >= _FULL_BASIS_FROM * curves and columns + 9 * curves <= _MOST_GAM_COLUMNS
