@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -452,7 +453,10 @@ class Fit(Displayable):
         shared |= {name: changes.pop(name) for name in list(changes) if name in shared}
         shown = recipe.shown_formula if formula is None else text
         learner = recipe.learner.with_settings(changes)
-        return Fit(Fitted.of(*read_recipe(learner, text, source, scope, shown=shown, **shared)))
+        new, source = read_recipe(learner, text, source, scope, shown=shown, **shared)
+        if new.formula.response == recipe.formula.response:
+            new = replace(new, question=replace(new.question, rivals=question.named_causes))
+        return Fit(Fitted.of(new, source))
 
 
 def inside(fit: object) -> Fitted:
