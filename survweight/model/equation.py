@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from survweight.base.checks import check_flag
 from survweight.base.tables import Block, Displayable, Heading, Verbatim, render
 from survweight.errors import NotAvailableError
 from survweight.model.by_target import joined
@@ -44,6 +45,7 @@ class Equation(Displayable):
         steps, question, model = Steps(), fitted.question, fitted.risk_model
         self._question, self._imputations = question, len(imputations(model))
         self._title = f"{fitted.procedure.title}: {question.phrase}"
+        self._holds_patient_data = any(part.holds_patient_data for part in model.models)
         risks = steps.risks(model)
         self._indexes = [steps.index(model.at(j)) for j in range(len(risks))]
         self._program = Program(
@@ -88,13 +90,26 @@ class Equation(Displayable):
         """The columns that the exported ``risk`` takes, in the order of its arguments."""
         return list(self._program.inputs)
 
-    def to_python(self) -> str:
-        """Return a module that defines ``risk(age, sex, ...)``, and needs only NumPy."""
-        return self._program.to_python()
+    def to_python(self, *, patient_data: bool = False) -> str:
+        """Return a module that defines ``risk(age, sex, ...)``, and needs only NumPy.
 
-    def to_r(self) -> str:
-        """Return a script that defines ``risk(age, sex, ...)``, and needs no package."""
-        return self._program.to_r()
+        `patient_data` allows baseline hazards that give away patients' linear predictors.
+        """
+        return self._to_share(patient_data).to_python()
+
+    def to_r(self, *, patient_data: bool = False) -> str:
+        """Return the same as `to_python` as a script in R, which needs no package."""
+        return self._to_share(patient_data).to_r()
+
+    def _to_share(self, patient_data: bool) -> Program:
+        check_flag("patient_data", patient_data)
+        if self._holds_patient_data and not patient_data:
+            raise NotAvailableError(
+                "With competing events, the code would list every jump of the baseline hazards, "
+                "from which patients' linear predictors can be worked out. If it may, pass "
+                "patient_data=True. Otherwise publish ipcw_glm with cause=."
+            )
+        return self._program
 
     def to_frame(self) -> pd.DataFrame:
         """Return the unrounded `coefficient` of each term of the linear predictor."""

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::survweight.errors.SurvweightWar
 
 def exported(equation):
     module = {}
-    exec(equation.to_python(), module)
+    exec(equation.to_python(patient_data=True), module)
     return module["risk"]
 
 
@@ -36,7 +36,8 @@ def check_python(fit, new):
 def test_python_and_r_give_the_risks_of_predict(name):
     equation, expected = check_python(*CASES[name]())
     from_r = json.loads((REFERENCE / "equations.json").read_text())[name]
-    assert SCRIPT["shape_of"](equation.to_r()) == from_r["code"], "Run reference/equations.py."
+    code = equation.to_r(patient_data=name == "competing cox")
+    assert SCRIPT["shape_of"](code) == from_r["code"], "Run reference/equations.py."
     found = np.array(from_r["risks"], float).reshape(expected.shape)
     np.testing.assert_allclose(found, expected, atol=1e-7)
     assert "lp" in str(equation)
@@ -95,6 +96,13 @@ def test_exported_code_refuses_what_predict_refuses():
 def test_a_loaded_fit(tmp_path):
     sw.save(CASES["expressions"]()[0], tmp_path / "fit")
     check_python(sw.load(tmp_path / "fit"), NEW)
+
+
+def test_baseline_jumps_are_exported_only_on_request():
+    equation = CASES["competing cox"]()[0].equation()
+    for export in (equation.to_r, equation.to_python):
+        with pytest.raises(sw.SurvweightError, match="patient_data=True"):
+            export()
 
 
 def test_refusals():

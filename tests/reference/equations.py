@@ -109,6 +109,7 @@ if __name__ == "__main__":
     for name, case in cases().items():
         fit, new = case()
         equation = fit.equation()
-        code, columns = equation.to_r(), [new[column] for column in equation.columns]
+        code = equation.to_r(patient_data=True)
+        columns = [new[column] for column in equation.columns]
         answers[name] = {"code": shape_of(code), "risks": in_r(code, columns)}
     Path(__file__).with_suffix(".json").write_text(json.dumps(answers) + "\n")
