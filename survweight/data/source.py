@@ -22,8 +22,8 @@ _FILLING = "survweight.impute"  # a key of DataFrame.attrs, which pandas hands o
 _LONG_LAYOUTS = {
     ".imp": [".id"],  # mice
     "_mi_m": ["_mi_id", "_mi_miss"],  # Stata
-    "_Imputation_": [],  # SAS
-    "Imputation_": [],  # SPSS
+    "_imputation_": [],  # SAS
+    "imputation_": [],  # SPSS
 }
 
 
@@ -65,10 +65,11 @@ class Source:
     @classmethod
     def _of_table(cls, data: pd.DataFrame) -> "Source":
         """Split a table if it stacks imputations, and give each the first one's index."""
-        counter = next((name for name in _LONG_LAYOUTS if name in data.columns), None)
-        if counter is None:
+        keys: dict[str, Any] = {name.lower(): key for name, key in column_names(data).items()}
+        layout = next((name for name in _LONG_LAYOUTS if name in keys), None)
+        if layout is None:
             return cls([data])
-        markers = [name for name in _LONG_LAYOUTS[counter] if name in data.columns]
+        counter, markers = keys[layout], [keys[n] for n in _LONG_LAYOUTS[layout] if n in keys]
         parts = _imputations_in(data, counter, markers[0] if markers else None)
         table, index = data.drop(columns=[counter, *markers]), data.index[parts[0]]
         frames = [table.take(rows).set_axis(index) for rows in parts]
@@ -161,8 +162,8 @@ def _imputations_in(data: pd.DataFrame, counter: str, subject: str | None) -> li
     if np.isnan(numbers).any():
         raise DataError(
             f"{counter} should number the imputations, but is "
-            f"{data[counter].iloc[np.isnan(numbers).argmax()]!r} in some rows. Correct it or, if "
-            "it means something else, rename it."
+            f"{data[counter].tolist()[np.isnan(numbers).argmax()]!r} in some rows. Correct it or, "
+            "if it means something else, rename it."
         )
     parts = list(pd.Series(numbers).groupby(numbers).indices.values())
     if len(parts) < 2:

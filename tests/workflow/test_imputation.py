@@ -250,7 +250,15 @@ def test_an_outcome_on_the_right_or_one_frame_alone_does_not_leak_into_folds():
 
 
 @pytest.mark.parametrize(
-    "names", [(".imp", ".id"), ("_mi_m", "_mi_id"), ("_Imputation_", None), ("Imputation_", None)]
+    "names",
+    [
+        (".imp", ".id"),
+        (".imp ", " .id"),
+        ("_mi_m", "_mi_id"),
+        ("_Imputation_", None),
+        ("_IMPUTATION_", None),
+        ("Imputation_", None),
+    ],
 )
 def test_stacked_imputations_are_pooled(names):
     data = binary(400)[1].assign(w=1 + np.arange(400) % 3)
