@@ -131,7 +131,10 @@ class Model:
 
     def importance(self) -> dict[str, float]:
         """Return the importance of each term."""
-        raise NotAvailableError("This model has no importance; only a tree, a forest or MARS has.")
+        raise NotAvailableError(
+            "This model has no importance of its own. Use sw.importance(fit), which suits any fit "
+            "and can be passed to plot_importance."
+        )
 
     def decision_function(self, X: Floats) -> Floats:
         """Return a score that rises with the risk."""

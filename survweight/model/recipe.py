@@ -32,7 +32,7 @@ from survweight.numerics.ranks import dense_ranks
 _MISPLACED = {
     "smooth": "Use ipcw_gam, or write ns(x, 3).",
     "offset": "Only ipcw_glm, ipcw_gam and cox take offsets.",
-    "strata": "To stratify the censoring model, pass it in censoring=.",
+    "strata": "Only cox takes strata. To stratify the censoring model, pass it in censoring=.",
 }
 
 

@@ -141,7 +141,10 @@ class Learned(RiskModel):
 
     def _linear(self, what: str) -> LinearModel:
         if not isinstance(self.model, LinearModel):
-            raise NotAvailableError(f"This model has no {what}; only a GLM or a GAM has.")
+            raise NotAvailableError(
+                f"This model has no {what}; only a GLM or a GAM has, or cox(). To see what drives "
+                "its risks, use sw.importance(fit) or fit.contrast()."
+            )
         return self.model
 
     def _by_row(

@@ -70,7 +70,7 @@ class EnsembleModel(Stack):
     def _refuse(self, what: str) -> Any:
         raise NotAvailableError(
             f"An ensemble has no {what}. To see what drives its risks, use sw.importance(fit) or "
-            "sw.plot_effect(fit)."
+            "sw.plot_effect(fit, predictor)."
         )
 
     def to_frame(self) -> pd.DataFrame:
