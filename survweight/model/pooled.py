@@ -109,7 +109,12 @@ class Pooled(RiskModel):
         if not isinstance(self.model[0], LinearModel):
             return ["The model of the first imputation:", *self.members[0].describe()]
         table = self.term_tests() if self._has_smooths else self.coefficients().table()
-        return [table, tests.table()] if (tests := slope_tests(self.model)) else [table]
+        first, *others = (
+            [block for block in member.describe() if isinstance(block, str)]
+            for member in self.members
+        )
+        remarks = [text for text in first if all(text in texts for texts in others)]
+        return [table, *([tests.table()] if (tests := slope_tests(self.model)) else []), *remarks]
 
     def method(self) -> str:
         """Describe the model for a paper."""
