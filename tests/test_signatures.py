@@ -38,7 +38,7 @@ def test_a_model_function_takes_the_shared_arguments_and_its_learners_settings(n
 def test_every_learner_has_a_function():
     classes = (getattr(sw, name) for name in sw.__all__)
     learners = {c for c in classes if inspect.isclass(c) and issubclass(c, sw.Learner)}
-    assert learners - set(BY_SETTINGS.values()) == {sw.Learner, sw.Estimator}
+    assert learners - set(BY_SETTINGS.values()) == {sw.Learner, sw.Estimator, sw.SurvivalEstimator}
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
