@@ -120,7 +120,8 @@ def _limits(column: Floats, guarded: bool, fenced: bool) -> tuple[float, ...]:
     if fenced and (reach := _FENCE * (values[last - tenth] - values[tenth])) > 0:
         low, high = max(low, values[tenth] - reach), min(high, values[last - tenth] + reach)
     values.clip(low, high, out=values)
-    return low, high, values.mean(), values.std() or 1.0
+    values -= (mean := values.mean())
+    return low, high, mean, np.sqrt(values @ values / len(values)) or 1.0
 
 
 def _shared_limits(values: Floats, guarded: bool) -> tuple[float, ...]:

@@ -6,6 +6,7 @@ interval and c the share of the cause of interest,
     Q(start) = c (1 - exp(-h)) + exp(-h) Q(end),    Q(tau) = 0.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,9 @@ from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.compiled import kernel
 from survweight.survival.hazard import Hazard
 from survweight.survival.timeline import running_sums
+
+_SMALL_HAZARD = 1 / 16  # up to here the series is exact to rounding
+_SERIES = tuple(1 / math.factorial(k) for k in range(8, 0, -1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,9 +83,21 @@ class Intervals:
 
 
 @kernel
+def _risk_per_hazard(h: float) -> float:
+    """Return (1 - exp(-h)) / h. Most h are small, and the series takes a third of the time."""
+    if h > _SMALL_HAZARD:
+        return -np.expm1(-h) / h
+    value = 0.0
+    for coefficient in _SERIES:
+        value = coefficient - h * value
+    return value
+
+
+@kernel
 def _earlier_risk(later: float, own: float, total: float) -> float:
     """Return Q before a stretch, given Q after it, the cause's hazard in it and that of all."""
-    return later - np.expm1(-total) * (own / total - later) if total > 0 else later
+    rate = _risk_per_hazard(total)
+    return rate * own + (1 - rate * total) * later
 
 
 @kernel
@@ -171,7 +187,7 @@ def sensitivities(
     A row's exit splits its own interval, so it has one more piece than there are intervals.
     """
     causes, most = relative.shape[1], out.shape[2] + 2
-    hazard, total = np.empty((most, causes)), np.empty(most)
+    hazard, total, rate = np.empty((most, causes)), np.empty(most), np.empty(most)
     risk, survival, weight = np.empty(most), np.empty(most), np.empty(most)
     for i in range(len(step)):
         first, s, e = starts[stratum[i]], step[i], censoring_relative[i]
@@ -183,8 +199,9 @@ def sensitivities(
             for k in range(causes):
                 hazard[p, k] = relative[i, k] * (within[end, k] - (p == own + 1) * within[s, k])
                 total[p] += hazard[p, k]
-            survival[p] = np.exp(-total[p])
-            risk[p] = risk[p + 1] + (1 - survival[p]) * (hazard[p, cause] / total[p] - risk[p + 1])
+            rate[p] = _risk_per_hazard(total[p])
+            survival[p] = 1 - rate[p] * total[p]
+            risk[p] = rate[p] * hazard[p, cause] + survival[p] * risk[p + 1]
             weight[p] = _weight(e * mean_loss[end], log_bound) if p <= own else 0.0
         at_event = _weight(e * loss_before[s], log_bound) if ending[i] >= 0 else 0.0
 
@@ -194,7 +211,7 @@ def sensitivities(
             by_risk -= weight[p] + (at_event if p == own + 1 else 0.0)
             share = hazard[p, cause] / total[p]
             for k in range(causes):
-                by_share = share * ((k == cause) - hazard[p, k] / total[p]) * (1 - survival[p])
+                by_share = share * ((k == cause) * total[p] - hazard[p, k]) * rate[p]
                 by_total = hazard[p, k] * survival[p] * (share - risk[p + 1])
                 out[i, k, p - (p > own)] += by_risk * (by_share + by_total)
             by_risk = by_risk * survival[p] + weight[p]

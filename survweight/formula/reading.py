@@ -85,7 +85,7 @@ def _numbers(series: pd.Series) -> Floats:
     dtype = series.dtype
     plain = isinstance(dtype, np.dtype) and dtype.kind != "O"
     numbers = np.asarray(series, float) if plain else series.to_numpy(float, na_value=np.nan)
-    stored = series.iloc[:0].to_numpy().dtype
+    stored = dtype if plain else series.iloc[:0].to_numpy().dtype
     return _as_typed(numbers, stored) if stored in (np.float16, np.float32) else numbers
 
 

@@ -63,6 +63,8 @@ class Factor:
 
     def used_levels(self) -> tuple[str, ...]:
         """Return the levels that occur."""
+        if self[:1_000].counts().all():  # as is usual, and spares a count of every row
+            return self.levels
         return tuple(compress(self.levels, self.counts()))
 
 

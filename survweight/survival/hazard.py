@@ -20,7 +20,7 @@ from functools import cached_property
 
 import numpy as np
 
-from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
+from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.compiled import vector_kernel
 from survweight.numerics.linalg import cross_products, solve_symmetric
 from survweight.numerics.sparse import Matrix, Sparse, from_entries, is_sparse, scaled_rows
@@ -34,9 +34,17 @@ NEARLY_ONE = 1 - 1e-16
 
 @dataclass(frozen=True, eq=False)
 class Periods:
-    """Runs of neighbouring steps: the period of each step, and the first period of each stratum."""
+    """Runs of neighbouring steps.
 
-    of_step: Integers
+    Attributes
+    ----------
+    first_steps
+        The first step of each period, then the number of steps.
+    starts
+        The first period of each stratum, then the number of periods.
+    """
+
+    first_steps: Integers
     starts: Integers
 
     @classmethod
@@ -44,26 +52,27 @@ class Periods:
         """Give each stratum's opening step a period, and its other steps at most `most`."""
         sizes = np.diff(line.starts)
         if sizes.max() <= most:
-            return cls(np.arange(len(line.time), dtype=np.int32), line.starts)
+            return cls(np.arange(len(line.time) + 1), line.starts)
         stride = -(-sizes // most)
         starts = np.r_[0, np.cumsum(1 - (1 - sizes) // stride)]
-        place = np.arange(len(line.time)) - line.for_steps(line.starts[:-1])
-        of_step = line.for_steps(starts[:-1]) - -place // line.for_steps(stride)
-        return cls(of_step.astype(np.int32), starts)
+        stratum = np.repeat(np.arange(len(sizes)), np.diff(starts))
+        place = np.arange(starts[-1]) - starts[stratum]
+        first = line.starts[stratum] + np.maximum(1 + (place - 1) * stride[stratum], 0)
+        return cls(np.r_[first, len(line.time)], starts)
 
     @property
     def are_steps(self) -> bool:
         """Whether nothing is merged."""
-        return bool(self.starts[-1] == len(self.of_step))
+        return bool(self.starts[-1] == self.first_steps[-1])
 
     @cached_property
-    def first_steps(self) -> Integers:
-        """The first step of each period, then the number of steps."""
-        return np.flatnonzero(np.diff(self.of_step, prepend=-1, append=self.starts[-1]))
+    def of_step(self) -> Integers:
+        """The period of each step."""
+        return np.repeat(np.arange(self.starts[-1], dtype=np.int32), np.diff(self.first_steps))
 
     def sums(self, by_step: Floats) -> Floats:
         """Add up a value within each period."""
-        return by_step if self.are_steps else sums_by(self.of_step, by_step)
+        return by_step if self.are_steps else np.add.reduceat(by_step, self.first_steps[:-1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,8 +155,9 @@ class Hazard:
         """The share of its period's hazard that has passed by the end of each step."""
         if self.periods.are_steps:
             return np.ones(len(self.jump))
-        passed = running_sums(self.jump.copy(), self.periods.first_steps)
-        whole = self.periods.sums(self.jump)[self.periods.of_step]
+        firsts = self.periods.first_steps
+        passed = running_sums(self.jump.copy(), firsts)
+        whole = np.repeat(passed[firsts[1:] - 1], np.diff(firsts))
         return np.divide(passed, whole, out=np.ones(len(whole)), where=whole > 0)
 
     def at_risk_sums(self, Z: Matrix, factor: Floats, step: Integers) -> Floats:

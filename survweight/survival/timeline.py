@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from survweight.data.follow_up import AT_TAU, CENSORED, FollowUp
-from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
+from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.compiled import kernel, vector_kernel
 from survweight.numerics.ranks import order_by_time
 
@@ -86,7 +86,7 @@ class Timeline:
 
     def leaving(self, mass: Floats) -> Floats:
         """Sum a value over the rows that leave at each step."""
-        return sums_by(self.step, mass, len(self.time))
+        return _sum_by_step(self.step, np.asarray(mass, float), len(self.time))
 
     def at_risk(self, mass: Floats) -> Floats:
         """Sum a value over the rows at risk at each step."""
@@ -102,7 +102,7 @@ def running_sums(values: Floats, starts: Integers, backward: bool = False) -> Fl
 
     `starts` holds the first row of each run, then the number of rows.
     """
-    _run(values if values.ndim == 2 else values[:, None], starts, backward)
+    (_run if values.ndim == 2 else _run_vector)(values, starts, backward)
     return values
 
 
@@ -115,6 +115,23 @@ def _run(values: Floats, starts: Integers, backward: bool) -> None:
             before = row + 1 if backward else row - 1
             for j in range(values.shape[1]):
                 values[row, j] += values[before, j]
+
+
+@kernel
+def _run_vector(values: Floats, starts: Integers, backward: bool) -> None:
+    for run in range(len(starts) - 1):
+        part, total = values[starts[run] : starts[run + 1]][:: -1 if backward else 1], 0.0
+        for row in range(len(part)):
+            total += part[row]
+            part[row] = total
+
+
+@kernel
+def _sum_by_step(step: Integers, mass: Floats, steps: int) -> Floats:
+    sums = np.zeros(steps)
+    for row, s in enumerate(step):
+        sums[s] += mass[row]
+    return sums
 
 
 @kernel

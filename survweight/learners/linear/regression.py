@@ -35,9 +35,9 @@ class Regression:
         if not terms:
             raise FitError("The model has no coefficient to estimate. Add a term or an intercept.")
         X, y, w, index = training.X, training.y, training.w, training.index
-        if not w.all():
-            count = np.count_nonzero(w)
-            known = slice(count) if w[:count].all() else np.flatnonzero(w)
+        if not (positive := w > 0).all():
+            count = np.count_nonzero(positive)
+            known = slice(count) if positive[:count].all() else np.flatnonzero(positive)
             X, y, w = rows_of(X, known), y[known], w[known]
             index = None if index is None else index[known]
         X, offset = split_offset(X, training.terms)
