@@ -20,7 +20,7 @@ from survweight.data.question import LANDMARK, Question
 from survweight.errors import DataError, FormulaError, SettingError
 from survweight.formula.formula import Formula
 from survweight.formula.frame import Frame, column_names, read_frame, read_labels
-from survweight.formula.syntax import Node
+from survweight.formula.syntax import Name, Node
 from survweight.formula.values import is_missing
 from survweight.numerics.arrays import Flags, Floats, Integers
 
@@ -212,6 +212,11 @@ class Visits:
 
 
 def _times(frame: Frame, formula: Formula, node: Node) -> Floats:
+    if isinstance(node, Name) and frame.kinds.get(node.name) == "date":
+        raise DataError(
+            f"{node.text} holds dates, but landmarks count from each subject's own origin. "
+            f"Subtract its date, as in {node.text} - entry."
+        )
     _check_complete(frame, formula.incomplete_rows(frame, [node]))
     times = np.broadcast_to(formula.evaluator(frame).numbers(node), len(frame))
     _check_complete(frame, {node.text: ~np.isfinite(times)})

@@ -167,7 +167,8 @@ class Question:
             wanted, is_duration = _read_tau(tau)
             taus = [j for j in taus if math.isclose(self.taus[j] or 0, wanted or 0, rel_tol=AT_TAU)]
             if not taus or is_duration != self.tau_is_duration:
-                known = listing(self.tau if "tau" in self.axes else [self.tau], 12)
+                spelling = "pd.Timedelta(days={:.10g})" if self.tau_is_duration else "{:.10g}"
+                known = listing(map(spelling.format, self.taus), 12)
                 raise SettingError(f"There is no tau={tau!r} here, only {known}. Use one of those.")
         if cause is not None:
             causes = [k for k in causes if label(self.causes[k]) == label(cause)]
