@@ -176,6 +176,10 @@ def test_any_small_wide_collinear_or_separated_data_give_coherent_risks(seed, ro
     data = simulated(rows, width, causes=2, seed=seed, effect=seed % 7)
     data = data.assign(twin=2 * data.x0, flat=1.0, tell=-data.time * (seed % 2), far=1e9 + data.x0)
     data.loc[:2, ["time", "status"]] = [[0.001, 1], [0.001, 2], [9.0, 0]]
+    if not ridge and width + 4 > rows:
+        with pytest.raises(sw.SurvweightError, match=f"but only {rows} rows"):
+            sw.cox("Surv(time, status) ~ .", data, tau=1, cause=1)
+        return
     fit = sw.cox("Surv(time, status) ~ .", data, tau=[0.01, 1], cause=[1, 2], ridge=ridge)
     risks = fit.predict(pd.concat([data, data * 3]))
     assert (risks >= 0).all(axis=None)

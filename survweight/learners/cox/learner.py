@@ -15,7 +15,7 @@ from survweight.base.checks import check_number
 from survweight.base.tags import saved
 from survweight.base.terms import Coding, Term, column_labels
 from survweight.data.follow_up import CENSORED
-from survweight.errors import listing
+from survweight.errors import FitError, listing
 from survweight.learners.base import Learner, Trained, TrainingSet
 from survweight.learners.cox.columns import CoxColumns
 from survweight.learners.cox.estimation import CauseFit, CoxRows
@@ -72,6 +72,11 @@ class Cox(Learner):
         columns = CoxColumns.learn(first.terms, first.X)
         rows = CoxRows.of(columns, first.X, follow_up)
         line = rows.timeline
+        if not self.ridge and rows.X.shape[1] > len(rows.X):
+            raise FitError(
+                f"The model has {rows.X.shape[1]:,} coefficients but only {len(rows.X):,} rows, so "
+                'they cannot all be estimated. Set ridge="auto", or use fewer terms.'
+            )
 
         seen = follow_up.ended_by(taus[-1]) & (follow_up.weights > 0)
         codes = [
