@@ -150,3 +150,11 @@ def test_mistaken_settings(sample):
         sw.GLM(firth="yes")
     with pytest.raises(SettingError, match="needs an intercept"):
         sw.ipcw_glm("death ~ 0 + age", sample, lasso=1)
+
+
+def test_more_coefficients_than_rows_need_a_penalty():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 40))).add_prefix("x")
+    data["y"] = data.index % 2
+    with pytest.raises(sw.SurvweightError, match="41 coefficients but only 30 rows"):
+        sw.ipcw_glm("y ~ .", data)
+    assert sw.ipcw_glm("y ~ .", data, ridge="auto").predict().between(0.05, 0.95).all()

@@ -16,7 +16,7 @@ from survweight.base.checks import check_flag, check_number
 from survweight.base.tables import Block
 from survweight.base.tags import saved
 from survweight.base.terms import Coding, Term
-from survweight.errors import SettingError, listing
+from survweight.errors import FitError, SettingError, listing
 from survweight.learners.base import Learner, Trained, TrainingSet
 from survweight.learners.linear.coefficients import Coefficients, LinearModel
 from survweight.learners.linear.common_slopes import CommonSlopes, fit_common_slopes
@@ -195,6 +195,12 @@ class GLM(Learner):
 
     def fit_targets(self, trainings: Sequence[TrainingSet]) -> list[Trained]:
         """Fit each target alone or, with common slopes, each cause's horizons together."""
+        rows, columns = trainings[0].X.shape
+        if columns > rows and not (self.ridge or self.lasso or self.firth):
+            raise FitError(
+                f"The model has {columns:,} coefficients but only {rows:,} rows, so they cannot "
+                'all be estimated. Set ridge="auto" or lasso="auto", or use fewer terms.'
+            )
         if not self.common_slopes:
             return super().fit_targets(trainings)
         trained = []
