@@ -13,13 +13,13 @@ from numpy.testing import assert_allclose
 from scipy.integrate import quad
 from scipy.interpolate import CubicSpline
 from scipy.special import expit, logit
-from scipy.stats import norm
+from scipy.stats import f, norm
 
 import survweight as sw
 from survweight.errors import FitError, SettingError
-from survweight.learners.gam.criteria import Expansion
+from survweight.learners.gam.criteria import Expansion, Prior
 from survweight.learners.gam.shrinkage import _added_variance
-from survweight.learners.gam.splines import Splines, penalised_basis
+from survweight.learners.gam.splines import Splines, guarded_basis, penalised_basis
 
 MGCV = json.loads((Path(__file__).parents[1] / "reference" / "gam.json").read_text())
 MAIN = "Surv(dtime, death) ~ size + hormon + s(age) + s(nodes, k=6)"
@@ -145,7 +145,13 @@ def test_the_shrinkage_penalties_minimise_the_exact_laplace_criterion():
             hessian = (X.T * risk * (1 - risk)) @ X + np.diag(penalty)
             coef += np.linalg.solve(hessian, (y - risk) @ X - penalty * coef)
         deviance = -2 * np.log(np.where(y, risk, 1 - risk)).sum() + penalty @ coef**2
-        return deviance + np.linalg.slogdet(hessian)[1] - np.log(penalty[1:]).sum()
+        sd = np.sqrt([1 / penalty[3], np.sum(1 / penalty[4:])])
+        ratio, df = (
+            sd / (0.75 / np.sqrt(3) * np.array([1, 0.5])),
+            2 * (40 / min(y.sum(), (1 - y).sum())) ** 2,
+        )
+        prior = -2 * np.log(ratio * f.pdf(ratio, df, df)).sum()
+        return deviance + prior + np.linalg.slogdet(hessian)[1] - np.log(penalty[1:]).sum()
 
     for columns in ([1, 2], [3], [4, 5, 6, 7]):
         for factor in (0.95, 1.05):
@@ -153,18 +159,54 @@ def test_the_shrinkage_penalties_minimise_the_exact_laplace_criterion():
             assert reml(moved) > reml(chosen) - 1e-6
 
 
-def test_useless_curves_can_vanish_and_a_level_without_events_keeps_a_risk():
-    data = binary_data(700).assign(**{f"n{j}": binary_data(700, j + 1)["x"] for j in range(6)})
+def with_noise(n, columns, seed=0):
+    noise = {f"n{j}": binary_data(n, seed + j + 100)["x"] for j in range(columns)}
+    return binary_data(n, seed).assign(**noise), " + ".join(f"s({name})" for name in noise)
+
+
+def test_useless_curves_fade_and_a_level_without_events_keeps_a_risk():
+    data, noise = with_noise(20_000, 4)
     data.loc[data["g"] == "c", "y"] = 0
-    fit = sw.ipcw_gam("y ~ s(x) + g + " + " + ".join(f"s(n{j})" for j in range(6)), data)
+    fit = sw.ipcw_gam(f"y ~ s(x) + g + {noise}", data)
     edf = np.array([curve.edf for curve in fit.model.curves])
-    assert edf[0] > 2
-    assert (edf < 0.01).sum() >= 2
+    assert edf[0] > 5
+    assert edf.min() < 0.1
     limits = fit.predict(interval=True)[data["g"] == "c"]
-    assert 1e-4 < limits["risk"].mean() < 0.02
+    assert 1e-5 < limits["risk"].mean() < 0.002
     assert limits.notna().all(axis=None)
     _, curve, se = fit.model.effect(fit.model.curves[edf.argmin()].name)
-    assert np.abs(curve).max() < 0.01 < 0.1 < se.max()  # removed, but not known to be zero
+    assert np.abs(curve).max() < 0.01 < 0.03 < se.max()  # removed, but not known to be zero
+
+
+@pytest.mark.filterwarnings("ignore:.*an extrapolation")
+def test_with_few_events_noise_curves_give_no_absurd_risk():
+    for seed in range(5):
+        data, noise = with_noise(150, 12, seed)
+        data[["n0", "n1", "n2"]] = np.exp(1.5 * data[["n0", "n1", "n2"]])
+        fit = sw.ipcw_gam(f"y ~ {noise}", data)
+        assert fit.predict().std() < 0.12
+        wild = data.assign(n0=1e3 * data["n0"], n1=-data["n1"])
+        assert fit.predict(wild).between(0.05, 0.7).all()
+
+
+@pytest.mark.filterwarnings("ignore:.*an extrapolation")
+def test_the_most_extreme_patients_neither_shape_the_curve_nor_reach_its_equation():
+    data = binary_data(200).assign(y=lambda d: d["y"] | (d["x"] > 1.5))
+    ends = [data["x"].idxmin(), data["x"].idxmax()]
+    moved = data.assign(x=data["x"].mask(data.index.isin(ends), 50 * data["x"]))
+    fit = sw.ipcw_gam("y ~ s(x)", data)
+    assert_allclose(fit.update(data=moved).predict(), fit.predict(), atol=1e-12)
+    assert_allclose(fit.predict(moved), fit.predict(), atol=1e-12)
+    assert not np.isin(fit.model.design.bases[0].knots, data["x"][ends]).any()
+    exec(fit.equation().to_python(), exported := {})
+    assert_allclose(exported["risk"](moved["x"]), fit.predict(), atol=1e-9)
+
+
+def test_a_variable_that_is_nearly_always_zero_keeps_its_effect():
+    data = binary_data(300).assign(x=lambda d: np.maximum(d["x"] - d["x"].quantile(0.96), 0))
+    data["y"] = 1 * ((data["x"] > 0) | (data.index < 3))
+    risk = sw.ipcw_gam("y ~ s(x)", data).predict()
+    assert risk[data["x"] > 0].mean() > 0.5
 
 
 def test_the_widening_is_the_posterior_mean_squared_error():
@@ -172,7 +214,7 @@ def test_the_widening_is_the_posterior_mean_squared_error():
 
     def expectation(value):
         def density(sd):
-            return norm.pdf(3, scale=np.hypot(1, sd)) / (1 + (sd / 0.5) ** 2)
+            return norm.pdf(3, scale=np.hypot(1, sd)) / (1 + sd**2)
 
         return quad(lambda sd: value(sd) * density(sd), 0, 20)[0] / quad(density, 0, 20)[0]
 
@@ -284,12 +326,31 @@ def test_the_basis_is_natural_splines_whose_roughness_is_the_squared_curvature(s
 
 
 @quick
+@given(st.integers(0, 10_000), st.integers(3, 12))
+def test_the_guarded_basis_is_standardised_and_stiffest_between_distant_knots(seed, size):
+    x = np.random.default_rng(seed).gamma(2, size=60)
+    basis, roughness = guarded_basis(x, size, 0.04)
+    knots = basis.knots
+    spline = CubicSpline(knots, basis.values, bc_type="natural")
+    assert_allclose(knots[[0, -1]], np.sort(x)[[3, -4]])
+    assert_allclose(basis(x), spline(x.clip(knots[0], knots[-1])), atol=1e-8)
+    assert_allclose([basis(x).mean(axis=0) + 1, basis(x).var(axis=0)], 1)
+    assert np.sum(1 / roughness[1:]) == pytest.approx(1)
+    mixed = np.random.default_rng(seed).normal(size=(2, size - 1))
+    left, right = spline(knots[:-1], 2) @ mixed.T, spline(knots[1:], 2) @ mixed.T
+    areas = np.diff(knots) ** 3 @ (left**2 + left * right + right**2)
+    penalties = mixed**2 @ roughness
+    assert areas[0] / areas[1] == pytest.approx(penalties[0] / penalties[1], rel=1e-6)
+
+
+@quick
 @given(st.integers(0, 10_000), st.sampled_from(["reml", "aic"]))
 def test_the_criteria_have_the_derivatives_they_claim(seed, criterion):
     rng = np.random.default_rng(seed)
     X, membership = rng.normal(size=(20, 6)), np.eye(3)[[0, 0, 0, 1, 1, 2]]
     target, drift = 3 * rng.normal(size=(2, 6))
-    expansion = Expansion(criterion, X.T @ X, target, drift, rng.uniform(1, 9, 6), membership)
+    prior, roughness = Prior(*rng.uniform(0.2, 3, (3, 3))), rng.uniform(1, 9, 6)
+    expansion = Expansion(criterion, X.T @ X, target, drift, roughness, membership, prior)
     rho = rng.normal(size=3)
     _, gradient, hessian = expansion.derivatives(rho)
     for j, step in enumerate(1e-5 * np.eye(3)):

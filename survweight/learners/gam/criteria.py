@@ -14,12 +14,42 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from survweight.numerics.arrays import Floats
+from survweight.numerics.arrays import Floats, Integers
 
 _MOST_STEPS = 60
 _LONGEST_STEP = 3.0  # in a log smoothing parameter
 _STEP_TOLERANCE = 1e-6
 _LOADS = (1e-14, 1e-12, 1e-9, 1e-6, 1e-3, 1.0, 1e6)
+
+
+@dataclass(frozen=True)
+class Prior:
+    """What is believed of each smoothing parameter sp before the outcomes are seen.
+
+    The standard deviation s = sp^-1/2, divided by its `typical` value, has an F distribution on
+    2 `firmness` and 2 `firmness` degrees of freedom. Its tails are heavy, so clear evidence
+    overrules it. As a density of t = log(s / typical), it adds 4 firmness log cosh(t / 2) to a
+    criterion: with no firmness, nothing. No sp may exceed its `strongest`.
+    """
+
+    firmness: Floats
+    typical: Floats
+    strongest: Floats
+
+    @classmethod
+    def flat(cls, count: int) -> "Prior":
+        """Return one that leaves `count` smoothing parameters to the data."""
+        return cls(np.zeros(count), np.ones(count), np.full(count, np.inf))
+
+    def take(self, used: Integers) -> "Prior":
+        """Return that of some of the smoothing parameters."""
+        return Prior(self.firmness[used], self.typical[used], self.strongest[used])
+
+    def derivatives(self, rho: Floats) -> tuple[float, Floats, Floats]:
+        """Return what it adds to a criterion at log sp = `rho`, with the slopes and curvatures."""
+        half = -(rho / 2 + np.log(self.typical)) / 2
+        pull, value = np.tanh(half), 4 * self.firmness @ np.logaddexp(half, -half)
+        return float(value), -self.firmness * pull, self.firmness * (1 - pull**2) / 4
 
 
 @dataclass(frozen=True)
@@ -36,6 +66,7 @@ class Expansion:
     drift: Floats
     roughness: Floats
     membership: Floats  # 1 where a column (row here) takes a smoothing parameter
+    prior: Prior
 
     def minimum(self, start: Floats, low: Floats, high: Floats) -> Floats:
         """Return the log smoothing parameters at a minimum within bounds, by Newton's method."""
@@ -79,7 +110,9 @@ class Expansion:
             gradient = own = G.T @ (b * (2 * c - g) - 2 * np.diag(M - M2))
             mixed = (G * (g - 2 * c)[:, None]).T @ MB
             hessian = 2 * (B - MB).T @ MB + 4 * G.T @ (M * (M - M2)) @ G
-        return float(value), gradient, hessian + mixed + mixed.T + np.diag(own)
+        added, slopes, curvatures = self.prior.derivatives(rho)
+        hessian += mixed + mixed.T + np.diag(own + curvatures)
+        return float(value + added), gradient + slopes, hessian
 
 
 def cholesky(matrix: Floats) -> Floats:

@@ -3,11 +3,12 @@
     logit F(tau | x) = z'a + f_1(x_1) + f_2(x_2) + ... + offset
 
 The fit minimises the weighted deviance plus, for each curve, sp times the integral of f''^2. See
-`selection` for the choice of sp, and `shrinkage` for the penalties on the straight parts.
+`selection` for the choice of sp, and `shrinkage` for what guards a small sample.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -17,13 +18,19 @@ from survweight.base.tags import saved
 from survweight.base.terms import Coding, Term
 from survweight.errors import FitError, SettingError, listing
 from survweight.learners.base import Learner, Trained, TrainingSet
+from survweight.learners.gam.criteria import Prior
 from survweight.learners.gam.design import AdditiveDesign
 from survweight.learners.gam.estimation import estimate
 from survweight.learners.gam.model import Curve, GAMModel
 from survweight.learners.gam.selection import Selection, SmoothingProblem, select_penalties
-from survweight.learners.gam.shrinkage import allowing_for_choice, with_shrinkage
+from survweight.learners.gam.shrinkage import (
+    allowing_for_choice,
+    effective_events,
+    tail_share,
+    with_shrinkage,
+)
 from survweight.learners.gam.significance import smooth_test
-from survweight.learners.gam.splines import penalised_basis
+from survweight.learners.gam.splines import Splines, guarded_basis, penalised_basis
 from survweight.learners.linear.coefficients import Coefficients
 from survweight.learners.linear.regression import Regression
 from survweight.numerics.arrays import Floats
@@ -55,9 +62,9 @@ class GAM(Learner):
         Fixes the smoothing parameters instead: one for all curves, or one for each in the order
         printed. They mean what they do in mgcv with ``bs = "cr"``; 0 is no penalty.
     shrink : bool, optional
-        Whether a curve may be removed altogether, the other terms are shrunk as far as the
-        events call for, and intervals allow for the choice of the penalties. By default it is on,
-        unless `sp` is given or `criterion` is "aic". False gives mgcv's model.
+        Whether all terms are shrunk as far as the events call for, curves are flat over their few
+        most extreme values, and intervals allow for the choice of the penalties. By default it is
+        on, unless `sp` is given or `criterion` is "aic". False gives mgcv's model.
 
     Examples
     --------
@@ -94,13 +101,15 @@ class GAM(Learner):
     def fit(self, training: TrainingSet) -> Trained:
         """Choose the penalties, and fit the model under them."""
         rows = Regression.of(training)
-        design, roughness = _learn_design(rows.X, training.terms)
-        curves = [term for term, _ in design.curves()]
         # Scaled to their worth, weights give the criteria and the bias allowance the right size.
         worth = outcome_worth(rows.y, rows.w)
-        problem = _problem(rows, design, roughness, worth)
         by_default = self.sp is None and self.criterion == "reml"
         shrink = by_default if self.shrink is None else bool(self.shrink)
+        tail = tail_share(effective_events(rows.y, worth * rows.w))
+        basis_of = partial(guarded_basis, tail=tail) if shrink else penalised_basis
+        design, roughness = _learn_design(rows.X, training.terms, basis_of)
+        curves = [term for term, _ in design.curves()]
+        problem = _problem(rows, design, roughness, worth)
         problem = with_shrinkage(problem, design) if shrink else problem
         selection = self._selection(problem, curves, worth)
         fit, information = estimate(training, rows, design, problem, selection)
@@ -141,13 +150,15 @@ def _problem(
     sizes = [len(term.labels) for term, _ in design.curves()]
     owner = np.repeat(np.arange(len(sizes)), sizes)[roughness[design.ordinary_width :] > 0]
     offset = np.zeros(len(rows.y)) if rows.offset is None else rows.offset
-    X, unlimited = design.expand(rows.X), np.full(len(sizes), np.inf)
+    X, prior = design.expand(rows.X), Prior.flat(len(sizes))
     return SmoothingProblem(
-        X, rows.y, worth * rows.w, offset, roughness, owner, unlimited, roughness == 0
+        X, rows.y, worth * rows.w, offset, roughness, owner, prior, roughness == 0
     )
 
 
-def _learn_design(X: Floats, terms: tuple[Term, ...]) -> tuple[AdditiveDesign, Floats]:
+def _learn_design(
+    X: Floats, terms: tuple[Term, ...], basis_of: Callable[[Floats, int], tuple[Splines, Floats]]
+) -> tuple[AdditiveDesign, Floats]:
     """Place the knots, and return the design with the roughness of each of its columns."""
     smooths = [term for term in terms if term.kind == "smooth"]
     sizes = [term.basis_size or _BASIS_SIZE for term in smooths]
@@ -159,7 +170,7 @@ def _learn_design(X: Floats, terms: tuple[Term, ...]) -> tuple[AdditiveDesign, F
             f"The largest is {smooths[np.argmax(counts)].name}, with {max(counts):,}. Use a "
             "smaller k, fewer smooths, or fewer levels in by=."
         )
-    bases = [penalised_basis(X[:, term.start], k) for term, k in zip(smooths, sizes, strict=True)]
+    bases = [basis_of(X[:, term.start], k) for term, k in zip(smooths, sizes, strict=True)]
     design = AdditiveDesign(terms, tuple(basis for basis, _ in bases))
     tiled = [np.tile(rough, times) for (_, rough), times in zip(bases, copies, strict=True)]
     return design, np.concatenate([np.zeros(design.ordinary_width), *tiled])

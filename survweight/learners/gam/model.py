@@ -21,8 +21,12 @@ _HOW_CHOSEN = {
     "fixed": "fixed in advance",
 }
 _SHRUNK = (
-    "Further penalties could remove a curve and shrank the other coefficients toward zero; "
-    "intervals allow for the choice of all the penalties."
+    "All terms were shrunk toward zero as far as the number of events called for; intervals "
+    "allow for the choice of the penalties."
+)
+_GUARDED = (
+    " Each penalty had a prior whose weight fell as events accrued, and each curve was constant "
+    "over the most extreme values of its variable."
 )
 
 
@@ -80,7 +84,7 @@ class GAMModel(LinearModel):
         """Return `x`, the curve `name` at `x` on the logit scale, and its standard error.
 
         A smooth averages 0 over the training rows of known status. By default `x` is 200 points
-        across their range.
+        between its outer knots.
         """
         curves = {term.name: (term, basis) for term, basis in self.design.curves()}
         check_choice("name", name, curves)
@@ -128,6 +132,8 @@ class GAMModel(LinearModel):
             " Smooth terms were penalised cubic regression splines, with penalties "
             f"{_HOW_CHOSEN[self.criterion]}."
         )
+        if any(basis.flat for basis in self.design.bases):
+            smooths += _GUARDED
         return (
             "The model was a weighted generalised additive model with a logit link."
             f"{smooths if self.curves else ''}{f' {_SHRUNK}' if self.shrunk else ''} "

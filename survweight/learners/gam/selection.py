@@ -13,7 +13,7 @@ import numpy as np
 import scipy
 
 from survweight.base.parallel import thread_map
-from survweight.learners.gam.criteria import Expansion, cholesky, inverse
+from survweight.learners.gam.criteria import Expansion, Prior, cholesky, inverse
 from survweight.learners.linear.identification import (
     CERTAIN,
     runaway_dummies,
@@ -45,8 +45,9 @@ class SmoothingProblem:
     offset: Floats
     roughness: Floats  # of each column; 0 where it is not penalised
     owner: Integers  # for each penalised column, the smoothing parameter that it takes
-    strongest: Floats  # the upper limit of each smoothing parameter
+    prior: Prior
     straight: Flags  # the ordinary columns, and each curve's line
+    leeway: float = 1.0  # multiplies the search's tolerances
 
     def penalty(self, sp: Floats) -> Floats:
         """Return the penalty on the square of each coefficient."""
@@ -89,14 +90,12 @@ class Selection:
 
 def select_penalties(problem: SmoothingProblem, criterion: str) -> Selection:
     """Choose the smoothing parameters. One that no column takes is 0."""
-    sp = np.zeros(len(problem.strongest))
+    sp = np.zeros(len(problem.prior.typical))
     used, owner = np.unique(problem.owner, return_inverse=True)
     if not len(used):
         return Selection(sp)
-    problem, centre = (
-        replace(problem, owner=owner, strongest=problem.strongest[used]),
-        far_centre(problem.X),
-    )
+    problem = replace(problem, owner=owner, prior=problem.prior.take(used))
+    centre = far_centre(problem.X)
     if centre.any() and (problem.X[:, 0] == 1).all():
         found = _select(replace(problem, X=problem.X - centre), criterion)
         found = Selection(found.sp, found.converged)  # the point is in other coordinates
@@ -150,16 +149,17 @@ def _iterate(problem: SmoothingProblem, start: Floats, criterion: str) -> Select
     search = _Search(np.diag(point.information)[rough], problem)
     drift: Floats = np.zeros(len(start))
     mass = max(np.abs(likelihood.residual).sum() / 2, 1e-300)  # about the sum of w p (1 - p)
-    moved = np.inf
+    moved, tolerance, stale = np.inf, problem.leeway * _TOLERANCE, problem.leeway * _STALE
     trusted = True  # whether the likelihood is near enough to its expansion
     for rounds_done in range(_MOST_ROUNDS):
         if trusted:
-            search.move(Expansion(criterion, *_profile(point, drift, rough), roughness, membership))
+            profiled = _profile(point, drift, rough)
+            search.move(Expansion(criterion, *profiled, roughness, membership, problem.prior))
         penalty = problem.penalty(np.exp(search.rho))
         covariance, _ = inverse(point.information + np.diag(penalty))
         score = point.score - penalty * point.coef
         step = covariance @ score
-        if step @ score < _TOLERANCE**2 and rounds_done > 1 and trusted:
+        if step @ score < tolerance**2 and rounds_done > 1 and trusted:
             if not independent_columns(point.information + np.diag(penalty)).all():
                 return Selection(np.exp(search.rho))  # too ill-conditioned for an unchecked step
             if likelihood.faded(point.coef).any():  # perhaps a corner, which must be set aside
@@ -168,7 +168,7 @@ def _iterate(problem: SmoothingProblem, start: Floats, criterion: str) -> Select
         point, trusted = _advance(likelihood, penalty, point, step, straight)
         moved += float(np.sqrt(abs(step @ score) / mass))
         # The first step is long, and the drift can wait for it.
-        if rounds_done and trusted and moved > _STALE:
+        if rounds_done and trusted and moved > stale:
             drift, moved = _drift(problem, point, penalty, criterion), 0.0
     return Selection(np.exp(search.rho), converged=False)
 
@@ -178,10 +178,10 @@ class _Search:
 
     def __init__(self, information: Floats, problem: SmoothingProblem) -> None:
         balance = np.log(np.maximum(information, 1e-8) / problem.roughness[problem.roughness > 0])
-        by_owner = [balance[problem.owner == j] for j in range(len(problem.strongest))]
+        by_owner = [balance[problem.owner == j] for j in range(problem.owner.max() + 1)]
         self.low = np.array([part.min() + np.log(_WEAKEST) for part in by_owner])
         self.high = np.array([part.max() + np.log(_STRONGEST) for part in by_owner])
-        self.high = np.minimum(self.high, np.log(problem.strongest))
+        self.high = np.minimum(self.high, np.log(problem.prior.strongest))
         self.low = np.minimum(self.low, self.high + np.log(_WEAKEST))
         self.rho = np.minimum([np.median(part) + 1 for part in by_owner], self.high)
         self.reach = self.high - self.low

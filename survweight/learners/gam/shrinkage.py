@@ -1,12 +1,20 @@
 """Penalties that keep an additive model safe in small samples, and intervals that allow for them.
 
-Beside its roughness, each curve has a second penalty, on its straight line, so that it can vanish
-(Marra and Wood 2011). The ordinary terms share one ridge penalty. All are chosen together, and
-matter less as events accrue.
+Beside its roughness, each curve has a second penalty, on its straight line, so that it can fade
+(Marra and Wood 2011). The ordinary terms share one ridge penalty. Each penalty is 1 / s^2, where s
+is the standard deviation that it allows in the log odds. All are chosen together.
 
-Two rules are our own. The ridge stops at a prior standard deviation of 0.2 in a standardised
-coefficient, so that a treatment among useless terms is not shrunk to nothing. A 0/1 column is
-standardised as if half of it were 1, so that a rare level gets no wider a prior than a common one.
+A few dozen events cannot settle two penalties a curve: left free, REML drops real effects and keeps
+chance bends. These rules against that are our own, chosen on simulations and on the tuning cohorts
+of `benchmarks.cohorts`.
+
+- Among q predictors, a typical effect has s = 0.75 / sqrt(q), and a typical bend half of that.
+- Each curve's two s have a `Prior` about those values, of firmness (40 / events for each curve)^2.
+  So they are nearly fixed when events are few, and left to REML when they are many.
+- The ridge stops at the typical s, so that a treatment among useless terms is not shrunk to
+  nothing. A 0/1 column is standardised as if half of it were 1, so that a rare level gets no wider
+  a prior than a common one.
+- A curve is flat over the rows at each end among which half an event is expected, at most 5%.
 
 A small sample often puts a penalty at infinity when far weaker ones fit almost as well, and the
 usual interval then takes a straight or flat curve as certain. So each penalty in turn is averaged
@@ -14,38 +22,67 @@ over its posterior (Kass and Steffey 1989), and the covariance gains
 
     E[ V(t) - V(1) + (b(t) - b(1)) (b(t) - b(1))' ],
 
-where t multiplies the penalty. The likelihood is taken as normal. The prior is half-Cauchy (Gelman
-2006) in the standard deviation of the log odds that the penalty allows.
+where t multiplies the penalty. The likelihood is taken as normal. Here the prior on s is a vague
+half-Cauchy (Gelman 2006), so that the intervals do not lean on the rules above.
 """
 
 from dataclasses import replace
 
 import numpy as np
 
+from survweight.learners.gam.criteria import Prior
 from survweight.learners.gam.design import AdditiveDesign
 from survweight.learners.gam.selection import SmoothingProblem
 from survweight.learners.linear.predictor import LinearPredictor
 from survweight.numerics.arrays import Floats
 from survweight.numerics.linalg import solve_symmetric
 
-_LEAST_PRIOR_SD = 0.2
-_CAUCHY_SCALE = 0.5
+_JOINT_SD = 0.75  # of the log odds, from the straight effects of all predictors
+_BEND_SHARE = 0.5
+_PRIOR_EVENTS = 40  # for each curve
+_TAIL_EVENTS, _LONGEST_TAIL = 0.5, 0.05
+_LEEWAY = 10.0  # these penalties need not match another program's, and the search ends sooner
+_CAUCHY_SCALE = 1.0
 _SPREADS = (3e-3, 20.0)  # the range of standard deviations of the log odds to average over
 _GRID_STEP = 0.1  # in their logarithm
 
 
+def effective_events(y: Floats, w: Floats) -> float:
+    """Return the events, or non-events if fewer, under weights that count as subjects."""
+    return max(float(min(w @ y, w @ (1 - y))), 1.0)
+
+
+def tail_share(events: float) -> float:
+    """Return the share of rows, at each end, over which a curve is flat."""
+    return min(_TAIL_EVENTS / events, _LONGEST_TAIL)
+
+
 def with_shrinkage(problem: SmoothingProblem, design: AdditiveDesign) -> SmoothingProblem:
-    """Add a penalty for each curve's line, and last of all one for the ordinary terms."""
-    curves, count = design.curves(), len(problem.strongest)
-    owner, roughness = np.full(design.width, count + len(curves)), problem.roughness.copy()
+    """Add a penalty for each curve's line, and last of all one for the ordinary terms.
+
+    The curves must have the scale that `guarded_basis` gives them.
+    """
+    curves = design.curves()
+    count, lines = len(curves), [term.start for term, _ in curves]
+    owner, roughness = np.full(design.width, 2 * count), problem.roughness.copy()
     owner[roughness > 0] = problem.owner
-    owner[[term.start for term, _ in curves]] = count + np.arange(len(curves))
+    owner[lines] = count + np.arange(count)
+    roughness[lines] = [basis.values.any() for _, basis in curves]
     # The first term stays free, since it is the intercept or stands in for one.
-    first = len(design.ordinary_terms[0].labels) if design.ordinary_terms else 1
-    straight = first + np.flatnonzero(roughness[first:] == 0)
-    roughness[straight] = [_scale(x) ** 2 for x in problem.X.take(straight, axis=1).T.copy()]
-    strongest = np.r_[problem.strongest, np.full(len(curves), np.inf), _LEAST_PRIOR_SD**-2]
-    return replace(problem, roughness=roughness, owner=owner[roughness > 0], strongest=strongest)
+    first = len(design.ordinary_terms[0].labels) if design.ordinary_terms else 0
+    ordinary = slice(first, design.ordinary_width)
+    roughness[ordinary] = [_scale(x) ** 2 for x in problem.X[:, ordinary].T.copy()]
+
+    typical = _JOINT_SD / np.sqrt(max(np.count_nonzero(roughness[ordinary]) + len(design.bases), 1))
+    firmness = (_PRIOR_EVENTS * count / effective_events(problem.y, problem.w)) ** 2
+    kinds = [count, count, 1]  # bends, lines and the ridge
+    prior = Prior(
+        np.repeat([firmness, firmness, 0], kinds),
+        np.repeat([_BEND_SHARE * typical, typical, typical], kinds),
+        np.repeat([np.inf, np.inf, typical**-2], kinds),
+    )
+    owner = owner[roughness > 0]
+    return replace(problem, roughness=roughness, owner=owner, prior=prior, leeway=_LEEWAY)
 
 
 def _scale(column: Floats) -> float:
@@ -74,7 +111,7 @@ def allowing_for_choice(
         influence = root[:, None] * (inverse[columns] @ information[:, columns]) / root
         shares, axes = np.linalg.eigh((influence + influence.T) / 2)
         spread = np.sqrt(variances[columns] @ root**-2)
-        most = problem.strongest[owner] / sp[owner]
+        most = problem.prior.strongest[owner] / sp[owner]
         added = _added_variance(shares.clip(0, 1), axes.T @ (root * coef[columns]), spread, most)
         effect = inverse[:, columns] * root @ axes
         covariance += effect @ added @ effect.T

@@ -46,7 +46,7 @@ class Splines:
         slopes = np.diff(self.values, axis=0) / gaps
         second = np.zeros(self.values.shape)
         if len(self.knots) > 2:
-            second[1:-1] = np.linalg.solve(_overlaps(self.knots), np.diff(slopes, axis=0))
+            second[1:-1] = np.linalg.solve(_overlaps(gaps[:, 0]), np.diff(slopes, axis=0))
         pieces = np.zeros((len(self.knots) + 1, 4, self.values.shape[1]))
         pieces[1:, 0] = self.values
         pieces[1:-1, 1] = slopes - gaps * (2 * second[:-1] + second[1:]) / 6
@@ -59,6 +59,9 @@ class Splines:
         return pieces
 
 
+_NO_CURVE = Splines(np.array([0.0, 1.0]), np.zeros((2, 1)))
+
+
 def penalised_basis(x: Floats, size: int) -> tuple[Splines, Floats]:
     """Return the basis of a smooth of `x`, and the roughness of each of its splines.
 
@@ -68,14 +71,14 @@ def penalised_basis(x: Floats, size: int) -> tuple[Splines, Floats]:
     """
     distinct, counts = np.unique(x, return_counts=True)
     if len(distinct) == 1:
-        return Splines(np.array([0.0, 1.0]), np.zeros((2, 1))), np.zeros(1)
-    size = min(size, len(distinct))
-    knots = np.interp(np.linspace(0, len(distinct) - 1, size), np.arange(len(distinct)), distinct)
+        return _NO_CURVE, np.zeros(1)
+    knots = _knots(distinct, size)
+    size = len(knots)
     unit_knots = (knots - knots[0]) / (knots[-1] - knots[0])
     cardinal = Splines(knots, np.eye(size))(distinct)
     values, roughness = unit_knots[:, None], np.zeros(1)
     if size > 2:
-        waves, wave_roughness = _waves(unit_knots)
+        waves, wave_roughness = _waves(unit_knots, 1.0)
         # mgcv's scaling, so that a smoothing parameter means the same here as there.
         penalty_norm = np.linalg.norm(waves * wave_roughness @ waves.T, 1)
         scale = np.linalg.norm(cardinal, np.inf) ** 2 / penalty_norm
@@ -83,13 +86,60 @@ def penalised_basis(x: Floats, size: int) -> tuple[Splines, Floats]:
     return Splines(knots, values - counts @ cardinal @ values / len(x)), roughness
 
 
-def _waves(knots: Floats) -> tuple[Floats, Floats]:
+def guarded_basis(x: Floats, size: int, tail: float) -> tuple[Splines, Floats]:
+    """Return a basis that a few extreme values cannot bend, and the roughness of each spline.
+
+    It is flat over a share `tail` of the values at each end. Between each pair of knots f''^2 is
+    weighted by their squared distance, so the curve is stiffest where values are sparse. Over `x`,
+    each spline has mean 0 and variance 1. The first is the line; the others' 1 / roughness sums to
+    1, so that under a smoothing parameter sp they add 1 / sp to the variance of the log odds.
+    """
+    distinct, counts = _winsorised(x, tail)
+    if len(distinct) == 1:
+        return _NO_CURVE, np.zeros(1)
+    knots = _knots(distinct, size)
+    unit_knots = (knots - knots[0]) / (knots[-1] - knots[0])
+    values, roughness = unit_knots[:, None], np.zeros(1)
+    if len(knots) > 2:
+        waves, wave_roughness = _waves(unit_knots, np.diff(unit_knots) ** 2)
+        values, roughness = np.column_stack([values, waves]), np.append(0, wave_roughness)
+    columns, shares = Splines(knots, values)(distinct), counts / len(x)
+    mean = shares @ columns
+    variance = shares @ (columns - mean) ** 2
+    roughness /= variance
+    roughness *= np.sum(1 / roughness[1:])
+    return Splines(knots, (values - mean) / np.sqrt(variance), flat=True), roughness
+
+
+def _winsorised(x: Floats, tail: float) -> tuple[Floats, Integers]:
+    """Return the distinct values and their counts, once each `tail` is pulled in.
+
+    Ties at the median shorten the tails, so a variable that is mostly 0 keeps its other values.
+    """
+    x = np.sort(x)
+    median = x[len(x) // 2]
+    sides = np.array([x.searchsorted(median), len(x) - x.searchsorted(median, "right")])
+    below, above = np.minimum(np.ceil(2 * tail * sides).astype(int), sides // 2)
+    x = x.clip(x[below], x[-1 - above])
+    edges = np.flatnonzero(np.r_[True, x[1:] != x[:-1], True])
+    return x[edges[:-1]], np.diff(edges)
+
+
+def _knots(distinct: Floats, size: int) -> Floats:
+    """Return up to `size` evenly spaced quantiles of some sorted values."""
+    places = np.linspace(0, len(distinct) - 1, min(size, len(distinct)))
+    return np.interp(places, np.arange(len(distinct)), distinct)
+
+
+def _waves(knots: Floats, stiffness: Floats | float) -> tuple[Floats, Floats]:
     """Return the penalty's eigenvectors, smoothest first, and their positive eigenvalues.
 
+    The penalty integrates `stiffness` times f''^2, with one stiffness for each interval.
     Integrating second derivatives keeps the smoothest waves accurate where an outlier makes the
     knots very uneven. Decomposing the penalty itself would lose them to rounding.
     """
-    root = np.linalg.cholesky(_overlaps(knots))
+    gaps = np.diff(knots)
+    root = np.linalg.solve(np.linalg.cholesky(_overlaps(gaps * stiffness)), _overlaps(gaps)).T
     ramps = np.maximum(knots[:, None] - knots[1:-1], 0)
     curved = scipy.linalg.null_space(np.vander(knots, 2).T)
     vectors, singular, _ = np.linalg.svd(curved.T @ ramps @ root)
@@ -98,9 +148,8 @@ def _waves(knots: Floats) -> tuple[Floats, Floats]:
     return waves * signs, np.maximum(singular, 1e-15 * singular[0]) ** -2
 
 
-def _overlaps(knots: Floats) -> Floats:
+def _overlaps(gaps: Floats) -> Floats:
     """Return B such that the integral of f''^2 is d' B d, for f'' = d at the inner knots."""
-    gaps = np.diff(knots)
     beside = np.diag(gaps[1:-1] / 6, 1)
     return np.diag((gaps[:-1] + gaps[1:]) / 3) + beside + beside.T
 

@@ -66,6 +66,12 @@ class WeightedGAM(FinishedByStatsmodels, gam.GLMGam):
     """A logistic GLMGam on our bases, which honours its weights."""
 
     edf: Floats
+    named = False
+
+    @property
+    def exog_names(self) -> list[str]:
+        """The columns' labels. Asked for them sooner, statsmodels would search every column."""
+        return self.data.xnames if self.named else []
 
     @classmethod
     def of(
@@ -101,6 +107,7 @@ class WeightedGAM(FinishedByStatsmodels, gam.GLMGam):
             hasconst=False,
         )
         model.name_columns(np.array(column_labels(design.expanded_terms))[kept].tolist())
+        model.named = True
         model.k_exog_linear, model.exog_linear = first, model.exog[:, :first]
         model.penal = DiagonalPenalty(penalty[kept])
         smoother.variable_names = [curve.variable_name for curve in curves]
