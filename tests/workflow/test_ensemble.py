@@ -55,8 +55,11 @@ def error(risk, data):
 
 def test_it_is_the_mean_of_members_that_can_be_fitted_alone(fit):
     texts, table = formulas(fit), fit.model.to_frame()
-    assert list(table.index) == ["Cox", "GAM", "forest", "boosting"]
-    assert table["share"].tolist() == [0.25] * 4
+    events = (DATA["event"] * (DATA["time"] <= 1)).sum()
+    plain = 30 / (30 + events)
+    assert list(table.index) == ["Cox", "plain Cox", "GAM", "forest", "boosting"]
+    assert_allclose(table["share"], np.where(table.index == "plain Cox", plain, (1 - plain) / 4))
+    assert "ns(" not in texts["plain Cox"]
     alone = {
         "Cox": sw.cox(texts["Cox"], DATA, tau=1, ridge="auto"),
         "GAM": sw.ipcw_gam(texts["GAM"], DATA, tau=1),
@@ -64,12 +67,13 @@ def test_it_is_the_mean_of_members_that_can_be_fitted_alone(fit):
     }
     forest = fit.model.members["forest"].risks(inside(fit).rows_to_predict(NEW))[:, 0]
     total = forest + sum(member.predict(NEW) for member in alone.values())
-    assert_allclose(fit.predict(NEW), total / 4, atol=1e-5)
+    straight = sw.cox(texts["plain Cox"], DATA, tau=1, ridge=1).predict(NEW)
+    assert_allclose(fit.predict(NEW), plain * straight + (1 - plain) * total / 4, atol=1e-5)
     scores = [sw.cross_validate(alone[name], 5).brier.estimate for name in ("Cox", "GAM")]
     scores.append(alone["boosting"].summary().brier.estimate)
     assert_allclose(table["held-out Brier"][list(alone)], scores, rtol=1e-5)
     assert "held-out predictions" in str(fit)
-    assert "The shares are equal" in str(fit)
+    assert "The shares are fixed in advance" in str(fit)
     assert error(fit.predict(NEW), NEW) < 0.08
 
 
@@ -208,7 +212,7 @@ def test_a_member_that_fails_is_left_out_with_a_warning(monkeypatch):
     monkeypatch.setattr(learner, "_EVENTS_FOR_SHARES", 0)
     with pytest.warns(sw.SurvweightWarning, match="GAM could not be fitted.*No curve fits"):
         fit = sw.ipcw_ensemble(FORMULA, DATA, tau=1)
-    assert list(fit.model.members) == ["Cox", "forest", "boosting"]
+    assert list(fit.model.members) == ["Cox", "plain Cox", "forest", "boosting"]
     assert fit.model.shares.sum() == pytest.approx(1)
 
 

@@ -8,9 +8,9 @@ The first part is the Brier score of the average, as in `stacking`. The second i
 standard deviation s on each share, where B is the members' mean Brier score and n the effective
 number of subjects.
 
-With few events, equal shares predict as well, and then nothing need be cross-validated until a
-summary is asked for. So the shares are left equal, unless the trees do better on rows that they
-never saw than any other member does on its own training rows. The prior and this rule are our own.
+With few events, fixed shares predict as well, and then nothing need be cross-validated
+until a summary is asked for. So those are kept, unless the trees do better on rows that they never
+saw than any other member does on its own training rows. The prior and this rule are our own.
 """
 
 from contextlib import suppress
@@ -30,7 +30,7 @@ from survweight.errors import FitError, SurvweightError
 from survweight.model.recipe import Composite, HeldOut, Recipe, Run
 from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.logistic import outcome_worth
-from survweight.workflow.ensemble.library import library
+from survweight.workflow.ensemble.library import fixed_shares, library
 from survweight.workflow.ensemble.model import EnsembleModel
 from survweight.workflow.folds import Jobs, Resampler
 from survweight.workflow.stacking import error_products, least_on_simplex
@@ -61,7 +61,7 @@ class Ensemble(Composite):
     >>> cohort = sw.datasets.simulate_cohort(2_000)
     >>> fit = sw.ipcw_fit("Surv(time, event) ~ age + sbp", cohort, sw.Ensemble(), tau=5)
     >>> list(fit.model.members)
-    ['Cox', 'GAM', 'forest', 'boosting']
+    ['Cox', 'plain Cox', 'GAM', 'forest', 'boosting']
     """
 
     folds: int | None = None
@@ -90,7 +90,7 @@ class Ensemble(Composite):
         risks = _MemberRisks(fitted, list(runs.values()), resampler, folds)
 
         estimated = events >= _EVENTS_FOR_SHARES or risks.trees_are_far_ahead()
-        shares = risks.shares() if estimated else np.full(len(runs), 1 / len(runs))
+        shares = risks.shares() if estimated else fixed_shares(runs, events)
         members = {name: run.risk_model for name, run in runs.items()}
         return Run(
             EnsembleModel(members, shares, risks.brier_scores, estimated),

@@ -4,7 +4,7 @@ The rules are our own, chosen on simulations and on the tuning cohorts of `bench
 They look at the predictors and at the number of events, never at who had them.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
@@ -28,6 +28,7 @@ from survweight.learners.linear.glm import GLM
 from survweight.learners.logrank_forest import LogRankForest
 from survweight.learners.trees import Forest
 from survweight.model.recipe import Recipe
+from survweight.numerics.arrays import Floats
 
 _BASES = ("bs", "ns", "rcs", "cr", "poly", "pol", "lsp")
 _MANY_VALUES = 20
@@ -38,6 +39,9 @@ _SAMPLED_ROWS = 10_000
 _TREES, _TREE_ROWS = (50, 200), 10_000_000  # in a large sample, few trees are steady enough
 # Events for each column, or for each curve:
 _GAM_FROM, _BAYES_UP_TO, _BEND_FROM, _FULL_BASIS_FROM = 4, 12, 10, 40
+_PLAIN_FROM = 3
+# The other members all shrink and bend, and with few events they often err together.
+_PLAIN, _PLAIN_BELOW, _PLAIN_WORTH = "plain Cox", 150, 30  # events
 
 
 @dataclass(frozen=True)
@@ -151,6 +155,8 @@ def library(recipe: Recipe, sample: Sample, events: int, seed: int) -> dict[str,
         formula = predictors.regression(bend=events >= _BEND_FROM * curves)
         if has_times:
             members["Cox"] = CoarseCox(ridge="auto"), formula
+            if _PLAIN_FROM * columns <= events < _PLAIN_BELOW:
+                members[_PLAIN] = CoarseCox(ridge=1.0), predictors.regression(bend=False)
         else:
             members["ridge GLM"] = GLM(ridge="auto"), formula
         rich = events >= _FULL_BASIS_FROM * curves and columns + 9 * curves <= _MOST_GAM_COLUMNS
@@ -167,3 +173,10 @@ def library(recipe: Recipe, sample: Sample, events: int, seed: int) -> dict[str,
         name: replace(recipe, learner=learner, formula=formula)
         for name, (learner, formula) in members.items()
     }
+
+
+def fixed_shares(members: Collection[str], events: int) -> Floats:
+    """Return equal shares, but for plain Cox regression, whose share falls as events accrue."""
+    plain = np.array([name == _PLAIN for name in members])
+    shares = np.where(plain, _PLAIN_WORTH, max(events, 1) / max(np.count_nonzero(~plain), 1))
+    return shares / shares.sum()

@@ -20,6 +20,8 @@ _SQUASHED = (
 # The regressions' own descriptions would speak of standard errors, which no member has.
 _REGRESSIONS = {
     "Cox": f"A Cox regression on all follow-up, {_SQUASHED}",
+    "plain Cox": "A Cox regression on all follow-up, with a ridge penalty of 1 on standardised "
+    "coefficients. Numeric main effects were bounded by a hyperbolic tangent.",
     "ridge GLM": f"A weighted logistic regression, {_SQUASHED}",
     "GAM": "An additive logistic model, with penalised cubic splines of the continuous predictors "
     "and the other terms shrunk. The penalties were chosen by restricted maximum likelihood.",
@@ -55,7 +57,7 @@ class EnsembleModel(Stack):
     cv_brier
         Each member's held-out Brier score, with a row for each target; after `at`, just that row.
     estimated
-        Whether there were events enough to let the shares differ.
+        Whether there were events enough to estimate the shares.
     """
 
     cv_brier: _OnDemand = _OnDemand()
@@ -89,7 +91,8 @@ class EnsembleModel(Stack):
 
     def _shares_in_words(self) -> str:
         if not self.estimated:
-            return "The shares are equal, as the events are too few to tell the members apart."
+            how = "equal" if self.shares.min() == self.shares.max() else "fixed in advance"
+            return f"The shares are {how}, as the events are too few to tell the members apart."
         return "The shares minimise the held-out Brier score, with a pull toward equal shares."
 
     def method(self) -> str:
