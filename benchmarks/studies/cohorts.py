@@ -39,7 +39,7 @@ def _results(method: Method, cohorts: Iterable[str]) -> pd.DataFrame:
 def _overview(points: pd.DataFrame) -> sw.Table:
     means = {
         "12 tuning": points.loc[list(TUNING)].mean(),
-        "13 held back": points.loc[list(HELD_BACK)].mean(),
+        "13 others": points.loc[list(HELD_BACK)].mean(),
         "All 25": points.mean(),
         "Median": points.median(),
         "Worst": points.min(),
@@ -60,7 +60,7 @@ def _by_cohort(points: pd.DataFrame) -> sw.Table:
         },
         pd.Index(_COHORTS, name="Cohort"),
     )
-    title = "Cox's own score, and the points above it; the last 13 cohorts were held back"
+    title = "Cox's own score, and the points above it; the first 12 cohorts are the tuning set"
     return sw.Table(table.join(points), title, dict.fromkeys(points, "+.1f") | {"Cox": ".1f"})
 
 
@@ -93,7 +93,7 @@ def tables() -> Iterator[sw.Table]:
         f"The same, on the {len(shared)} cohorts where SurvivalBoost was run",
         dict.fromkeys(["Mean", "Worst"], "+.2f"),
     )
-    yield _by_cohort(points[[*_OURS, _RSF, _BOOST]])
+    yield _by_cohort(points[["Ensemble", "Boosting", "GAM", "Ridge Cox", "Forest", _RSF, _BOOST]])
     yield _times(seconds)
 
 
