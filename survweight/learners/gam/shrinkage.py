@@ -73,7 +73,8 @@ def with_shrinkage(problem: SmoothingProblem, design: AdditiveDesign) -> Smoothi
     ordinary = slice(first, design.ordinary_width)
     roughness[ordinary] = [_scale(x) ** 2 for x in problem.X[:, ordinary].T.copy()]
 
-    typical = _JOINT_SD / np.sqrt(max(np.count_nonzero(roughness[ordinary]) + len(design.bases), 1))
+    predictors = int(np.count_nonzero(roughness[ordinary])) + len(design.bases)
+    typical = _JOINT_SD / np.sqrt(max(predictors, 1))
     firmness = (_PRIOR_EVENTS * count / effective_events(problem.y, problem.w)) ** 2
     kinds = [count, count, 1]  # bends, lines and the ridge
     prior = Prior(

@@ -178,5 +178,5 @@ def library(recipe: Recipe, sample: Sample, events: int, seed: int) -> dict[str,
 def fixed_shares(members: Collection[str], events: int) -> Floats:
     """Return equal shares, but for plain Cox regression, whose share falls as events accrue."""
     plain = np.array([name == _PLAIN for name in members])
-    shares = np.where(plain, _PLAIN_WORTH, max(events, 1) / max(np.count_nonzero(~plain), 1))
+    shares = np.where(plain, _PLAIN_WORTH, max(events, 1) / max(len(members) - 1, 1))
     return shares / shares.sum()
