@@ -15,6 +15,7 @@ from survweight.numerics.arrays import Floats
 
 # These can only mean that no event was seen. They are used only if every other value is a cause.
 NO_EVENT = {"0", "false", "no", "none", "no event", "alive", "censor", "censored"}
+DEATH = {"death", "dead", "died"}  # ends the risk of every other event, and so always competes
 
 _SYNONYMS = {"cens.code": "censored", "entry": "start"}  # of prodlim's Hist
 _KINDS = [Literal(kind, "") for kind in ("right", "mstate", "counting")]
@@ -55,7 +56,7 @@ def refuse_late_entry(formula: Formula) -> None:
     if "start" in response_parts(formula) and formula.response is not None:
         raise FormulaError(
             f"{formula.response.text} describes repeated measurements, late entry or age as the "
-            "time scale. A risk is predicted from a given moment, so fit or assess with id=, the "
+            "time scale. A risk is predicted from a given moment, so fit or assess a model with id=, the "
             "column of subjects, and landmarks=, the times or ages from which to predict. Or "
             "count time from entry, as in Surv(stop - start, event)."
         )
@@ -223,7 +224,7 @@ def _evident_censoring(
     """Return 0 among numbers, or the values that remain if all say that nothing happened."""
     if "0" in levels and all(NUMBER.fullmatch(level) for level in levels):
         return ["0"]
-    others = [level for level in levels if level not in causes]
+    others = [level for level in levels if level not in causes and level.casefold() not in DEATH]
     evident = [level for level in others if level.casefold() in NO_EVENT]
     if others and evident == others:
         return others

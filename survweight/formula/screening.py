@@ -20,7 +20,7 @@ _ID_NAME = re.compile(
     re.IGNORECASE,
 )
 _MOST_DIGIT_LEVELS = 5  # single digits beside a word; more are a count with a label for a gap
-_MOST_SWEPT_LEVELS = 100
+_MANY_LEVELS = 100
 
 
 def check_factor(factor: Factor, name: str, remedy: str) -> None:
@@ -92,7 +92,7 @@ def check_not_identifier(column: Column, name: str, spelling: str) -> None:
     named = _ID_NAME.fullmatch(name) is not None
     if isinstance(column, Factor):
         distinct, what = len(column.used_levels()), "values"
-        suspect = named or distinct > min(len(column) / 5, _MOST_SWEPT_LEVELS)
+        suspect = named or len(column) < distinct * (5 if distinct <= _MANY_LEVELS else 30)
     else:
         if not named and (not len(column) or np.ptp(column) != len(column) - 1):
             return

@@ -18,10 +18,10 @@ from survweight.base.tables import Block, Displayable, Table
 from survweight.base.wording import Wording
 from survweight.data.follow_up import CENSORED, FollowUp
 from survweight.data.outcome import (
+    DEATH,
     NO_EVENT,
     named_censoring,
     read_outcome,
-    refuse_late_entry,
     response_parts,
     status_values,
 )
@@ -340,7 +340,11 @@ def _categories(column: Column, groups: _Groups) -> dict[str, list[str]]:
 
 
 def _outcome(formula: Formula, frame: Frame, groups: _Groups, tau: Any, wording: Wording) -> _Rows:
-    refuse_late_entry(formula)
+    if "start" in response_parts(formula):
+        raise SettingError(
+            "table_one describes one row for each subject. Pass each subject's first visit, with "
+            "Surv(time, event) for their whole follow-up."
+        )
     parts = response_parts(formula)
     gaps = formula.incomplete_rows(frame, parts.values())
     missing = np.any([np.zeros(len(frame), bool), *gaps.values()], axis=0)
@@ -396,8 +400,8 @@ def _follow_up(formula: Formula, frame: Frame, tau: Any) -> tuple[FollowUp, floa
         return read_outcome(formula, frame, Question()), None
     levels = status_values(formula, frame).used_levels()
     censored = named_censoring(formula, frame) or [v for v in levels if v.lower() in NO_EVENT]
-    causes = [level for level in levels if level not in censored]
-    question = Question.read(tau, causes if censored and causes else None)
+    causes = sorted((v for v in levels if v not in censored), key=lambda v: v.lower() in DEATH)
+    question = Question.read(tau, causes[0] if censored and causes else None)
     if len(question.taus) > 1:
         raise SettingError(f"table_one takes one tau; got {tau!r}.")
     horizon = question.horizon

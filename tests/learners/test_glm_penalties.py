@@ -158,3 +158,13 @@ def test_more_coefficients_than_rows_need_a_penalty():
     with pytest.raises(sw.SurvweightError, match="41 coefficients but only 30 rows"):
         sw.ipcw_glm("y ~ .", data)
     assert sw.ipcw_glm("y ~ .", data, ridge="auto").predict().between(0.05, 0.95).all()
+
+
+@pytest.mark.parametrize("function", [sw.ipcw_glm, sw.cox])
+def test_under_two_events_a_coefficient_get_a_warning(function):
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame(rng.normal(size=(600, 15))).add_prefix("x")
+    data = data.assign(died=data.index < 25, time=np.where(data.index < 25, rng.random(600), 2))
+    with pytest.warns(sw.SurvweightWarning, match="coefficients for about 25 events"):
+        function("Surv(time, died) ~ .", data, tau=1.5)
+    assert function("Surv(time, died) ~ .", data, tau=1.5, ridge="auto").notes == ()

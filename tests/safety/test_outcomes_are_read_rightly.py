@@ -124,3 +124,14 @@ def test_probabilities_of_censoring_hold_for_one_horizon(cohort):
             fit.update(tau=tau)
     fresh = fit.update(tau=6, censoring="auto")
     assert_allclose(fresh.coef, sw.ipcw_glm(FORMULA, cohort, tau=6).coef)
+
+
+def test_death_competes_without_being_named(mgus2):
+    words = mgus2.assign(status=np.array(["censor", "pcm", "Death"])[mgus2["status"]])
+    formula = "Surv(time, status) ~ age"
+    expected = sw.ipcw_glm(formula, mgus2, tau=120, cause=1).coef
+    assert sw.ipcw_glm(formula, words, tau=120, cause="pcm").coef.equals(expected)
+    with pytest.raises(sw.SurvweightError, match="'pcm' could be censoring or a competing"):
+        sw.ipcw_glm(formula, words, tau=120, cause="Death")
+    with pytest.raises(sw.SurvweightError, match="could be censoring or a competing"):
+        sw.table_one(formula, words.assign(status=words["status"].mask(words.index < 9, "LTFU")))

@@ -15,14 +15,14 @@ from survweight.base.checks import check_number
 from survweight.base.tags import saved
 from survweight.base.terms import Coding, Term, column_labels
 from survweight.data.follow_up import CENSORED
-from survweight.errors import FitError, listing
+from survweight.errors import listing
 from survweight.learners.base import Learner, Trained, TrainingSet
 from survweight.learners.cox.columns import CoxColumns
 from survweight.learners.cox.estimation import CauseFit, CoxRows
 from survweight.learners.cox.incidence import JointBaseline
 from survweight.learners.cox.model import CauseHazard, CoxModel
 from survweight.learners.cox.uncertainty import Uncertainty
-from survweight.learners.linear.identification import aliasing_note
+from survweight.learners.linear.identification import aliasing_note, crowding_notes
 from survweight.numerics.arrays import sums_by
 
 
@@ -72,11 +72,8 @@ class Cox(Learner):
         columns = CoxColumns.learn(first.terms, first.X)
         rows = CoxRows.of(columns, first.X, follow_up)
         line = rows.timeline
-        if not self.ridge and rows.X.shape[1] > len(rows.X):
-            raise FitError(
-                f"The model has {rows.X.shape[1]:,} coefficients but only {len(rows.X):,} rows, so "
-                'they cannot all be estimated. Set ridge="auto", or use fewer terms.'
-            )
+        count = np.count_nonzero(follow_up.status == follow_up.code(first.target))
+        crowded = () if self.ridge else crowding_notes(len(rows.X), rows.X.shape[1], count)
 
         seen = follow_up.ended_by(taus[-1]) & (follow_up.weights > 0)
         codes = [
@@ -104,7 +101,7 @@ class Cox(Learner):
                 tuned=self.ridge == "auto",
                 uncertainty=uncertainties[taus.index(tau)] if uncertainties else None,
             )
-            own = (*notes, *_strata_notes(model, rows))
+            own = (*notes, *crowded, *_strata_notes(model, rows))
             return Trained(model, notes=own, converged=converged)
 
         return [trained(training) for training in trainings]

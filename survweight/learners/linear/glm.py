@@ -16,12 +16,13 @@ from survweight.base.checks import check_flag, check_number
 from survweight.base.tables import Block
 from survweight.base.tags import saved
 from survweight.base.terms import Coding, Term
-from survweight.errors import FitError, SettingError, listing
+from survweight.errors import SettingError, listing
 from survweight.learners.base import Learner, Trained, TrainingSet
 from survweight.learners.linear.coefficients import Coefficients, LinearModel
 from survweight.learners.linear.common_slopes import CommonSlopes, fit_common_slopes
 from survweight.learners.linear.estimation import fit_linear
 from survweight.learners.linear.firth import fit_firth
+from survweight.learners.linear.identification import crowding_notes
 from survweight.learners.linear.lasso import fit_lasso
 from survweight.learners.linear.predictor import LinearPredictor, split_offset
 from survweight.learners.linear.ridge import ridge_penalty
@@ -195,14 +196,15 @@ class GLM(Learner):
 
     def fit_targets(self, trainings: Sequence[TrainingSet]) -> list[Trained]:
         """Fit each target alone or, with common slopes, each cause's horizons together."""
-        rows, columns = trainings[0].X.shape
-        if columns > rows and not (self.ridge or self.lasso or self.firth):
-            raise FitError(
-                f"The model has {columns:,} coefficients but only {rows:,} rows, so they cannot "
-                'all be estimated. Set ridge="auto" or lasso="auto", or use fewer terms.'
-            )
-        if not self.common_slopes:
-            return super().fit_targets(trainings)
+        last = trainings[-1]
+        notes: tuple[str, ...] = ()
+        if not (self.ridge or self.lasso or self.firth):
+            rows, columns = last.X.shape
+            notes = crowding_notes(rows, columns, last.mean_risk * np.count_nonzero(last.w))
+        fits = self._in_common(trainings) if self.common_slopes else super().fit_targets(trainings)
+        return [replace(fit, notes=(*fit.notes, *notes)) for fit in fits]
+
+    def _in_common(self, trainings: Sequence[TrainingSet]) -> list[Trained]:
         trained = []
         for _, of_cause in itertools.groupby(trainings, lambda training: training.target.cause):
             fit, predictors, common, ridge = fit_common_slopes(list(of_cause), self.ridge)

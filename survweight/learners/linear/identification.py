@@ -3,7 +3,7 @@
 import numpy as np
 
 from survweight.base.terms import Term, column_labels
-from survweight.errors import listing
+from survweight.errors import FitError, listing
 from survweight.learners.base import TrainingSet
 from survweight.numerics.arrays import Flags, Floats
 from survweight.numerics.linalg import independent_columns, null_space, weighted_gram
@@ -12,6 +12,23 @@ from survweight.numerics.sparse import Matrix, columns_of, is_indicator, is_spar
 
 CERTAIN = 22.0
 """Log odds at which a separated level no longer affects the other coefficients."""
+
+_FEWEST_EVENTS, _MANY_COLUMNS = 2, 10  # for each coefficient, once there are so many
+
+
+def crowding_notes(rows: int, columns: int, events: float) -> tuple[str, ...]:
+    """Refuse an unpenalised model with more columns than rows, and warn of one with few events."""
+    if columns > rows:
+        raise FitError(
+            f"The model has {columns:,} coefficients but only {rows:,} rows, so they cannot all be "
+            'estimated. Set ridge="auto", or use fewer terms.'
+        )
+    if columns < _MANY_COLUMNS or events >= _FEWEST_EVENTS * columns:
+        return ()
+    return (
+        f"The model has {columns:,} coefficients for about {events:,.0f} events, so its risks will "
+        'be too extreme. Set ridge="auto", or use fewer terms.',
+    )
 
 
 def undetermined_directions(X: Matrix, w: Floats, penalty: Floats) -> tuple[Flags, Floats]:
