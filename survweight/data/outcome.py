@@ -56,7 +56,7 @@ def refuse_late_entry(formula: Formula) -> None:
     if "start" in response_parts(formula) and formula.response is not None:
         raise FormulaError(
             f"{formula.response.text} describes repeated measurements, late entry or age as the "
-            "time scale. A risk is predicted from a given moment, so fit or assess a model with id=, the "
+            "time scale. A risk is predicted from a given moment, so fit or assess with id=, the "
             "column of subjects, and landmarks=, the times or ages from which to predict. Or "
             "count time from entry, as in Surv(stop - start, event)."
         )

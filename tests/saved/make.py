@@ -65,7 +65,7 @@ def fits():
         "cox_competing": sw.cox(competing, **options, cause=2, ridge="auto"),
         "boost": sw.ipcw_boost(FORMULA, **options, rounds=3),
         "ensemble": sw.ipcw_ensemble(FORMULA, data[:200], tau=2500),
-        "ensemble_competing": sw.ipcw_ensemble(competing, data[:200], tau=2500, cause=2),
+        "ensemble_competing": sw.ipcw_ensemble(competing, data[::2], tau=2500, cause=2),
         "knn_euclidean": sw.ipcw_knn(FORMULA, **options, metric="euclidean"),
         "recalibrated": sw.recalibrate(glm, sw.datasets.load("rotterdam")[1::6]),
         "survival_model": sw.survival_model(FORMULA, data, CoxPHSurvivalAnalysis(), tau=2500),
