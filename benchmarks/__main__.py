@@ -10,19 +10,14 @@ import survweight as sw
 from benchmarks.harness import race_table
 
 _DOCS = Path(__file__).parents[1] / "docs"
-_RACES = ("glm", "cox", "gam", "trees", "boosting", "knn", "mars", "bayesnet", "svm", "statistics")
+_RACES = "glm cox gam trees trees_large boosting knn mars bayesnet svm statistics".split()
 _STUDIES = [path.stem for path in sorted((Path(__file__).parent / "studies").glob("*.py"))]
-_PARTS = ["races", "trees_large", "overheads", "breadth", *(f"studies.{name}" for name in _STUDIES)]
+_PARTS = [*_RACES, "overheads", "breadth", *(f"studies.{name}" for name in _STUDIES)]
 
 
 def _tables(part: str) -> Iterator[sw.Table]:
-    if part == "races":
-        modules = (importlib.import_module(f"benchmarks.{name}") for name in _RACES)
-        yield race_table(race for module in modules for race in module.races())
-    elif part == "trees_large":
-        yield race_table(importlib.import_module("benchmarks.trees_large").races())
-    else:
-        yield from importlib.import_module(f"benchmarks.{part}").tables()
+    module = importlib.import_module(f"benchmarks.{part}")
+    yield from [race_table(module.races())] if part in _RACES else module.tables()
 
 
 def _publish(part: str, tables: list[sw.Table]) -> None:
@@ -40,14 +35,15 @@ def _publish(part: str, tables: list[sw.Table]) -> None:
 def main() -> None:
     """Run the parts named on the command line."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="part", help=f"{', '.join(_PARTS)}, or all")
-    parts = parser.parse_args().parts or ["races"]
+    parser.add_argument("parts", nargs="+", metavar="part", help=f"{', '.join(_PARTS)}, or all")
+    parts = parser.parse_args().parts
     if unknown := set(parts) - {*_PARTS, "all"}:
         parser.error(f"there is no part {', '.join(sorted(unknown))}")
     for part in _PARTS if "all" in parts else parts:
         tables = list(_tables(part))
         print(*tables, sep="\n\n", flush=True)
-        _publish(part, tables)
+        if part != "breadth":  # it is for finding slow spots, and too long for a manual
+            _publish(part, tables)
 
 
 if __name__ == "__main__":

@@ -21,4 +21,4 @@ def races() -> Iterator[Race]:
         for step, pair in (("fit", jobs), ("predict", [partial(f.predict, test) for f in fits])):
             ours, glm = (best_time(job, repeats) for job in pair)
             name = f"Bayesian network, {len(train):,} rows, {step}"
-            yield Race(name, ours, "ipcw_glm", glm, 1, accuracy)
+            yield Race(name, ours, "ipcw_glm", glm, accuracy)

@@ -48,6 +48,5 @@ def races() -> Iterator[Race]:
             seconds,
             "lightgbm.cv",
             peer_seconds,
-            0.8,
             f"RMSE against true risk {ours:.4f}; peer {theirs:.4f}",
         )

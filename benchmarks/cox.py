@@ -31,7 +31,16 @@ def _against_coxph(job: str, options: str = "", **ours: str) -> Race:
     z = (fit.coef / fit.se).abs()[["age", "sbp"]]
     agreement = f"z of age and sbp within {np.abs(z - peer['z']).max():.0e}"
     seconds = best_time(lambda: sw.cox(FORMULA, data, tau=TAU, **ours).se, 20)
-    return Race(f"{job}, {len(data):,} rows", seconds, "coxph", peer["seconds"], 10, agreement)
+    return Race(f"{job}, {len(data):,} rows", seconds, "coxph", peer["seconds"], agreement)
+
+
+def _augmented_glm() -> Race:
+    """Race two Cox fits, the augmented outcome and a GLM with errors against one Cox fit."""
+    data = sw.datasets.simulate_cohort(65_522, seed=1, dependent_censoring=True)
+    peer = run_r(_COXPH.format(formula=FORMULA, options=""), data=data)
+    assert sw.ipcw_glm(FORMULA, data, tau=TAU).summary().diagnostics.augmented
+    seconds = best_time(lambda: sw.ipcw_glm(FORMULA, data, tau=TAU).se, 20)
+    return Race(f"Augmented GLM with errors, {len(data):,} rows", seconds, "coxph", peer["seconds"])
 
 
 def _against_csc(rows: int = 10_000) -> Race:
@@ -43,7 +52,7 @@ def _against_csc(rows: int = 10_000) -> Race:
 
     agreement = f"risks within {np.abs(ours() - peer['risk']).max():.0e}"
     job = f"Cause-specific Cox and every row's risk, {rows:,} rows"
-    return Race(job, best_time(ours), "CSC", peer["seconds"], 10, agreement)
+    return Race(job, best_time(ours), "CSC", peer["seconds"], agreement)
 
 
 def _growth() -> Race:
@@ -52,7 +61,7 @@ def _growth() -> Race:
         best_time(lambda data=data: sw.cox(FORMULA, data, tau=TAU).se, 3)
         for data in (large[:100_000], large)
     )
-    return Race("Cox with errors, 1,000,000 rows", whole, "ours on 100,000 rows", small, 1 / 15)
+    return Race("Cox with errors, 1,000,000 rows", whole, "ours on 100,000 rows", small)
 
 
 def races() -> Iterator[Race]:
@@ -60,4 +69,5 @@ def races() -> Iterator[Race]:
     yield _against_coxph("Cox with errors")
     yield _against_coxph("Cox with clustered errors", ", cluster = family", cluster="family")
     yield _against_csc()
+    yield _augmented_glm()
     yield _growth()

@@ -43,4 +43,4 @@ def races() -> Iterator[Race]:
         "interval": ("GAM, predict with intervals", lambda: fit.predict(test, interval=True)),
     }
     for key, (name, job) in jobs.items():
-        yield Race(name, best_time(job), "mgcv::bam(discrete = TRUE)", peer[key], 2.7, accuracy)
+        yield Race(name, best_time(job), "mgcv::bam(discrete = TRUE)", peer[key], accuracy)

@@ -12,7 +12,7 @@ from benchmarks.harness import FORMULA, PREDICTORS, TAU, Race, best_time, run_r,
 from survweight.base.parallel import as_worker
 
 
-def _glum_races(rows: int, repeats: int, goal: float, sites: int = 0) -> Iterator[Race]:
+def _glum_races(rows: int, repeats: int, sites: int = 0) -> Iterator[Race]:
     """Glum gets only the rows of known status, with their weights, and keeps factors sparse."""
     data, names = sw.datasets.simulate_cohort(rows, seed=1), PREDICTORS + ["site"] * bool(sites)
     if sites:
@@ -39,8 +39,8 @@ def _glum_races(rows: int, repeats: int, goal: float, sites: int = 0) -> Iterato
     jobs = [ours, partial(ours, "~ 1"), partial(glum, True), partial(glum, False)]
     seconds, untested, *peer = _in_turns(jobs, repeats)
     job = f"GLM with standard errors, {rows:,} rows{f', {sites}-level factor' if sites else ''}"
-    yield Race(job, seconds, "glum", min(peer), goal, agreement)
-    yield Race(f"{job}, censoring not tested", untested, "glum", min(peer), goal, agreement)
+    yield Race(job, seconds, "glum", min(peer), agreement)
+    yield Race(f"{job}, censoring not tested", untested, "glum", min(peer), agreement)
 
 
 def _in_turns(jobs: list[Callable[[], object]], repeats: int) -> list[float]:
@@ -53,8 +53,8 @@ def _horizon_races() -> Iterator[Race]:
     fit = partial(sw.ipcw_glm, FORMULA, data)
     jobs = [lambda: [fit(tau=tau) for tau in taus], partial(fit, tau=taus)]
     apart, together, common = _in_turns([*jobs, partial(fit, tau=taus, common_slopes=True)], 3)
-    yield Race("GLM at five horizons", together, "five fits", apart, 1)
-    yield Race("The same with common slopes, and their test", common, "five fits", apart, 1)
+    yield Race("GLM at five horizons", together, "five fits", apart)
+    yield Race("The same with common slopes, and their test", common, "five fits", apart)
 
 
 _GLMNET = """
@@ -92,13 +92,13 @@ def _lasso_race(rows: int = 20_000, columns: int = 100) -> Race:
     accuracy = f"RMSE against true risk {error:.4f}; peer {peer['error']:.4f}"
     job = f"Lasso with its penalty chosen, {rows:,} rows and {columns} columns"
     with as_worker():
-        return Race(job, best_time(ours, 3), "cv.glmnet", peer["seconds"], 4, accuracy)
+        return Race(job, best_time(ours, 3), "cv.glmnet", peer["seconds"], accuracy)
 
 
 def races() -> Iterator[Race]:
     """Time the default call, which includes the weights and the test of censoring."""
-    yield from _glum_races(65_522, 15, goal=2)
-    yield from _glum_races(1_000_000, 1, goal=3)
-    yield from _glum_races(65_522, 3, goal=1, sites=500)
+    yield from _glum_races(65_522, 15)
+    yield from _glum_races(1_000_000, 1)
+    yield from _glum_races(65_522, 3, sites=500)
     yield from _horizon_races()
     yield _lasso_race()

@@ -27,13 +27,12 @@ best <- function(job, repeats = 5) min(replicate(repeats, {
 
 @dataclass(frozen=True)
 class Race:
-    """One job timed here and in a peer. `goal` is the ratio of the peer's time to ours."""
+    """One job timed here and in a peer."""
 
     job: str
     seconds: float
     peer: str
     peer_seconds: float
-    goal: float
     accuracy: str = ""
 
 
@@ -90,10 +89,9 @@ def race_table(races: Iterable[Race]) -> sw.Table:
             "Peer": race.peer,
             "Peer, s": race.peer_seconds,
             "Ratio": race.peer_seconds / race.seconds,
-            "Goal": race.goal,
             "Accuracy": race.accuracy,
         }
         for race in races
     ]
-    formats = {"survweight, s": ".3g", "Peer, s": ".3g", "Ratio": ".1f", "Goal": "g"}
+    formats = {"survweight, s": ".3g", "Peer, s": ".3g", "Ratio": ".1f"}
     return sw.Table(pd.DataFrame(rows).set_index("Job"), formats=formats)

@@ -47,6 +47,6 @@ def races() -> Iterator[Race]:
     same = np.isclose(predict(), peer_risk, rtol=0, atol=1e-8).mean()
     accuracy = f"{same:.2%} of risks equal; the peer breaks ties by row order"
     job, peer = f"kNN, Euclidean, k = {K}", f"scikit-learn, brute force, {kind}"
-    yield Race(f"{job}, predict", best_time(predict, 3), peer, predicting, 4, accuracy)
+    yield Race(f"{job}, predict", best_time(predict, 3), peer, predicting, accuracy)
     both = best_time(lambda: fit().predict(test), 3)
-    yield Race(f"{job}, fit and predict", both, peer, fitting + predicting, 4, accuracy)
+    yield Race(f"{job}, fit and predict", both, peer, fitting + predicting, accuracy)

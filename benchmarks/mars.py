@@ -50,5 +50,5 @@ def races() -> Iterator[Race]:
         error = np.sqrt(np.mean((predict() - test["true_risk"]) ** 2))
         accuracy = f"RMSE against true risk {error:.4f}; peer {peer['error']:.4f}"
         name, rival = f"MARS, degree {degree}", "earth with its GLM, no weights"
-        yield Race(name, best_time(job), rival, peer["fit"], 6, accuracy)
-        yield Race(f"{name}, predict", best_time(predict), rival, peer["predict"], 2, accuracy)
+        yield Race(name, best_time(job), rival, peer["fit"], accuracy)
+        yield Race(f"{name}, predict", best_time(predict), rival, peer["predict"], accuracy)

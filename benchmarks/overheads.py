@@ -48,38 +48,36 @@ def _glm_with_summary(rows: int, repeats: int, formula: str = FORMULA) -> float:
     return best_time(lambda: str(sw.ipcw_glm(formula, data, tau=TAU)), repeats)
 
 
-def _rows() -> Iterator[tuple[str, float, str]]:
+def _rows() -> Iterator[tuple[str, float]]:
     compileall.compile_dir(sw.__path__[0], quiet=1)  # as pip does when it installs
-    yield "Import, over that of pandas", _import_time("survweight") / _import_time("pandas"), "1.5"
+    yield "Import, over that of pandas", _import_time("survweight") / _import_time("pandas")
     with tempfile.TemporaryDirectory() as cache:
         first, later = (_python(_FIRST_SUMMARY, NUMBA_CACHE_DIR=cache) for _ in range(2))
-    yield "Compiling for a first GLM summary, s", first - later, "5"
-    yield "Loading that compiled code in a later process, s", later, ""
+    yield "Compiling for a first GLM summary, s", first - later
+    yield "Loading that compiled code in a later process, s", later
     small = _glm_with_summary(300, 50, "Surv(time, event) ~ age + bs(sbp) + sex")
-    yield "GLM with its printed summary, 300 rows, ms", 1e3 * small, "10"
+    yield "GLM with its printed summary, 300 rows, ms", 1e3 * small
     times = [_glm_with_summary(rows, 3) for rows in (10**4, 10**5, 10**6, 10**7)]
     for power, (fewer, more) in enumerate(pairwise(times), 4):
-        yield f"The same, time at {10 ** (power + 1):,} rows over {10**power:,}", more / fewer, "15"
-    for name, options in (("Kaplan-Meier", ""), ("Cox", "dependent_censoring=True")):
+        yield f"The same, time at {10 ** (power + 1):,} rows over {10**power:,}", more / fewer
+    for name, options in (("Kaplan-Meier weights", ""), ("augmented", "dependent_censoring=True")):
         peak = _python(_PEAK.format(formula=FORMULA, options=options))
-        yield f"Peak memory at 10,000,000 rows over the design matrix, {name} weights", peak, "3"
+        yield f"Peak memory at 10,000,000 rows over the design matrix, {name}", peak
     yield from _large_svm()
 
 
-def _large_svm() -> Iterator[tuple[str, float, str]]:
+def _large_svm() -> Iterator[tuple[str, float]]:
     """Fit rows whose kernel matrix would take 160 GB."""
     data = sw.datasets.simulate_registry("no_reflow", n=200_000)
     tracemalloc.start()
     seconds = one_time(lambda: sw.op_svm("no_reflow ~ .", data, memory_mb=512))
     peak = tracemalloc.get_traced_memory()[1] / 2**20
     tracemalloc.stop()
-    yield "Tuned op_svm at 200,000 rows, peak MB", peak, "512"
-    yield "The same, s", seconds, ""
+    yield "Tuned op_svm at 200,000 rows and memory_mb=512, peak MB", peak
+    yield "The same, s", seconds
 
 
 def tables() -> Iterator[sw.Table]:
-    """Yield each figure beside its goal."""
-    what, measured, goal = zip(*_rows(), strict=True)
-    yield sw.Table(
-        {"": what, "Measured": measured, "Goal, at most": goal}, formats={"Measured": ".2f"}
-    )
+    """Yield the figures."""
+    what, measured = zip(*_rows(), strict=True)
+    yield sw.Table({"": what, "Measured": measured}, formats={"Measured": ".2f"})

@@ -27,7 +27,7 @@ def _concordance() -> Race:
     )
     gap = max(abs(ours().estimate - r["c"]), abs(ours().se - r["se"]))
     job = "Harrell's C with its error, 1,000,000 rows"
-    return Race(job, best_time(ours), "concordance", r["seconds"], 10, f"within {gap:.0e}")
+    return Race(job, best_time(ours), "concordance", r["seconds"], f"within {gap:.0e}")
 
 
 def _summary() -> Race:
@@ -44,7 +44,7 @@ def _summary() -> Race:
     agreement = f"AUC within {abs(fit.summary(test).auc.estimate - r['auc']):.0e}"
     seconds = best_time(lambda: str(fit.summary(test)), 20)
     job = f"Whole summary, {len(test):,} test rows"
-    return Race(job, seconds, "Score + concordance", r["seconds"], 4, agreement)
+    return Race(job, seconds, "Score + concordance", r["seconds"], agreement)
 
 
 def _horizons() -> Iterator[Race]:
@@ -67,10 +67,10 @@ def _horizons() -> Iterator[Race]:
 
     note = f"AUC within {np.abs(scores()[0]['estimate'] - r['auc']).max():.0e}"
     where = f"at 10 horizons, {len(test):,} test rows"
-    yield Race(f"AUC and Brier score {where}", best_time(scores, 10), "Score", r["score"], 10, note)
+    yield Race(f"AUC and Brier score {where}", best_time(scores, 10), "Score", r["score"], note)
     seconds, note = best_time(lambda: str(fit.summary(test)), 10), "Ours adds bands and calibration"
     peer = "Score + concordance"
-    yield Race(f"Whole summary {where}", seconds, peer, r["score"] + r["rank"], 10, note)
+    yield Race(f"Whole summary {where}", seconds, peer, r["score"] + r["rank"], note)
 
 
 def _bootstrap() -> Race:
@@ -99,7 +99,7 @@ def _bootstrap() -> Race:
     )
     job = f"{_RESAMPLES} bootstrap resamples of a GLM, {len(train):,} rows"
     note = f"R on 2 cores, scaled up from {_RESAMPLES_TIMED_IN_R} resamples"
-    return Race(job, seconds, "glm + concordance", per_resample * _RESAMPLES, 10, note)
+    return Race(job, seconds, "glm + concordance", per_resample * _RESAMPLES, note)
 
 
 def races() -> Iterator[Race]:

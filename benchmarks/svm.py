@@ -68,11 +68,11 @@ def fixed_races(name: str, train: pd.DataFrame, test: pd.DataFrame) -> Iterator[
         folds = one_time(partial(_peer_folds, X, y, cost, sigma, peer.cache_size))
         accuracy = _accuracy(fit, peer.decision_function(new), test)
         job = f"SVM, {name}, cost {cost}"
-        yield Race(f"{job}: fit with Platt's folds", ours, PEER, solve + folds, 2, accuracy)
-        yield Race(f"{job}: the same, against no folds", ours, PEER, solve, 2, accuracy)
+        yield Race(f"{job}: fit with Platt's folds", ours, PEER, solve + folds, accuracy)
+        yield Race(f"{job}: the same, against no folds", ours, PEER, solve, accuracy)
         theirs = best_time(partial(peer.decision_function, new), 1)
         ours = best_time(partial(fit.predict, test), 1)
-        yield Race(f"{job}: predict", ours, PEER, theirs, 2, accuracy)
+        yield Race(f"{job}: predict", ours, PEER, theirs, accuracy)
 
 
 def tuned_race(train: pd.DataFrame, test: pd.DataFrame) -> Race:
@@ -94,7 +94,7 @@ def tuned_race(train: pd.DataFrame, test: pd.DataFrame) -> Race:
     accuracy = _accuracy(fits[0], peer.decision_function(_standardised(test, train)), test)
     settings = len(costs) * len(sigmas)
     job = f"Tuned op_svm, dissection, {settings} settings (peer: scaled up from {len(costs)})"
-    return Race(job, ours, PEER, theirs, 10, accuracy)
+    return Race(job, ours, PEER, theirs, accuracy)
 
 
 def _peer(y: np.ndarray, cost: float, sigma: float, cache_mb: float = _CACHES_MB[0]) -> Any:

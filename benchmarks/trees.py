@@ -64,17 +64,15 @@ class Course:
     def tree(self, job: str, folds: int) -> Iterator[Race]:
         """Race a tree, pruned by cross-validation unless `folds` is 0."""
         ours = sw.Tree(min_leaf=_TREE_LEAF * self.row_weight, prune=folds > 0)
-        return self._race(job, ours, "rpart", _RPART.format(leaf=_TREE_LEAF, folds=folds), 2)
+        return self._race(job, ours, "rpart", _RPART.format(leaf=_TREE_LEAF, folds=folds))
 
     def forest(self, job: str, trees: int, leaf: int) -> Iterator[Race]:
         """Race a forest with at least `leaf` of a tree's own rows in each leaf."""
         ours = sw.Forest(trees=trees, min_leaf=leaf * _PARTS * self.row_weight, parts=_PARTS)
         code = _RANGER.format(trees=trees, leaf=leaf, parts=_PARTS, threads=thread_count())
-        return self._race(job, ours, "ranger", code, 4)
+        return self._race(job, ours, "ranger", code)
 
-    def _race(
-        self, job: str, learner: sw.Learner, peer: str, code: str, goal: int
-    ) -> Iterator[Race]:
+    def _race(self, job: str, learner: sw.Learner, peer: str, code: str) -> Iterator[Race]:
         code += _TIMED.format(repeats=self.repeats)
         theirs = run_r(code, train=self.known, test=self.test[self.predictors])
         fit = partial(self.fit, learner)
@@ -85,8 +83,8 @@ class Course:
         )
         accuracy = f"RMS error against the true risk {ours:.4f}; {peer} {peers:.4f}"
         fitting, predicting = (best_time(step, self.repeats) for step in (fit, predict))
-        yield Race(job, fitting, peer, theirs["fit"], goal, accuracy)
-        yield Race(f"{job}: predict", predicting, peer, theirs["predict"], goal)
+        yield Race(job, fitting, peer, theirs["fit"], accuracy)
+        yield Race(f"{job}: predict", predicting, peer, theirs["predict"])
 
 
 def wide_course(rows: int) -> Course:

@@ -121,7 +121,7 @@ def _limits(column: Floats, guarded: bool, fenced: bool) -> tuple[float, ...]:
         low, high = max(low, values[tenth] - reach), min(high, values[last - tenth] + reach)
     values.clip(low, high, out=values)
     values -= (mean := values.mean())
-    return low, high, mean, np.sqrt(values @ values / len(values)) or 1.0
+    return low, high, mean, float(values @ values / len(values)) ** 0.5 or 1.0
 
 
 def _shared_limits(values: Floats, guarded: bool) -> tuple[float, ...]:

@@ -75,8 +75,9 @@ def test_competing_events():
     assert risk(data, 5, cause=1) == pytest.approx(0.5)
     assert risk(data.assign(event=data["event"] == 1), 5) == pytest.approx(0.625)
     words = data.assign(event=["relapse", "death", "relapse", "censored"])
-    with pytest.raises(DataError, match="'death' could be censoring or a competing event"):
-        risk(words, 5, cause="relapse")
+    assert risk(words, 5, cause="relapse") == pytest.approx(0.5)
+    with pytest.raises(DataError, match="'relapse' could be censoring or a competing event"):
+        risk(words, 5, cause="death")
     assert risk(words, 5, cause=["relapse", "death"]).tolist() == pytest.approx([0.5, 0.25])
     with pytest.raises(DataError, match="Did you mean 'relapse'?"):
         risk(words, 5, cause="relaps")

@@ -113,6 +113,7 @@ def test_ridge_equals_scikit_learn(cohort):
     assert_allclose(fit.coef[1:] * X.std(ddof=0), peer.coef_[0], rtol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:.*too extreme")
 def test_automatic_ridge_helps_with_many_predictors_and_few_events():
     rng = np.random.default_rng(0)
     data = pd.DataFrame(rng.normal(size=(4_000, 40))).add_prefix("x")

@@ -59,6 +59,7 @@ def test_training_rows_cannot_pass_for_local_ones(cohort):
         sw.validate(new, 2)
 
 
+@pytest.mark.filterwarnings("ignore:.*too extreme")
 def test_uniform_shrinkage(cohort):
     fit = sw.ipcw_glm("event ~ . - true_risk - time", cohort[:300])
     validation = sw.validate(fit, 20)

@@ -72,7 +72,7 @@ class Cox(Learner):
         columns = CoxColumns.learn(first.terms, first.X)
         rows = CoxRows.of(columns, first.X, follow_up)
         line = rows.timeline
-        count = np.count_nonzero(follow_up.status == follow_up.code(first.target))
+        count = int((follow_up.status == follow_up.code(first.target)).sum())
         crowded = () if self.ridge else crowding_notes(len(rows.X), rows.X.shape[1], count)
 
         seen = follow_up.ended_by(taus[-1]) & (follow_up.weights > 0)
