@@ -38,29 +38,7 @@ class BayesNet(Learner):
 
     A node is named by its term, ``"log(sbp)"``, or by its variable if only one term uses it.
 
-    Parameters
-    ----------
-    parents : dict or "learn", optional
-        Each node's parents among the predictors: ``{"sbp": ["age", "sex"]}``. A continuous node
-        is a regression on its parents, in which ``"bmi:bp_med"`` adds an interaction. "learn"
-        finds a tree-augmented network. By default there are none: naive Bayes.
-    distributions : dict, optional
-        "discrete", "binned", "gaussian" or "normal_scores" for any node. By default, factors
-        and numbers with at most 5 values are discrete, and other numbers are Gaussian after a
-        transformation to normal scores.
-    bins : dict, optional
-        Cut points, closed on the right, or a number of equal groups: ``{"age": [50, 60, 70]}``.
-        The node is binned, unless it is stated to be continuous: then only its children see bins.
-    joint : list of lists, optional
-        Continuous nodes that are jointly Gaussian: ``[["log(hdl)", "log(chol)"]]``.
-    smoothing : float, optional
-        Draws events and non-events toward their pooled distribution, with the force of about
-        this many events in each cell. 0 is maximum likelihood. By default it suits each node.
-    calibrate : bool
-        Recalibrate the risks on cross-validated predictions. Without it, a network that lacks
-        an edge counts the same evidence twice, and its risks are too extreme.
-    seed : int
-        Seeds the folds of the calibration.
+    Its settings are those of :func:`~survweight.ipcw_bayesnet`.
 
     Examples
     --------

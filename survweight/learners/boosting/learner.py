@@ -48,24 +48,7 @@ _ROWS_WORTH_THREADS = 2_000
 class Boost(Learner):
     """Gradient-boosted trees that improve on a ridge logistic regression.
 
-    Parameters
-    ----------
-    rounds : int, optional
-        The number of trees in a sequence. By default it is chosen by cross-validation.
-    leaves : int, optional
-        The most leaves in a tree; 2 allows no interactions. By default it rises with the number
-        of events, from 4 to 31.
-    rate : float
-        The share of each tree's step that is taken, at most 1.
-    min_leaf : int
-        About the fewest rows in a leaf.
-    monotone : dict, optional
-        For some terms, 1 if risk may not fall as the term rises, or -1 if it may not rise:
-        ``{"age": 1}``. A factor of two levels rises from its first level to its second.
-    folds : int
-        The number of sequences that are averaged, each leaving out one fold.
-    seed : int
-        Fixes the folds and the cut points.
+    Its settings are those of :func:`~survweight.ipcw_boost`.
 
     Examples
     --------

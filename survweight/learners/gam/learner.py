@@ -53,18 +53,7 @@ class GAM(Learner):
     In the formula, ``s(x)`` is a penalised cubic regression spline with 10 knots, ``s(x, k=6)``
     has 6, and ``s(x, by=group) + group`` fits one curve for each level of a factor.
 
-    Parameters
-    ----------
-    criterion : {"reml", "aic"}
-        What the smoothing parameters minimise. "aic" is the weighted AIC (UBRE) of the IPCW
-        paper. It gives rougher curves, which are further from the true risk on average.
-    sp : float or sequence of float, optional
-        Fixes the smoothing parameters instead: one for all curves, or one for each in the order
-        printed. They mean what they do in mgcv with ``bs = "cr"``; 0 is no penalty.
-    shrink : bool, optional
-        Whether all terms are shrunk as far as the events call for, curves are flat over their few
-        most extreme values, and intervals allow for the choice of the penalties. By default it is
-        on, unless `sp` is given or `criterion` is "aic". False gives mgcv's model.
+    Its settings are those of :func:`~survweight.ipcw_gam`.
 
     Examples
     --------

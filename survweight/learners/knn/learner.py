@@ -45,22 +45,7 @@ class KNN(Learner):
     The risk is the weighted share of events among the k nearest training rows. Rows of unknown
     status count toward k, with weight 0. Rows tied at the k-th distance share the last places.
 
-    Parameters
-    ----------
-    k : int, optional
-        Number of neighbours. By default, the one with the least leave-one-out cross-entropy.
-    metric : {"supervised", "euclidean", "mahalanobis"}
-        "supervised" measures distance along the canonical direction of the predictors against
-        the outcome, allowing for any clear U-shape. "euclidean" standardises each predictor;
-        "mahalanobis" also decorrelates.
-    calibrate : bool, optional
-        Recalibrate the shares on leave-one-out predictions. Plain shares can be exactly 0, and
-        are too low for those at the highest risk. By default True if `k` is tuned, else False.
-    ridge : float, optional
-        Penalty that steadies the supervised direction; 0 gives the plain canonical direction,
-        without U-shapes. By default it is chosen by marginal likelihood.
-    seed : int
-        Seeds the folds of the supervised metric, and the sample that large data are tuned on.
+    Its settings are those of :func:`~survweight.ipcw_knn`.
 
     Examples
     --------

@@ -46,16 +46,7 @@ class MARS(Learner):
 
     It finds the predictors that matter, where their effects bend, and which of them interact.
 
-    Parameters
-    ----------
-    degree : int
-        The most predictors in one term. 1 gives an additive model.
-    max_terms : int
-        The most terms before pruning, the intercept included; up to 500. The search ends sooner
-        once new terms stop paying for themselves.
-    penalty : float
-        Degrees of freedom that generalised cross-validation charges for each knot. A larger
-        value gives fewer bends.
+    Its settings are those of :func:`~survweight.ipcw_mars`.
 
     Examples
     --------

@@ -39,35 +39,7 @@ _RANGES = {"cost": (1e-12, 1e9), "sigma": (1e-4, 1e6)}  # beyond these, rounding
 
 @dataclass(frozen=True, kw_only=True)
 class KernelMachine(Learner):
-    """The settings that every support vector machine has.
-
-    Parameters
-    ----------
-    cost : float or sequence of float, optional
-        The price of a margin error; a larger one follows the data more closely. Several values
-        are tuned over by AUC. By default, three or four that suit the number of rows and events.
-    sigma : float or sequence of float, optional
-        The kernel's width, in standard deviations of the predictors. Several values are tuned
-        over by AUC. By default, ten that suit the distances between rows (three for the
-        polynomial kernel, and just 1 for the linear).
-    one_se : bool
-        Tune to the lowest cost whose best AUC is within one standard error of the best of all.
-        With few events the lead of a higher cost is mostly luck.
-    kernel : {"gaussian", "linear", "polynomial"}
-        ``exp(-|x - z|^2 / (2 sigma^2))``, ``x'z / sigma^2`` or ``(1 + x'z / sigma^2)^degree``.
-    degree : int
-        Of the polynomial kernel.
-    memory_mb : float
-        Megabytes for the fit. Kernel values that do not fit are computed again when needed.
-        Whatever the budget, a fit needs up to five times the size of its predictors.
-    tolerance : float
-        The largest KKT violation to accept. It is tightened, up to 100-fold, in step with the
-        standard deviation of the scores when that is below 1.
-    max_iterations : int
-        Steps after which the solver gives up on a problem, with a warning.
-    seed : int
-        Decides the folds.
-    """
+    """The settings that every support vector machine has. They are described in `ipcw_svm`."""
 
     cost: float | Sequence[float] | None = None
     sigma: float | Sequence[float] | None = None
@@ -134,12 +106,7 @@ class KernelMachine(Learner):
 class SVM(KernelMachine):
     """The two-class support vector machine, which puts a margin between events and non-events.
 
-    Parameters
-    ----------
-    cost_sensitive : bool
-        Multiply the cost for each class by the share of the other, so that both count equally.
-    intercept : bool
-        Give the score an intercept, by adding 1 to the kernel.
+    Its settings are those of :func:`~survweight.ipcw_svm`.
 
     Examples
     --------
@@ -172,10 +139,7 @@ class SVM(KernelMachine):
 class OCSVM(KernelMachine):
     """The one-class support vector machine, which gives a high risk to unusual subjects.
 
-    Parameters
-    ----------
-    rows : {"all", "non-events"}
-        The rows that show what is usual. Tuning and calibration use the outcomes of all.
+    Its settings are those of :func:`~survweight.oc_svm`.
 
     Examples
     --------
@@ -213,10 +177,7 @@ class OPSVM(KernelMachine):
     It learns where the non-events lie, as a one-class machine does, and is penalised for each
     event that falls inside that region.
 
-    Parameters
-    ----------
-    cost_sensitive : bool
-        Multiply the cost for each class by the share of the other, so that both count equally.
+    Its settings are those of :func:`~survweight.op_svm`.
 
     Examples
     --------

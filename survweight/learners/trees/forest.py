@@ -110,25 +110,7 @@ class ForestModel(Model):
 class Forest(Learner):
     """A random forest of weighted probability trees, each grown on a part of the subjects.
 
-    Parameters
-    ----------
-    trees : int
-        The number of trees, at least 2.
-    min_leaf : float, optional
-        The least weight in a leaf, which is about a number of subjects. A tree's subjects count
-        `parts` times, as they stand for the whole sample. By default it is tuned out of bag.
-    mtry : int, optional
-        The number of predictors drawn at each split. By default it is the square root of their
-        number, rounded up.
-    parts : int
-        Each tree is grown on one of this many random parts of the subjects. 2 is much like the
-        bootstrap. More suit weak, smooth signals.
-    max_depth : int
-        The most splits between a root and a leaf.
-    criterion : {"gini", "information"}
-        The impurity that splits lower.
-    seed : int
-        Fixes the parts and the predictors drawn.
+    Its settings are those of :func:`~survweight.ipcw_forest`.
 
     Examples
     --------

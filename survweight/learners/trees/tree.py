@@ -171,33 +171,7 @@ class TreeModel(Model):
 class Tree(Learner):
     """A classification tree (CART) with exact weighted splits, pruned by cross-validation.
 
-    Parameters
-    ----------
-    min_leaf : float, optional
-        The least weight in a leaf. Censoring weights add up to the number of subjects, so this
-        is about a number of subjects. By default it is twice the square root of the total
-        weight; with pruning, a quarter or a sixteenth of that is taken if it is clearly better.
-        The default is never under 5.
-    min_gain : float
-        Make no split that lowers impurity by less than this share of the root's impurity.
-    max_depth : int
-        The most splits between the root and a leaf.
-    criterion : {"gini", "information"}
-        The impurity that splits lower.
-    prune : bool
-        Cut the tree back to the size that does best on held-out rows.
-    prune_by : {"brier", "concordance"}
-        Judge sizes by the weighted Brier score or by Harrell's C.
-    one_se : bool
-        Take the smallest tree within one standard error of the best. It is easier to read, and
-        further from the true risk.
-    folds : int
-        Folds of the cross-validation.
-    seed : int
-        Fixes the folds.
-    shrinkage : float, optional
-        Draws each risk toward its parent's: the split of a node with this many subjects keeps
-        half of its effect. By default it is chosen along with the size, and is 0 without pruning.
+    Its settings are those of :func:`~survweight.ipcw_tree`.
 
     Examples
     --------
