@@ -5,7 +5,7 @@ A parameter annotated `Floats` receives numbers, whatever the column held, and o
 `memory` fills it on the training rows and replays it on new ones.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import pairwise
@@ -16,7 +16,7 @@ import scipy
 
 from survweight.base.tables import distinguishing_digits
 from survweight.errors import SettingError, did_you_mean, listing
-from survweight.formula import splines
+from survweight.formula import splines, summaries
 from survweight.formula.screening import MOST_LEVELS
 from survweight.formula.values import (
     Column,
@@ -28,7 +28,6 @@ from survweight.formula.values import (
     is_text,
     label,
     labelled,
-    learned,
     logical,
     spelt_as,
 )
@@ -249,9 +248,8 @@ def categorical(
     reference = contrast.reference
     if reference is not None:
         if not memory and isinstance(reference, float) and label(reference) not in result.levels:
-            reference = result.levels[
-                _whole("the reference", reference)
-            ]  # patsy also takes a position
+            position = _whole("the reference", reference)  # patsy also takes one
+            reference = result.levels[position]
         result = _with_reference(result, reference, memory)
     return replace(result, contrast=contrast.name)
 
@@ -338,85 +336,6 @@ def _learn_breaks(x: Floats, breaks: Any) -> dict[str, Any]:
     return {"breaks": edges, "bounded": bounded}
 
 
-def scale(x: Floats, center: Any = True, scale: Any = True, *, memory: dict[str, Any]) -> Floats:
-    """Centre and scale as R does; either may be TRUE, FALSE or a number."""
-    if not memory:
-        if np.ndim(x) != 1:
-            raise SettingError("it takes one column. Scale before you expand into a basis.")
-        present = x[~np.isnan(x)]
-        centre = float(present.mean() if center is True else center)
-        spread = np.sqrt(((present - centre) ** 2).sum() / max(len(present) - 1, 1))
-        memory.update(centre=centre, scale=float(spread if scale is True else scale) or 1.0)
-    return (x - memory["centre"]) / memory["scale"]
-
-
-def center(x: Floats, *, memory: dict[str, Any]) -> Floats:
-    """Subtract the mean."""
-    return scale(x, True, False, memory=memory)
-
-
-def standardize(
-    x: Floats, center: bool = True, rescale: bool = True, ddof: float = 0, *, memory: dict[str, Any]
-) -> Floats:
-    """Centre and scale as patsy does."""
-    spread = np.nanstd(x, ddof=ddof) if rescale and not memory else False
-    return scale(x, center, spread, memory=memory)
-
-
-def _remembered(
-    statistic: Callable[[Floats], Any],
-    values: Sequence[Floats],
-    na_rm: bool,
-    memory: dict[str, Any],
-) -> Any:
-    """Return a statistic of the training rows, also when predicting."""
-    if not memory:
-        pooled = np.concatenate([np.ravel(value) for value in values])
-        if not na_rm and np.isnan(pooled).any():
-            raise SettingError("some values are missing. Write na.rm = TRUE.")
-        result = np.asarray(statistic(pooled[~np.isnan(pooled)]), float).tolist()
-        memory["value"] = tuple(result) if isinstance(result, list) else result
-    return learned(memory["value"])
-
-
-def summarise(
-    statistic: Callable[[Floats], Any], x: Floats, *, na_rm: bool = True, memory: dict[str, Any]
-) -> float:
-    """Return a statistic of one column."""
-    return _remembered(statistic, [x], na_rm, memory)
-
-
-def summarise_all(
-    statistic: Callable[[Floats], Any], *values: Floats, na_rm: bool = True, memory: dict[str, Any]
-) -> float:
-    """Return one statistic of all the arguments together, as R's min, max and sum do."""
-    return _remembered(statistic, values, na_rm, memory)
-
-
-def summarise_like_r(
-    statistic: Callable[[Floats], Any], x: Floats, na_rm: bool = True, *, memory: dict[str, Any]
-) -> float:
-    """Return a statistic whose second argument in R is na.rm."""
-    return _remembered(statistic, [x], na_rm, memory)
-
-
-def mean(x: Floats, trim: float = 0, na_rm: bool = True, *, memory: dict[str, Any]) -> float:
-    """Return the mean, without the share `trim` of the values at each end."""
-    if isinstance(trim, bool) or not (isinstance(trim, float | int) and 0 <= trim < 0.5):
-        raise SettingError("the second argument is trim, a share from 0 to below 0.5.")
-    trimmed = partial(scipy.stats.trim_mean, proportiontocut=trim) if trim else np.mean
-    return _remembered(trimmed, [x], na_rm, memory)
-
-
-def quantile(
-    x: Floats, probs: Any = (0, 0.25, 0.5, 0.75, 1), na_rm: bool = True, *, memory: dict[str, Any]
-) -> Any:
-    """Return quantiles of the training rows."""
-    if isinstance(probs, Factor | np.ndarray):
-        raise SettingError("probs must be constants, as in c(0.25, 0.75), and not a column.")
-    return _remembered(partial(np.quantile, q=probs), [x], na_rm, memory)
-
-
 def smooth(
     x: Floats, *, k: float | None = None, by: Column | None = None, bs: str = "cr"
 ) -> Smooth:
@@ -459,20 +378,22 @@ _ELEMENTWISE: dict[str, Callable[..., Floats]] = {
 }
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: partial(elementwise, function) for name, function in _ELEMENTWISE.items()},
-    **{name: partial(summarise, statistic) for name, statistic in _SUMMARIES.items()},
+    **{name: partial(summaries.summarise, statistic) for name, statistic in _SUMMARIES.items()},
     **{name: partial(_contrast, name) for name in CONTRASTS},
-    **{name: partial(summarise_all, getattr(np, name)) for name in ("min", "max", "sum")},
-    **{"mean": mean, "median": partial(summarise_like_r, np.median)},
-    "sd": partial(summarise_like_r, partial(np.std, ddof=1)),
+    **{name: partial(summaries.summarise_all, getattr(np, name)) for name in ("min", "max", "sum")},
+    **{"mean": summaries.mean, "median": partial(summaries.summarise_like_r, np.median)},
+    "sd": partial(summaries.summarise_like_r, partial(np.std, ddof=1)),
     **{"bs": splines.bs, "ns": splines.ns, "rcs": splines.rcs, "cr": splines.cr},
     **{"poly": splines.poly, "pol": splines.pol, "lsp": splines.lsp, "s": smooth},
     **{"cut": cut, "strata": strata, "interaction": interaction, "offset": as_numeric},
     **{"factor": factor, "as.factor": factor, "C": categorical, "relevel": relevel},
     **{"ordered": ordered, "as.ordered": ordered},
-    **{"scale": scale, "center": center, "standardize": standardize},
+    **{"scale": summaries.scale, "center": summaries.center},
+    "standardize": summaries.standardize,
     **{"I": identity, "as.numeric": as_numeric, "c": concatenate, "seq": sequence},
     **{"log": log, "round": round_, "np.round": numpy_round, "np.clip": clip},
     **{"pmin": pmin, "pmax": pmax, "ifelse": ifelse, "np.where": ifelse},
-    **{"is.na": is_na, "np.isnan": is_na, "quantile": quantile, "np.quantile": quantile},
+    **{"is.na": is_na, "np.isnan": is_na},
+    **{"quantile": summaries.quantile, "np.quantile": summaries.quantile},
     **{"tolower": partial(change_case, str.lower), "toupper": partial(change_case, str.upper)},
 }
