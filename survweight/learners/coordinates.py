@@ -7,7 +7,7 @@ import numpy as np
 
 from survweight.base.tags import saved
 from survweight.base.terms import Term
-from survweight.numerics.arrays import Floats, Integers
+from survweight.numerics.arrays import Floats, Integers, standard_deviation
 
 BEND = -2
 """The `level` of a coordinate that is a number's distance from its centre."""
@@ -40,7 +40,7 @@ class Coordinates:
                 parts += [(term.start, j, share, spread) for j, share in enumerate(shares)]
             else:
                 columns = range(term.columns.start, term.columns.stop)
-                parts += [(j, -1, X[:, j].mean(), _spread(X[:, j])) for j in columns]
+                parts += [(j, -1, X[:, j].mean(), standard_deviation(X[:, j])) for j in columns]
         source, level, centre, scale = (np.array(values) for values in zip(*parts, strict=True))
         return cls(source, level, centre, np.where(scale > 0, scale, 1.0))
 
@@ -58,8 +58,3 @@ class Coordinates:
         points[:, self.level == BEND] = np.abs(points[:, self.level == BEND])
         points /= self.scale
         return points
-
-
-def _spread(values: Floats) -> float:
-    """Return the standard deviation, exactly 0 for a constant."""
-    return float((values - values[0]).std())

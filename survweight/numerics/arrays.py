@@ -20,6 +20,11 @@ def sums_by(codes: Integers, values: Floats, size: int = 0) -> Floats:
     return np.bincount(codes, values, size).astype(float, copy=False)
 
 
+def standard_deviation(values: Floats) -> float:
+    """Return it with divisor n. That of a constant is exactly 0."""
+    return float((values - values[0]).std())
+
+
 def weight_worth(w: Floats) -> float:
     """Return the factor that makes weights sum to their effective sample size.
 

@@ -12,7 +12,7 @@ from survweight.base.terms import Term
 from survweight.errors import FitError, SettingError, did_you_mean, listing
 from survweight.learners.bayesnet.nodes import Regressor, regressor_width
 from survweight.learners.bayesnet.readings import NodeLevels, NodeScale, NormalScores, Standardised
-from survweight.numerics.arrays import Floats
+from survweight.numerics.arrays import Floats, standard_deviation
 
 DISTRIBUTIONS = ("discrete", "binned", "gaussian", "normal_scores")
 MOST_CELLS = 1_000_000
@@ -248,7 +248,7 @@ def _plan_gaussian(
 
 
 def _standardised(column: int, values: Floats) -> Standardised:
-    return Standardised(column, float(values.mean()), float((values - values[0]).std()) or 1.0)
+    return Standardised(column, float(values.mean()), standard_deviation(values) or 1.0)
 
 
 def _distinct(items: Iterable[Any]) -> tuple[Any, ...]:

@@ -174,7 +174,6 @@ class _Sequences:
         self._coefs = thread_map(regression.coefficients, [~rows for rows in held], self._light)
 
         self._validation = validation = training.validation
-        self._held = held
         if validation is None:
             watched = [(binned.take(rows), self._Z[rows]) for rows in held]
         else:

@@ -93,7 +93,8 @@ class Expansion:
         G = self.membership
         root = np.sqrt(self.roughness * np.exp(G @ rho))
         # In coordinates where the penalty is the identity, M is the share that it takes away.
-        M, log_determinant = inverse(self.information / np.outer(root, root) + np.eye(len(root)))
+        scaled = self.information / np.outer(root, root)
+        M, log_determinant = inverse_and_log_det(scaled + np.eye(len(root)))
         b, g = M @ (self.target / root), M @ (self.drift / root)
         value = (self.drift - self.target) / root @ b
         B = G * b[:, None]
@@ -126,7 +127,7 @@ def cholesky(matrix: Floats) -> Floats:
     return root
 
 
-def inverse(matrix: Floats) -> tuple[Floats, float]:
+def inverse_and_log_det(matrix: Floats) -> tuple[Floats, float]:
     """Return the inverse and log determinant of a positive definite matrix."""
     root = cholesky(matrix)
     inverse_root, _ = scipy.linalg.lapack.dtrtri(root, lower=True)

@@ -13,7 +13,7 @@ import numpy as np
 import scipy
 
 from survweight.base.parallel import thread_map
-from survweight.learners.gam.criteria import Expansion, Prior, cholesky, inverse
+from survweight.learners.gam.criteria import Expansion, Prior, cholesky, inverse_and_log_det
 from survweight.learners.linear.identification import (
     CERTAIN,
     runaway_dummies,
@@ -156,7 +156,7 @@ def _iterate(problem: SmoothingProblem, start: Floats, criterion: str) -> Select
             profiled = _profile(point, drift, rough)
             search.move(Expansion(criterion, *profiled, roughness, membership, problem.prior))
         penalty = problem.penalty(np.exp(search.rho))
-        covariance, _ = inverse(point.information + np.diag(penalty))
+        covariance, _ = inverse_and_log_det(point.information + np.diag(penalty))
         score = point.score - penalty * point.coef
         step = covariance @ score
         if step @ score < tolerance**2 and rounds_done > 1 and trusted:
@@ -233,7 +233,7 @@ def _advance(
 
 def _drift(problem: SmoothingProblem, point: Point, penalty: Floats, criterion: str) -> Floats:
     """Return the slope, in the coefficients, of the criterion's charge for complexity."""
-    sensitivity = inverse(point.information + np.diag(penalty))[0]
+    sensitivity = inverse_and_log_det(point.information + np.diag(penalty))[0]
     if criterion == "aic":
         sensitivity = 2 * sensitivity * penalty @ sensitivity
 
