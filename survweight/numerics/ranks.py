@@ -31,6 +31,7 @@ def order_by_time(time: Floats, censored: Flags, tolerance: float) -> tuple[Inte
 def _split_ties(
     order: Integers, time: Floats, censored: Flags, tolerance: float
 ) -> tuple[Integers, Integers]:
+    """Finish `order_by_time`, given the `order` by time alone, and `time` and `censored` in it."""
     size = len(order)
     split, key = np.empty(size, np.int64), np.empty(size, np.int64)
     start = 0

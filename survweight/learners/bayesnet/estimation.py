@@ -1,5 +1,12 @@
 """Weighted estimates of each node, with cross-validated evidence from the same pass.
 
+With n1 and n0 the weights of events and non-events in a cell of a table, s1 and s0 their shares
+among all rows with the cell's parents, and a the smoothing, the cell's evidence is
+
+    log [(n1 s0 + a) / (n0 s1 + a)]
+
+This smoothing, and the choice of a by the method of moments, are our own.
+
 Estimates carry a leading axis: one for each fold, made without that fold, and last the whole.
 """
 

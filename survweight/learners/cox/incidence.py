@@ -117,7 +117,7 @@ def _long_enough(sizes: Integers, cell: Integers) -> list[int]:
 def _accumulate(relative: Floats, jumps: Floats, lags: Floats, edges: Integers) -> Floats:
     """Return risks by horizon, cause and row, for `relative` by cause and row in one stratum.
 
-    `edges` is that stratum's row of `JointBaseline.edges`.
+    `jumps` and `lags` are those of `JointBaseline`, and `edges` is that stratum's row of its edges.
     """
     causes, rows = relative.shape
     out = np.zeros((len(edges) - 1, causes, rows))

@@ -1,4 +1,7 @@
-"""Cubic regression splines: natural cubic splines, described by their values at the knots."""
+"""Cubic regression splines: natural cubic splines, described by their values at the knots.
+
+They are mgcv's ``bs = "cr"``. The roughness of a spline f is the integral of f''(x)^2.
+"""
 
 from dataclasses import dataclass
 
@@ -162,6 +165,7 @@ def _check_range(positions: Integers, last: int) -> None:
 
 @kernel
 def _piece(x: float, knots: Floats) -> int:
+    """Return the number of `knots` up to x, which is its row of `Splines._pieces`."""
     piece = 0
     for j in range(len(knots)):  # knots are few, and counting has no branch to mispredict
         piece += knots[j] <= x
@@ -170,6 +174,7 @@ def _piece(x: float, knots: Floats) -> int:
 
 @kernel
 def _fill(x: Floats, knots: Floats, pieces: Floats, out: Floats, starts: Integers) -> None:
+    """Do the work of `Splines.fill`. `pieces` is indexed by interval, power and spline."""
     for i in range(len(x)):
         k = _piece(x[i], knots)
         t, row = x[i] - knots[max(k - 1, 0)], out[i, starts[i] :]
@@ -180,6 +185,7 @@ def _fill(x: Floats, knots: Floats, pieces: Floats, out: Floats, starts: Integer
 
 @kernel
 def _pick(x: Floats, knots: Floats, pieces: Floats, chosen: Integers) -> Floats:
+    """Do the work of `Splines.pick`, with `pieces` as in `_fill`."""
     out = np.empty(len(x))
     for i in range(len(x)):
         k, j = _piece(x[i], knots), chosen[i]

@@ -231,7 +231,10 @@ def _most_promising(pulls: Floats, is_free: Flags, size: int) -> Integers:
 def _pull(
     residual: float, margin: float, low: float, high: float, coef: float
 ) -> tuple[float, float]:
-    """Return one variable's pulls up and down, where `residual` is level - f."""
+    """Return one variable's pulls up and down.
+
+    `residual` is its level - f. The other arguments are its part of the fields of `Dual`.
+    """
     kink = low + high
     up = residual + (margin if coef < kink else -margin)
     down = -residual + (margin if coef > kink else -margin)
@@ -268,7 +271,10 @@ def _clip(value: float, low: float, high: float) -> float:
 def _settle(
     residual: float, inverse: float, margin: float, low: float, high: float, coef: float
 ) -> float:
-    """Return the best value of one variable, along which the curvature is 1 / `inverse`."""
+    """Return the best value of one variable, along which the curvature is 1 / `inverse`.
+
+    The other arguments are as in `_pull`.
+    """
     lowest, highest = coef + (residual - margin) * inverse, coef + (residual + margin) * inverse
     return _clip(_clip(low + high, lowest, highest), low, high)
 

@@ -1,4 +1,8 @@
-"""Choosing a tree's size, its leaves' size and its shrinkage on held-out rows."""
+"""Choosing a tree's size, its leaves' size and its shrinkage on held-out rows.
+
+Subtrees are cross-validated as in Breiman, Friedman, Olshen and Stone (1984). The loss of a risk p
+is y (1 - 2 p) + p^2: the Brier score, written so that it is linear in an augmented outcome y.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
