@@ -169,11 +169,11 @@ def _as_factor_of_term(node: Node) -> Node:
     return node if plain else Call("I", (node,), (), f"I({node.text})")
 
 
-def check_text(text: object, what: str = "The formula") -> str:
+def check_text(text: object) -> str:
     """Require a formula to be given as a string."""
     if not isinstance(text, str):
         raise FormulaError(
-            f'{what} must be a string such as "Surv(time, event) ~ age + sex"; '
+            'The formula must be a string such as "Surv(time, event) ~ age + sex"; '
             f"got {type(text).__name__}."
         )
     return text
