@@ -35,21 +35,18 @@ from survweight.learners.sklearn.survival import SurvivalEstimator
 from survweight.learners.svm import OCSVM, OPSVM, SVM
 from survweight.learners.trees import Forest, Tree
 from survweight.metrics.records import CalibrationTest, Estimate
-from survweight.model.curves import CurveSummary
 from survweight.model.fit import Fit
 from survweight.model.scores import assess, ipc_weights, pseudo_outcomes
-from survweight.model.summary import Summary
+from survweight.model.summaries.curves import CurveSummary
+from survweight.model.summaries.summary import Summary
 from survweight.plots.censoring import plot_follow_up, plot_weights
-from survweight.plots.effects import (
-    plot_boundary,
-    plot_effect,
-    plot_importance,
-    plot_odds_ratios,
-)
+from survweight.plots.effects import plot_boundary, plot_effect
+from survweight.plots.importance import plot_importance
 from survweight.plots.imputation import plot_trace
 from survweight.plots.nomogram import plot_nomogram
 from survweight.plots.over_time import plot_over_time, plot_risk
 from survweight.plots.performance import plot_calibration, plot_decision_curve, plot_roc
+from survweight.plots.ratios import plot_odds_ratios
 from survweight.plots.structure import plot_network, plot_tree, plot_tuning
 from survweight.reporting.report import report
 from survweight.storage.saving import load, save
@@ -59,11 +56,11 @@ from survweight.workflow.decisions import decision_curve, nri
 from survweight.workflow.ensemble import Ensemble
 from survweight.workflow.importance import importance
 from survweight.workflow.imputation import impute
-from survweight.workflow.points import points
+from survweight.workflow.paper.points import points
+from survweight.workflow.paper.sample_size import sample_size
+from survweight.workflow.paper.table_one import table_one
 from survweight.workflow.recalibration import recalibrate
-from survweight.workflow.sample_size import sample_size
 from survweight.workflow.stacking import stack
-from survweight.workflow.table_one import table_one
 from survweight.workflow.tuning import tune
 from survweight.workflow.validation import validate
 

@@ -19,17 +19,16 @@ from survweight.learners.base import Deferred
 from survweight.learners.linear.coefficients import Coefficients
 from survweight.metrics.evaluation import Grouping
 from survweight.model.arguments import carry_over, read_recipe, read_samples
-from survweight.model.by_target import each_result, joined
-from survweight.model.contrast import contrast
-from survweight.model.curves import summarise
-from survweight.model.equation import Equation
 from survweight.model.fitted import Fitted
-from survweight.model.hypotheses import variable_tests
-from survweight.model.imputed import as_in_use
-from survweight.model.proportional_hazards import proportional_hazards
-from survweight.model.proportional_odds import proportional_odds
+from survweight.model.queries.assumptions import proportional_hazards, proportional_odds
+from survweight.model.queries.contrast import contrast
+from survweight.model.queries.equation import Equation
+from survweight.model.queries.hypotheses import variable_tests
 from survweight.model.risk_models import RiskModel
-from survweight.model.subgroups import by_subgroup
+from survweight.model.summaries.by_target import each_result, joined
+from survweight.model.summaries.curves import summarise
+from survweight.model.summaries.imputed import as_in_use
+from survweight.model.summaries.subgroups import by_subgroup
 
 
 class Fit(Displayable):
@@ -234,7 +233,7 @@ class Fit(Displayable):
         DataFrame
             `df`, `chisq` and `pvalue` for each term, and for all together as "GLOBAL".
         """
-        return proportional_odds(self._fitted.question, self._fitted.risk_model)
+        return proportional_odds(self._fitted)
 
     def importance(self) -> Any:
         """Return the importance of each predictor in a tree, forest or MARS, largest first."""

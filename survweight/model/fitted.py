@@ -23,15 +23,15 @@ from survweight.formula.values import Factor
 from survweight.metrics.evaluation import Grouping
 from survweight.metrics.over_time import OverTime
 from survweight.model.arguments import columns_used, read_predictors, read_samples
-from survweight.model.by_target import each_result
-from survweight.model.curves import over_time_of, summarise, summary_of
-from survweight.model.findings import NO_ROWS, Findings
 from survweight.model.pooled import Pooled
-from survweight.model.predictions import IN_SAMPLE, NEW_DATA, Basis, Predictions
-from survweight.model.printing import Caption
 from survweight.model.recipe import Procedure, Recipe, Run, Selecting
 from survweight.model.risk_models import RiskModel, Selected
-from survweight.model.summary import parts_of
+from survweight.model.summaries.by_target import each_result
+from survweight.model.summaries.curves import over_time_of, summarise, summary_of
+from survweight.model.summaries.findings import NO_ROWS, Findings
+from survweight.model.summaries.predictions import IN_SAMPLE, NEW_DATA, Basis, Predictions
+from survweight.model.summaries.printing import Caption
+from survweight.model.summaries.summary import parts_of
 from survweight.numerics.arrays import Floats
 
 _LONGER, _FEWER = 5, 0.3  # follow-up this much longer, with this share of the expected events

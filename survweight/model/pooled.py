@@ -1,5 +1,6 @@
 """A risk model for each imputation, used as one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,8 +14,9 @@ from survweight.errors import NotAvailableError
 from survweight.formula.frame import Frame
 from survweight.learners.base import Model
 from survweight.learners.linear.coefficients import Coefficients, LinearModel
+from survweight.learners.linear.common_slopes import SlopeTests
+from survweight.learners.linear.glm import GLMModel
 from survweight.metrics.pooling import pooled_pvalue, pooled_wald, rubin
-from survweight.model.proportional_odds import slope_tests
 from survweight.model.risk_models import Learned, RiskModel, Selected
 from survweight.numerics.arrays import Floats
 from survweight.numerics.logistic import expit
@@ -129,3 +131,14 @@ def imputations(model: RiskModel) -> list[RiskModel]:
     if isinstance(model, Selected):
         return [Selected(member, model.targets) for member in imputations(model.whole)]
     return list(model.members) if isinstance(model, Pooled) else [model]
+
+
+def slope_tests(models: Sequence[object]) -> SlopeTests | None:
+    """Pool the tests of each imputation's model, if they have any."""
+    shared = [model.common for model in models if isinstance(model, GLMModel)]
+    parts = [common.tests for common in shared if common and common.tests]
+    if len(parts) < 2:
+        return parts[0] if parts else None
+    df, chisq = np.max([part.df for part in parts], axis=0), np.array([p.chisq for p in parts])
+    pvalue = np.array([pooled_pvalue(*pair) for pair in zip(chisq.T, df, strict=True)])
+    return SlopeTests(parts[0].names, df, chisq.mean(axis=0), pvalue)

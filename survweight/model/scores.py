@@ -19,12 +19,12 @@ from survweight.formula.frame import Frame
 from survweight.formula.values import LOGICAL
 from survweight.metrics.evaluation import Grouping
 from survweight.model.arguments import read_call, read_samples
-from survweight.model.by_target import joined
-from survweight.model.curves import summarise
-from survweight.model.imputed import as_in_use
-from survweight.model.predictions import NEW_DATA, Predictions
-from survweight.model.printing import Caption
-from survweight.model.subgroups import by_subgroup
+from survweight.model.summaries.by_target import joined
+from survweight.model.summaries.curves import summarise
+from survweight.model.summaries.imputed import as_in_use
+from survweight.model.summaries.predictions import NEW_DATA, Predictions
+from survweight.model.summaries.printing import Caption
+from survweight.model.summaries.subgroups import by_subgroup
 from survweight.numerics.arrays import Floats
 
 

@@ -10,8 +10,8 @@ from survweight.data.follow_up import CENSORED
 from survweight.data.question import Question
 from survweight.errors import DataError, NotAvailableError, SettingError
 from survweight.metrics.records import Unsupported
-from survweight.model.by_target import each_result
-from survweight.model.summary import Summary, parts_of
+from survweight.model.summaries.by_target import each_result
+from survweight.model.summaries.summary import Summary, parts_of
 from survweight.numerics.arrays import Floats
 from survweight.numerics.small_counts import FEWEST_SHOWN, inner_range, spread_counts
 from survweight.plots.series import by_panel, summaries_of

@@ -11,7 +11,7 @@ from survweight.errors import NotAvailableError
 from survweight.model.fit import Fit, inside
 from survweight.numerics.arrays import Floats
 from survweight.plots.style import Axes, axes, colour, plain
-from survweight.workflow.points import Scale, points, round_numbers
+from survweight.workflow.paper.points import Scale, points, round_numbers
 
 _MOST_ROWS = 60
 _RISKS = (0.5, 0.1, 0.9, 0.01, 0.05, 0.2, 0.3, 0.7, 0.4, 0.6, 0.8, 0.02, 0.95, 0.99, 0.005, 0.001)

@@ -11,8 +11,8 @@ from survweight.errors import DataError, NotAvailableError, SettingError
 from survweight.formula.values import label
 from survweight.metrics.evaluation import ESTIMATES
 from survweight.metrics.over_time import BANDED
-from survweight.model.curves import CurveSummary
 from survweight.model.fit import Fit, inside
+from survweight.model.summaries.curves import CurveSummary
 from survweight.numerics.arrays import Floats
 from survweight.plots.series import summaries_of
 from survweight.plots.style import (

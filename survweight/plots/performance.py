@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from survweight.base.checks import check_flag
-from survweight.errors import DataError, NotAvailableError, SettingError
+from survweight.errors import DataError, SettingError
 from survweight.metrics.evaluation import Grouping
 from survweight.metrics.threshold import lowered, positives
-from survweight.model.by_target import each_result
 from survweight.model.fit import Fit, inside
-from survweight.model.summary import Summary
+from survweight.model.summaries.by_target import each_result
+from survweight.model.summaries.summary import Summary
 from survweight.numerics.arrays import Floats
 from survweight.numerics.logistic import expit, logit
 from survweight.numerics.small_counts import FEWEST_SHOWN, run_ends, spread_counts
@@ -29,19 +29,11 @@ from survweight.plots.style import (
     sentence,
 )
 from survweight.workflow.decisions import TREAT_ALL, TREAT_NONE, DecisionCurve
-from survweight.workflow.together import Panel, asked, named, predict_together
+from survweight.workflow.together import asked, named, predict_together
 
 _FEWEST_DISTINCT_TO_SMOOTH = 20
 _STRIP = 0.12  # of the axis, below zero, for the distribution of risk
 _ROC_POINTS = 2_000
-
-
-def as_panel(models: Any, data: Any, **options: Any) -> Panel:
-    """Return the predictions of one target: on `data`, or behind each model's own summary."""
-    first, *others = by_panel(summaries_of(models, data, options))
-    if others:
-        raise NotAvailableError("This needs one horizon and one cause. Choose with fit.at().")
-    return panel_of(first)
 
 
 def plot_calibration(

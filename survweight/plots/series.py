@@ -1,21 +1,23 @@
-"""From whatever a plot of performance is given to the summaries that it draws."""
+"""From whatever a plot is given to the summaries or fits that it draws."""
 
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
-from survweight.errors import DataError, SettingError, listing
+from survweight.errors import DataError, NotAvailableError, SettingError, listing
 from survweight.metrics.evaluation import Evaluation, Grouping
 from survweight.metrics.records import Unsupported
-from survweight.model.by_target import ByTarget, each_result
-from survweight.model.curves import CurveSummary, summarise
 from survweight.model.fit import Fit, inside
-from survweight.model.printing import Caption
-from survweight.model.subgroups import Subgroups
-from survweight.model.summary import Summary, parts_of
+from survweight.model.summaries.by_target import ByTarget, each_result
+from survweight.model.summaries.curves import CurveSummary, summarise
+from survweight.model.summaries.printing import Caption
+from survweight.model.summaries.subgroups import Subgroups
+from survweight.model.summaries.summary import Summary, parts_of
+from survweight.plots.style import risk_phrase, sentence
 from survweight.workflow.comparison import Comparison
 from survweight.workflow.together import Panel, asked, named, predict_together
 
 _OF_A_SUMMARY = {"censoring", "augment", "weights", "cluster", "by"}
+_MOST_SERIES = 24
 
 
 def summaries_of(models: Any, data: Any, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -99,3 +101,29 @@ def evaluations_of(summaries: Mapping[str, Summary]) -> dict[str, Evaluation]:
         except Unsupported as reason:
             raise DataError(f"{name} cannot be plotted, because {reason}.") from None
     return evaluations
+
+
+def fits_of(models: Any) -> dict[str, Fit]:
+    """Return a fit for each model and target. Names say the target, unless all share one."""
+    given, fits = named(models), {}
+    for name, fit in given.items():
+        question = inside(fit).question
+        for one in question.each():
+            fits[name, one] = fit.at(one.tau, cause=one.cause) if question.axes else fit
+    if len(fits) > _MOST_SERIES:
+        raise NotAvailableError(
+            f"This plot would have {len(fits)} series, and the limit is {_MOST_SERIES}. Choose a "
+            "horizon or cause with fit.at()."
+        )
+    if len({risk_phrase(one) for _, one in fits}) == 1:
+        return {name: fit for (name, _), fit in fits.items()}
+    return {
+        f"{name}: {risk_phrase(one)}" if len(given) > 1 else sentence(risk_phrase(one)): fit
+        for (name, one), fit in fits.items()
+    }
+
+
+def risk_label(fits: Mapping[str, Fit]) -> str:
+    """Return the label of an axis that shows the risks of some fits."""
+    phrases = {risk_phrase(inside(fit).question) for fit in fits.values()}
+    return f"Predicted {phrases.pop() if len(phrases) == 1 else 'risk'}"

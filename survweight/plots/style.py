@@ -23,6 +23,7 @@ __all__ = [
     "axes",
     "band",
     "colour",
+    "dodge",
     "finish",
     "legend_above",
     "line_style",
@@ -123,6 +124,11 @@ def time_axis(question: Question, taus: Sequence[float] = ()) -> tuple[Floats, s
 def colour(number: int) -> str:
     """Return the colour of a series."""
     return _COLOURS[number % len(_COLOURS)]
+
+
+def dodge(number: int, count: int) -> float:
+    """Return how far to move a series, so that `count` of them share one tick."""
+    return 0.6 * ((number + 0.5) / count - 0.5)
 
 
 def line_style(number: int) -> dict[str, Any]:

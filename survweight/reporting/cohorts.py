@@ -14,17 +14,17 @@ from survweight.errors import NotAvailableError, listing
 from survweight.formula.formula import Formula
 from survweight.formula.frame import read_frame
 from survweight.formula.values import Column, Factor, is_missing
-from survweight.model.by_target import each_result
-from survweight.model.findings import Assessment, Counts
 from survweight.model.fit import Fit, inside
-from survweight.model.subgroups import Subgroups
-from survweight.model.summary import Summary, parts_of
+from survweight.model.summaries.by_target import each_result
+from survweight.model.summaries.findings import Assessment, Counts
+from survweight.model.summaries.subgroups import Subgroups
+from survweight.model.summaries.summary import Summary, parts_of
 from survweight.numerics.arrays import Flags
 from survweight.plots.censoring import plot_follow_up, plot_weights
 from survweight.reporting.disclosure import Disclosure
 from survweight.reporting.page import Absent, Part, attempt, picture
+from survweight.workflow.paper.table_one import describe_samples
 from survweight.workflow.recalibration import recalibration_of
-from survweight.workflow.table_one import describe_samples
 
 NO_PATIENTS = "A loaded model holds no patient rows."
 

@@ -17,12 +17,12 @@ from survweight.formula.design import Design, special_kind
 from survweight.formula.layout import Piecewise, arguments_of
 from survweight.formula.syntax import Call, Node, walk
 from survweight.formula.values import Factor
-from survweight.model.findings import Assessment
 from survweight.model.fitted import Fitted
 from survweight.model.pooled import imputations
 from survweight.model.recalibrated import Recalibrated
 from survweight.model.risk_models import Learned, RiskModel, Stack
-from survweight.model.summary import Summary, parts_of
+from survweight.model.summaries.findings import Assessment
+from survweight.model.summaries.summary import Summary, parts_of
 from survweight.numerics.arrays import Floats, Integers
 from survweight.numerics.small_counts import FEWEST_SHOWN
 from survweight.workflow.recalibration import recalibration_of

@@ -12,10 +12,10 @@ from survweight.censoring.choice import TEST_LEVEL
 from survweight.censoring.models import Diagnostics
 from survweight.censoring.response import STRATEGIES
 from survweight.errors import listing
-from survweight.model.by_target import each_result
 from survweight.model.fit import Fit, inside
 from survweight.model.pooled import imputations
-from survweight.model.summary import parts_of
+from survweight.model.summaries.by_target import each_result
+from survweight.model.summaries.summary import parts_of
 from survweight.reporting.cohorts import Cohort
 from survweight.reporting.disclosure import Disclosure
 from survweight.workflow.recalibration import recalibration_of

@@ -10,12 +10,12 @@ from survweight.base.tables import Table
 from survweight.metrics.evaluation import ESTIMATES
 from survweight.metrics.records import GROUP_FORMATS, Estimate, with_limits
 from survweight.metrics.threshold import lowered
-from survweight.model import printing
-from survweight.model.by_target import each_result
-from survweight.model.curves import performance_blocks
-from survweight.model.findings import Assessment
-from survweight.model.subgroups import Subgroups
-from survweight.model.summary import Summary, parts_of
+from survweight.model.summaries import printing
+from survweight.model.summaries.by_target import each_result
+from survweight.model.summaries.curves import performance_blocks
+from survweight.model.summaries.findings import Assessment
+from survweight.model.summaries.subgroups import Subgroups
+from survweight.model.summaries.summary import Summary, parts_of
 from survweight.plots.performance import plot_calibration, plot_decision_curve, plot_roc
 from survweight.plots.series import panel_of
 from survweight.reporting.cohorts import NO_PATIENTS

@@ -13,11 +13,11 @@ from survweight.base.files import as_path, replacing
 from survweight.data.source import Source
 from survweight.errors import SettingError, SurvweightWarning, listing, warn
 from survweight.metrics.evaluation import check_cuts
-from survweight.model.by_target import each_result
 from survweight.model.fit import Fit, inside
-from survweight.model.predictions import IN_SAMPLE, Predictions
-from survweight.model.subgroups import Subgroups, by_subgroup
-from survweight.model.summary import Summary, parts_of
+from survweight.model.summaries.by_target import each_result
+from survweight.model.summaries.predictions import IN_SAMPLE, Predictions
+from survweight.model.summaries.subgroups import Subgroups, by_subgroup
+from survweight.model.summaries.summary import Summary, parts_of
 from survweight.numerics.small_counts import FEWEST_SHOWN
 from survweight.plots.series import summaries_of
 from survweight.reporting.checklist import checklist

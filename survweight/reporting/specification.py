@@ -21,7 +21,9 @@ from survweight.model.fitted import Fitted
 from survweight.model.pooled import imputations
 from survweight.model.risk_models import Learned
 from survweight.numerics.small_counts import FEWEST_SHOWN, inner_range
-from survweight.plots.effects import plot_effect, plot_importance, plot_odds_ratios
+from survweight.plots.effects import plot_effect
+from survweight.plots.importance import plot_importance
+from survweight.plots.ratios import plot_odds_ratios
 from survweight.plots.structure import plot_network, plot_tree
 from survweight.plots.style import sentence
 from survweight.reporting.cohorts import NO_PATIENTS

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from survweight.base.tables import Heading
-from survweight.model import printing
-from survweight.model.by_target import each_result
-from survweight.model.curves import CurveSummary
 from survweight.model.fit import Fit, inside
-from survweight.model.subgroups import Subgroups
-from survweight.model.summary import Summary, parts_of
+from survweight.model.summaries import printing
+from survweight.model.summaries.by_target import each_result
+from survweight.model.summaries.curves import CurveSummary
+from survweight.model.summaries.subgroups import Subgroups
+from survweight.model.summaries.summary import Summary, parts_of
 from survweight.plots.series import summaries_of
 from survweight.reporting import cohorts, methods, performance, specification
 from survweight.reporting.cohorts import Cohort

@@ -11,11 +11,11 @@ from survweight.base.tables import P_VALUE, Block, Displayable, Heading, Table
 from survweight.metrics.evaluation import ESTIMATES, TESTS, Evaluation, Grouping
 from survweight.metrics.pooling import DIFFERENCE_COLUMNS, difference_row
 from survweight.metrics.records import Unsupported
-from survweight.model.by_target import by_target
-from survweight.model.curves import summarise
 from survweight.model.fit import Fit, inside
-from survweight.model.printing import Caption, note_blocks
-from survweight.model.summary import Summary, parts_of
+from survweight.model.summaries.by_target import by_target
+from survweight.model.summaries.curves import summarise
+from survweight.model.summaries.printing import Caption, note_blocks
+from survweight.model.summaries.summary import Summary, parts_of
 from survweight.workflow.together import Panel, named, predict_together
 
 _PAIRED = ("harrell_c", "auc", "brier")

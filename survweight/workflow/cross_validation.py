@@ -13,11 +13,11 @@ from survweight.errors import DataError, SettingError, warn
 from survweight.formula.frame import read_labels
 from survweight.formula.values import Factor
 from survweight.metrics.evaluation import Evaluation, Grouping
-from survweight.model.by_target import each_result
-from survweight.model.curves import summarise
 from survweight.model.fit import Fit, inside
 from survweight.model.fitted import Fitted
-from survweight.model.predictions import Predictions
+from survweight.model.summaries.by_target import each_result
+from survweight.model.summaries.curves import summarise
+from survweight.model.summaries.predictions import Predictions
 from survweight.survival.timeline import Timeline
 from survweight.workflow.folds import Jobs, Resampler, failure_notes
 

@@ -16,8 +16,8 @@ from survweight.metrics.evaluation import check_cuts
 from survweight.metrics.pooling import DIFFERENCE_COLUMNS, combine, difference_row
 from survweight.metrics.records import Estimate, Linearised, Unsupported, estimates_table
 from survweight.metrics.threshold import net_benefit, net_benefits
-from survweight.model.by_target import by_target
-from survweight.model.predictions import Predictions
+from survweight.model.summaries.by_target import by_target
+from survweight.model.summaries.predictions import Predictions
 from survweight.numerics.arrays import Floats
 from survweight.numerics.ranks import count_below
 from survweight.workflow.together import Panel, named, predict_together

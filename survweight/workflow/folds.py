@@ -16,8 +16,8 @@ from survweight.data.source import Source
 from survweight.errors import FitError, NotAvailableError, SettingError, SurvweightError
 from survweight.formula.frame import Frame
 from survweight.model.fitted import Fitted
-from survweight.model.predictions import Basis, Predictions
 from survweight.model.recipe import Procedure
+from survweight.model.summaries.predictions import Basis, Predictions
 from survweight.numerics.arrays import Floats, Integers
 from survweight.numerics.folds import assign_folds
 from survweight.workflow.imputation import Imputer

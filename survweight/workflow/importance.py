@@ -44,15 +44,15 @@ from survweight.metrics.loss import weighted_mean
 from survweight.metrics.pooling import combine
 from survweight.metrics.records import Estimate
 from survweight.model.arguments import carry_over, read_samples
-from survweight.model.by_target import by_target
-from survweight.model.findings import Assessment
 from survweight.model.fit import Fit, inside
 from survweight.model.fitted import Fitted
-from survweight.model.imputed import as_in_use
-from survweight.model.predictions import Predictions
-from survweight.model.printing import row_lines
 from survweight.model.recipe import Procedure
 from survweight.model.risk_models import RiskModel
+from survweight.model.summaries.by_target import by_target
+from survweight.model.summaries.findings import Assessment
+from survweight.model.summaries.imputed import as_in_use
+from survweight.model.summaries.predictions import Predictions
+from survweight.model.summaries.printing import row_lines
 from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
 from survweight.workflow.folds import Jobs, Resampler, failure_notes
 

@@ -29,12 +29,12 @@ from survweight.learners.linear.estimation import sandwich
 from survweight.metrics.pooling import combine
 from survweight.metrics.records import Estimate
 from survweight.model.arguments import carry_over, read_samples
-from survweight.model.by_target import each_result
 from survweight.model.fit import Fit, inside
 from survweight.model.fitted import Fitted
 from survweight.model.recalibrated import Recalibrated, scores
 from survweight.model.recipe import HeldOut, Procedure, Recipe, Run, Selecting
 from survweight.model.risk_models import RiskModel
+from survweight.model.summaries.by_target import each_result
 from survweight.numerics.arrays import Floats
 from survweight.numerics.logistic import expit, fit_logistic
 from survweight.workflow.validation import Validation

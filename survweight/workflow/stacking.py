@@ -20,9 +20,9 @@ from survweight.errors import FitError, SettingError
 from survweight.model.arguments import read_samples
 from survweight.model.fit import Fit, inside
 from survweight.model.fitted import Fitted
-from survweight.model.predictions import Predictions
 from survweight.model.recipe import HeldOut, Procedure, Recipe, Run
 from survweight.model.risk_models import Stack
+from survweight.model.summaries.predictions import Predictions
 from survweight.numerics.arrays import Floats
 from survweight.numerics.linalg import weighted_gram
 from survweight.workflow.folds import Jobs, Resampler, failure_notes

@@ -17,13 +17,13 @@ from survweight.formula.frame import column_names
 from survweight.formula.syntax import quote
 from survweight.metrics.evaluation import Grouping
 from survweight.model.arguments import carry_over, columns_used, read_call, read_samples
-from survweight.model.findings import Assessment
 from survweight.model.fit import Fit, inside
 from survweight.model.fitted import Fitted
-from survweight.model.imputed import as_in_use
-from survweight.model.predictions import NEW_DATA, Basis, Predictions
-from survweight.model.printing import row_lines
 from survweight.model.scores import read_scores
+from survweight.model.summaries.findings import Assessment
+from survweight.model.summaries.imputed import as_in_use
+from survweight.model.summaries.predictions import NEW_DATA, Basis, Predictions
+from survweight.model.summaries.printing import row_lines
 from survweight.numerics.arrays import Floats
 from survweight.workflow.folds import Jobs, Resampler, failure_notes
 

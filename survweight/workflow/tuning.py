@@ -18,8 +18,8 @@ from survweight.metrics.evaluation import Grouping
 from survweight.model.arguments import read_samples
 from survweight.model.fit import Fit, inside
 from survweight.model.fitted import Fitted
-from survweight.model.predictions import Predictions
 from survweight.model.recipe import Procedure, Recipe, Run
+from survweight.model.summaries.predictions import Predictions
 from survweight.workflow.folds import Jobs, Resampler, failure_notes
 
 CRITERIA = {"brier": "Brier score", "c": "Harrell's C", "k": "K-calibration"}

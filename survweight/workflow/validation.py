@@ -19,11 +19,11 @@ from survweight.data.sample import Sample
 from survweight.errors import FitError, SurvweightError, warn
 from survweight.metrics.evaluation import ESTIMATES, Evaluation
 from survweight.metrics.records import Estimate
-from survweight.model.by_target import by_target, each_result
 from survweight.model.fit import Fit, inside
-from survweight.model.predictions import IN_SAMPLE, Predictions
-from survweight.model.printing import Caption
 from survweight.model.recipe import Procedure
+from survweight.model.summaries.by_target import by_target, each_result
+from survweight.model.summaries.predictions import IN_SAMPLE, Predictions
+from survweight.model.summaries.printing import Caption
 from survweight.numerics.arrays import Floats, Integers
 from survweight.workflow.cross_validation import FOLDS, MOST_RESAMPLES, cross_validate
 from survweight.workflow.folds import Jobs, Resampler, failure_notes

@@ -14,12 +14,12 @@ from survweight.errors import NotAvailableError
 from survweight.metrics.evaluation import ESTIMATES, TESTS, Grouping
 from survweight.metrics.over_time import BANDED, OverTime
 from survweight.metrics.records import estimates_table, with_limits
-from survweight.model import printing
-from survweight.model.by_target import ByTarget, joined
-from survweight.model.findings import Assessment
-from survweight.model.predictions import Predictions
-from survweight.model.printing import AnyFindings, Caption
-from survweight.model.summary import Summary, parts_of
+from survweight.model.summaries import printing
+from survweight.model.summaries.by_target import ByTarget, joined
+from survweight.model.summaries.findings import Assessment
+from survweight.model.summaries.predictions import Predictions
+from survweight.model.summaries.printing import AnyFindings, Caption
+from survweight.model.summaries.summary import Summary, parts_of
 
 _SHOWN = {"harrell_c": "C", "calibration_slope": "slope", "observed_expected": "O/E"}
 

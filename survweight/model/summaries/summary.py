@@ -14,9 +14,9 @@ from survweight.metrics.evaluation import check_cuts
 from survweight.metrics.pooling import rubin
 from survweight.metrics.records import Z_95, Unsupported
 from survweight.metrics.threshold import Classification
-from survweight.model import printing
-from survweight.model.findings import Counts
-from survweight.model.printing import AnyFindings, Caption
+from survweight.model.summaries import printing
+from survweight.model.summaries.findings import Counts
+from survweight.model.summaries.printing import AnyFindings, Caption
 from survweight.numerics.logistic import expit
 from survweight.numerics.small_counts import inner_range
 

@@ -1,5 +1,6 @@
-"""The test of proportional hazards of a fit, for each cause and over any imputations."""
+"""Tests of proportional hazards and of common slopes, for each cause and over any imputations."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -7,13 +8,15 @@ import pandas as pd
 import scipy
 
 from survweight.base.checks import check_choice, check_flag
+from survweight.data.question import Question
 from survweight.errors import NotAvailableError
 from survweight.learners.cox import Cox
 from survweight.learners.cox.proportionality import TRANSFORMS, proportionality_tests
 from survweight.metrics.pooling import pooled_pvalue
-from survweight.model.by_target import joined
 from survweight.model.fitted import Fitted
+from survweight.model.pooled import slope_tests
 from survweight.model.risk_models import Learned
+from survweight.model.summaries.by_target import joined
 
 
 def proportional_hazards(fitted: Fitted, transform: str, robust: bool | None) -> pd.DataFrame:
@@ -21,7 +24,6 @@ def proportional_hazards(fitted: Fitted, transform: str, robust: bool | None) ->
     check_choice("transform", transform, TRANSFORMS)
     if robust is not None:
         check_flag("robust", robust)
-    question = fitted.question
 
     def table(target: int) -> pd.DataFrame:
         tests = []
@@ -39,5 +41,26 @@ def proportional_hazards(fitted: Fitted, transform: str, robust: bool | None) ->
         columns = {"df": df[:, 0].astype(int), "chisq": chisq.mean(axis=1), "pvalue": pvalue}
         return pd.DataFrame(columns, pd.Index(list(tests[0]), name="term"))
 
+    return _by_cause(fitted.question, table)
+
+
+def proportional_odds(fitted: Fitted) -> pd.DataFrame:
+    """Return `df`, `chisq` and `pvalue` by term."""
+
+    def table(target: int) -> pd.DataFrame:
+        model = fitted.risk_model.at(target).model
+        tests = slope_tests(model if isinstance(model, tuple) else [model])
+        if tests is None:
+            raise NotAvailableError(
+                "Only ipcw_glm with several horizons and common_slopes=True assumes proportional "
+                "odds. Fit that, and ask it."
+            )
+        return tests.table().to_frame()
+
+    return _by_cause(fitted.question, table)
+
+
+def _by_cause(question: Question, table: Callable[[int], pd.DataFrame]) -> pd.DataFrame:
+    """Stack the table of each cause's first target."""
     by_cause = replace(question, axes=tuple(axis for axis in question.axes if axis != "tau"))
     return joined(by_cause, [*map(table, range(0, len(question.targets), len(question.taus)))])

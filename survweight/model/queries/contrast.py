@@ -35,11 +35,11 @@ from survweight.learners.linear.identification import moved_by
 from survweight.learners.linear.predictor import LinearPredictor, split_offset
 from survweight.metrics.pooling import rubin
 from survweight.metrics.records import Estimate, estimates_table
-from survweight.model.by_target import by_target
 from survweight.model.fitted import Fitted
 from survweight.model.pooled import imputations
 from survweight.model.recalibrated import scores
 from survweight.model.risk_models import Learned, RiskModel
+from survweight.model.summaries.by_target import by_target
 from survweight.numerics.arrays import Floats
 
 

@@ -9,10 +9,10 @@ import pandas as pd
 from survweight.base.checks import check_flag
 from survweight.base.tables import Block, Displayable, Heading, Verbatim, render
 from survweight.errors import NotAvailableError
-from survweight.model.by_target import joined
 from survweight.model.fitted import Fitted
 from survweight.model.pooled import imputations
-from survweight.model.steps import Index, Steps
+from survweight.model.queries.steps import Index, Steps
+from survweight.model.summaries.by_target import joined
 from survweight.publishing.code import Program
 from survweight.publishing.expressions import Symbol, compute, op
 from survweight.publishing.printing import Lines, as_latex, as_text, term_name

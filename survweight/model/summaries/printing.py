@@ -7,7 +7,7 @@ from survweight.base.tables import P_VALUE, Block, Table
 from survweight.metrics.evaluation import ESTIMATES, TESTS
 from survweight.metrics.records import estimates_table
 from survweight.metrics.smooth import DISTANCES
-from survweight.model.findings import NOT_SAVED, Assessment, Findings
+from survweight.model.summaries.findings import NOT_SAVED, Assessment, Findings
 
 AnyFindings: TypeAlias = Findings | Assessment
 

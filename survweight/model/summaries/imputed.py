@@ -7,7 +7,7 @@ import numpy as np
 from survweight.data.source import Source
 from survweight.errors import DataError, listing
 from survweight.formula.formula import Formula
-from survweight.model.predictions import Predictions
+from survweight.model.summaries.predictions import Predictions
 
 
 def as_in_use(

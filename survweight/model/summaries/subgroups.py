@@ -28,12 +28,12 @@ from survweight.formula.values import Factor, as_factor, label
 from survweight.metrics.evaluation import ESTIMATES, NOT_REACHED, TESTS
 from survweight.metrics.pooling import DIFFERENCE_COLUMNS, difference_row, pooled_wald
 from survweight.metrics.records import Unsupported, with_limits
-from survweight.model import printing
-from survweight.model.by_target import each_result, joined
-from survweight.model.curves import summarise
-from survweight.model.findings import Assessment
-from survweight.model.predictions import Predictions
-from survweight.model.summary import Summary, parts_of
+from survweight.model.summaries import printing
+from survweight.model.summaries.by_target import each_result, joined
+from survweight.model.summaries.curves import summarise
+from survweight.model.summaries.findings import Assessment
+from survweight.model.summaries.predictions import Predictions
+from survweight.model.summaries.summary import Summary, parts_of
 from survweight.numerics.arrays import Floats, Integers, sums_by
 from survweight.numerics.linalg import wald_statistic
 

@@ -14,7 +14,7 @@ from survweight.errors import NotAvailableError, listing
 from survweight.metrics.evaluation import ESTIMATES, TESTS, Grouping
 from survweight.metrics.pooling import pool_estimates, pool_tests
 from survweight.metrics.records import CalibrationTest, Estimate
-from survweight.model.predictions import Basis, Predictions
+from survweight.model.summaries.predictions import Basis, Predictions
 
 NO_ROWS = "A loaded model holds no patient rows. Pass the data, or refit with update(data=...)."
 NOT_SAVED = "the saved model does not hold it; pass the data"

@@ -22,7 +22,7 @@ from survweight.errors import DataError, NotAvailableError, SettingError, listin
 from survweight.formula.frame import as_data_frame
 from survweight.model.fit import Fit, inside
 from survweight.model.fitted import Fitted
-from survweight.model.steps import Index, Steps
+from survweight.model.queries.steps import Index, Steps
 from survweight.numerics.arrays import Floats, Integers
 from survweight.publishing.expressions import Expression, Symbol, compute, op, parts
 from survweight.publishing.printing import term_name

@@ -1,0 +1,1 @@
+"""What a `Fit` can be asked about its predictors: contrasts, tests and its equation."""
