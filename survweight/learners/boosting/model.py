@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from survweight.base.parallel import row_blocks
-from survweight.base.tables import Block, Table
+from survweight.base.tables import Block
 from survweight.base.tags import saved
 from survweight.base.terms import Term
 from survweight.learners.base import Model
 from survweight.learners.boosting.start import StartFeatures
-from survweight.learners.trees.nodes import Nodes, sum_by_term
+from survweight.learners.trees.nodes import Nodes, importance_table, sum_by_term
 from survweight.learners.tuning import TuningPath
 from survweight.numerics.arrays import Floats
 from survweight.numerics.logistic import expit
@@ -92,16 +92,11 @@ class BoostModel(Model):
 
     def describe(self) -> list[Block]:
         """Return the settings, and the terms in order of importance."""
-        ranked = sorted(self.importance().items(), key=lambda item: -item[1])
-        names, gains = zip(*ranked, strict=True)
         settings = (
             f"Ridge regression, then {self.rounds:,} rounds{' (tuned)' if self.tuning else ''} of "
             f"trees with up to {self.leaves} leaves, at rate {self.rate:g}."
         )
-        return [
-            " ".join([settings, *self._constraints()]),
-            Table({"term": names, "importance": gains}, formats={"importance": ".5f"}),
-        ]
+        return [" ".join([settings, *self._constraints()]), importance_table(self.importance())]
 
     def method(self) -> str:
         """Return the method in words."""

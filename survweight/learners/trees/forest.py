@@ -17,7 +17,7 @@ from typing import ClassVar
 import numpy as np
 
 from survweight.base.checks import check_choice, check_integer, check_number
-from survweight.base.tables import Block, Table
+from survweight.base.tables import Block
 from survweight.base.tags import saved
 from survweight.base.terms import Term
 from survweight.errors import SettingError
@@ -25,7 +25,7 @@ from survweight.learners.base import Learner, Model, Trained, TrainingSet
 from survweight.learners.outcomes import overall_risk, risk_bounds
 from survweight.learners.trees.bagging import Bagging
 from survweight.learners.trees.growing import CRITERIA, limits, total_weight
-from survweight.learners.trees.nodes import Nodes, sum_by_term
+from survweight.learners.trees.nodes import Nodes, importance_table, sum_by_term
 from survweight.learners.trees.selection import first_not_worse
 from survweight.learners.trees.splitting import Limits
 from survweight.learners.tuning import TuningPath
@@ -84,12 +84,10 @@ class ForestModel(Model):
     def describe(self) -> list[Block]:
         """Return the settings, and the terms in order of importance."""
         trees = len(self.nodes.roots)
-        ranked = sorted(self.importance().items(), key=lambda item: -item[1])
-        names, gains = zip(*ranked, strict=True)
         return [
             f"{trees:,} trees with a mean of {self.nodes.leaf_count / trees:,.1f} leaves; "
             f"min_leaf={self.min_leaf:g}{' (tuned)' if self.tuning else ''}, mtry={self.mtry}.",
-            Table({"term": names, "importance": gains}, formats={"importance": ".5f"}),
+            importance_table(self.importance()),
         ]
 
     def method(self) -> str:

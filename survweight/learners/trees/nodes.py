@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from survweight.base.parallel import row_blocks, thread_map
+from survweight.base.tables import Table
 from survweight.base.tags import saved
 from survweight.base.terms import Term
 from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
@@ -164,6 +165,12 @@ def by_column(X: Floats) -> Floats:
 def sum_by_term(by_columns: Floats, terms: tuple[Term, ...]) -> dict[str, float]:
     """Add up a value for each column by the name of its term."""
     return {term.name: float(by_columns[term.columns].sum()) for term in terms}
+
+
+def importance_table(importance: dict[str, float]) -> Table:
+    """Return the terms, the most important first."""
+    names, gains = zip(*sorted(importance.items(), key=lambda item: -item[1]), strict=True)
+    return Table({"term": names, "importance": gains}, formats={"importance": ".5f"})
 
 
 @kernel
