@@ -167,9 +167,9 @@ def ipcw_gam(
         Fixes the smoothing parameters instead: one for all curves, or one for each in the order
         printed. They mean what they do in mgcv with ``bs = "cr"``; 0 is no penalty.
     shrink : bool, optional
-        Whether a curve may be removed altogether, the other terms are shrunk as far as the
-        events call for, and intervals allow for the choice of the penalties. By default it is on,
-        unless `sp` is given or `criterion` is "aic". False gives mgcv's model.
+        Whether all terms are shrunk as far as the events call for, curves are flat over their few
+        most extreme values, and intervals allow for the choice of the penalties. By default it is
+        on, unless `sp` is given or `criterion` is "aic". False gives mgcv's model.
 
     Returns
     -------
@@ -707,7 +707,7 @@ def ipcw_svm(
     degree : int
         Of the polynomial kernel.
     memory_mb : float
-        Megabytes for the fit. SVMKernel values that do not fit are computed again when needed.
+        Megabytes for the fit. Kernel values that do not fit are computed again when needed.
         Whatever the budget, a fit needs up to five times the size of its predictors.
     tolerance : float
         The largest KKT violation to accept. It is tightened, up to 100-fold, in step with the
@@ -786,7 +786,7 @@ def tc_svm(
     degree : int
         Of the polynomial kernel.
     memory_mb : float
-        Megabytes for the fit. SVMKernel values that do not fit are computed again when needed.
+        Megabytes for the fit. Kernel values that do not fit are computed again when needed.
         Whatever the budget, a fit needs up to five times the size of its predictors.
     tolerance : float
         The largest KKT violation to accept. It is tightened, up to 100-fold, in step with the
@@ -861,7 +861,7 @@ def oc_svm(
     degree : int
         Of the polynomial kernel.
     memory_mb : float
-        Megabytes for the fit. SVMKernel values that do not fit are computed again when needed.
+        Megabytes for the fit. Kernel values that do not fit are computed again when needed.
         Whatever the budget, a fit needs up to five times the size of its predictors.
     tolerance : float
         The largest KKT violation to accept. It is tightened, up to 100-fold, in step with the
@@ -936,7 +936,7 @@ def op_svm(
     degree : int
         Of the polynomial kernel.
     memory_mb : float
-        Megabytes for the fit. SVMKernel values that do not fit are computed again when needed.
+        Megabytes for the fit. Kernel values that do not fit are computed again when needed.
         Whatever the budget, a fit needs up to five times the size of its predictors.
     tolerance : float
         The largest KKT violation to accept. It is tightened, up to 100-fold, in step with the
