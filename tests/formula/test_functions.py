@@ -38,7 +38,7 @@ def replay(design, data):
 @pytest.mark.parametrize("expression", R["numbers"])
 def test_numbers_equal_rs(expression):
     found = np.atleast_1d(as_numbers(value(expression), expression))
-    assert_allclose(found, R["numbers"][expression], rtol=1e-13, strict=False)
+    assert_allclose(found, R["numbers"][expression], rtol=1e-13)
     assert len(found) == len(R["numbers"][expression])
 
 

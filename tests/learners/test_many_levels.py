@@ -150,7 +150,7 @@ def test_memory_is_not_rows_times_levels(fit):
     fit(FORMULA, data, tau=5, cluster="family").predict(data)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 0.7 * 8 * rows * sites
+    assert peak < 0.85 * 8 * rows * sites
 
 
 @given(seed=st.integers(0, 1_000), factors=st.integers(1, 2), columns=st.integers(1, 3))

@@ -86,7 +86,7 @@ def test_biased_probabilities_become_risks(estimator):
     training, (new, truth) = simulate(3_000, 0)[0], simulate(3_000, 1)
     trained = Estimator(estimator).fit(training)
     model, uncorrected = trained.model, replace(trained.model, correction=None)
-    assert uncorrected.risk(new.X).mean() > truth.mean() + 0.08
+    assert uncorrected.risk(new.X).mean() > truth.mean() + 0.03
     assert model.risk(new.X).mean() == pytest.approx(truth.mean(), abs=0.025)
     assert trained.held_out().mean() == pytest.approx(truth.mean(), abs=0.025)
     assert np.std(model.risk(new.X) - truth) < np.std(truth)

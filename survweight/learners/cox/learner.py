@@ -107,7 +107,6 @@ class Cox(Learner):
         return [trained(training) for training in trainings]
 
 
-@saved("coarse-cox")
 @dataclass(frozen=True)
 class CoarseCox(Cox):
     """For an ensemble: with competing events it is less exact, but holds no patient's values."""
