@@ -107,7 +107,9 @@ def _days_since_1970(series: pd.Series) -> Floats:
         series = series.map(
             lambda at: at.replace(tzinfo=None) if isinstance(at, datetime.datetime) else at
         )
-    elif time_zone(series) is not None:
+    elif zone := time_zone(series):  # for an Arrow column, pandas 2.2 would give the time in UTC
+        in_arrow = isinstance(series.dtype, pd.ArrowDtype)
+        series = series.astype(pd.DatetimeTZDtype("us", zone)) if in_arrow else series
         series = series.dt.tz_localize(None)
     moments = series.astype("datetime64[us]").to_numpy()  # nanoseconds end in 2262
     return (moments - np.datetime64(0, "us")) / np.timedelta64(1, "D")

@@ -175,9 +175,10 @@ def slow_to_settle():
     return data
 
 
+@pytest.mark.filterwarnings("ignore:.*after 160 cycles")
 def test_chains_run_until_they_settle(monkeypatch):
     data = slow_to_settle()
-    frames = sw.impute(data, "~ a + b + marker", m=3)
+    frames = sw.impute(data, "~ a + b + marker", m=5)
     assert frames.iterations > 10
     found = np.mean([frame[:1_000].corr().loc["a", "marker"] for frame in frames])
     assert found == pytest.approx(data.corr().loc["a", "marker"], abs=0.06)

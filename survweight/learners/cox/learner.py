@@ -31,11 +31,7 @@ from survweight.numerics.arrays import sums_by
 class Cox(Learner):
     """Cox regression on all follow-up, with Efron's rule for ties.
 
-    Parameters
-    ----------
-    ridge : float or "auto"
-        Adds `ridge` times the sum of the squared standardised coefficients to the deviance,
-        for many predictors with few events. "auto" maximises the marginal likelihood.
+    Its settings are those of :func:`~survweight.cox`.
 
     Examples
     --------

@@ -10,7 +10,6 @@ criteria are in `criteria`.
 from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy
 
 from survweight.base.parallel import thread_map
 from survweight.learners.gam.criteria import Expansion, Prior, cholesky, inverse_and_log_det
@@ -204,7 +203,7 @@ def _profile(point: Point, drift: Floats, rough: Flags) -> tuple[Floats, Floats,
     order, free = np.argsort(rough, kind="stable"), np.count_nonzero(~rough)
     root = cholesky(point.information[np.ix_(order, order)])
     sides = np.column_stack([point.information @ point.coef + point.score, drift])[order]
-    absorbed = scipy.linalg.solve_triangular(root[:free, :free], sides[:free], lower=True)
+    absorbed = np.linalg.solve(root[:free, :free], sides[:free])
     target, drift = (sides[free:] - root[free:, :free] @ absorbed).T
     return root[free:, free:] @ root[free:, free:].T, target, drift
 

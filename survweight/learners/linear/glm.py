@@ -141,21 +141,7 @@ class GLMModel(LinearModel):
 class GLM(Learner):
     """Logistic regression.
 
-    Parameters
-    ----------
-    ridge : float or "auto"
-        Adds `ridge` times the sum of the squared standardised coefficients to the deviance,
-        for many predictors with few events. "auto" maximises the marginal likelihood.
-    lasso : float or "auto"
-        Adds `lasso` times the sum of their absolute values, which drops weak terms. A factor or
-        a spline enters or leaves whole. "auto" minimises the deviance in 10-fold
-        cross-validation. With `ridge`, it is the elastic net. There are no standard errors.
-    firth : bool
-        Uses Firth's penalised likelihood, whose estimates are finite under separation. The
-        intercept is then corrected, so that the mean risk is the observed one.
-    common_slopes : bool
-        With several horizons, fits one set of odds ratios and an intercept for each horizon.
-        ``fit.proportional_odds()`` tests that. It can go with `ridge`, but not `lasso` or `firth`.
+    Its settings are those of :func:`~survweight.ipcw_glm`.
 
     Examples
     --------
