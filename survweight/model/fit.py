@@ -10,7 +10,6 @@ import pandas as pd
 
 from survweight.base.checks import check_flag, check_number
 from survweight.base.tables import Block, Displayable
-from survweight.censoring.working import WorkingModels
 from survweight.data.source import Data, Source
 from survweight.errors import NotAvailableError, SettingError
 from survweight.formula.formula import callers_scope, data_from_scope, updated_text
@@ -18,7 +17,7 @@ from survweight.formula.frame import Frame, as_data_frame
 from survweight.learners.base import Deferred
 from survweight.learners.linear.coefficients import Coefficients
 from survweight.metrics.evaluation import Grouping
-from survweight.model.arguments import carry_over, read_recipe, read_samples
+from survweight.model.arguments import read_recipe
 from survweight.model.fitted import Fitted
 from survweight.model.queries.assumptions import proportional_hazards, proportional_odds
 from survweight.model.queries.contrast import contrast
@@ -375,15 +374,9 @@ class Fit(Displayable):
             return by_subgroup(whole, fitted.source, by)
 
         source = fitted.source.copy() if data is None else Source.read(data)
-        formulas = fitted.procedure.formulas
-        question, plan = carry_over(
-            source, fitted.question, fitted.recipe.plan, formulas, callers_scope(), **options
-        )
-        sets = [
-            fitted.predictions(WorkingModels(sample, plan, question.horizon, formulas), number)
-            for number, sample in enumerate(read_samples(source, formulas, question, plan))
-        ]
-        sets = [part.judged_alone() for part in as_in_use(source, formulas, [sets])[0]]
+        question, sets = fitted.predictions_of(source, **options)
+        (in_use,) = as_in_use(source, fitted.procedure.formulas, [sets])
+        sets = [part.judged_alone() for part in in_use]
         whole = summarise(fitted.caption(model=data is None), question, sets, grouping)
         return by_subgroup(whole, source, by)
 

@@ -18,11 +18,12 @@ from survweight.data.question import Question
 from survweight.data.sample import Sample
 from survweight.data.source import Source
 from survweight.errors import DataError, NotAvailableError, SettingError, listing, warn
+from survweight.formula.formula import callers_scope
 from survweight.formula.frame import Frame
 from survweight.formula.values import Factor
 from survweight.metrics.evaluation import Grouping
 from survweight.metrics.over_time import OverTime
-from survweight.model.arguments import columns_used, read_predictors, read_samples
+from survweight.model.arguments import carry_over, columns_used, read_predictors, read_samples
 from survweight.model.pooled import Pooled
 from survweight.model.recipe import Procedure, Recipe, Run, Selecting
 from survweight.model.risk_models import RiskModel, Selected
@@ -215,6 +216,17 @@ class Fitted:
             findings, over_time = self.record.findings, self.record.over_time
             return summary_of(self.caption(), self.question, findings, over_time)
         return summarise(self.caption(), self.question, self.training_sets, Grouping())
+
+    def predictions_of(self, source: Source, **options: Any) -> tuple[Question, list[Predictions]]:
+        """Predict each frame of data with an outcome. `options` are those of `carry_over`."""
+        formulas = self.procedure.formulas
+        question, plan = carry_over(
+            source, self.question, self.recipe.plan, formulas, callers_scope(), **options
+        )
+        return question, [
+            self.predictions(WorkingModels(sample, plan, question.horizon, formulas), number)
+            for number, sample in enumerate(read_samples(source, formulas, question, plan))
+        ]
 
     def predictions(self, working: WorkingModels, imputation: int = 0) -> Predictions:
         """Predict some rows. Training rows among them are named, and held out if they can be."""

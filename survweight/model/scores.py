@@ -204,8 +204,7 @@ def assess(
     shared = {"tau": tau, "cause": cause, "weights": weights, "cluster": cluster}
     shared |= {"id": id, "landmarks": landmarks, "censoring": censoring, "augment": augment}
     bound, question, plan = read_call(formula, source, scope, **shared)
-    if "tau" in question.axes and list(tau) != sorted(tau):
-        raise SettingError(f"tau must rise, with the scores in the same order; got {tau!r}.")
+    check_rising(tau, question)
     sets = []
     for sample in read_samples(source, [bound], question, plan):
         scores = read_scores(bound, sample.frame, len(question.targets))
@@ -214,6 +213,12 @@ def assess(
     sets = [part.judged_alone() for part in as_in_use(source, [bound], [sets])[0]]
     whole = summarise(Caption("Risk score", (f"Formula: {bound.text}",)), question, sets, grouping)
     return by_subgroup(whole, source, by)
+
+
+def check_rising(tau: Any, question: Question) -> None:
+    """Require horizons in the order in which their scores will be read."""
+    if "tau" in question.axes and list(tau) != sorted(tau):
+        raise SettingError(f"tau must rise, with the scores in the same order; got {tau!r}.")
 
 
 def read_scores(formula: Formula, frame: Frame, count: int) -> Floats:

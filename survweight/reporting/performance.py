@@ -14,7 +14,7 @@ from survweight.model.summaries import printing
 from survweight.model.summaries.by_target import each_result
 from survweight.model.summaries.curves import performance_blocks
 from survweight.model.summaries.findings import Assessment
-from survweight.model.summaries.subgroups import Subgroups
+from survweight.model.summaries.subgroups import COMPARED, Subgroups
 from survweight.model.summaries.summary import Summary, parts_of
 from survweight.plots.performance import plot_calibration, plot_decision_curve, plot_roc
 from survweight.plots.series import panel_of
@@ -25,14 +25,6 @@ from survweight.reporting.targets import each_target
 from survweight.workflow.decisions import DecisionCurve
 from survweight.workflow.validation import Validation
 
-_COMPARED = (
-    "harrell_c",
-    "auc",
-    "brier",
-    "calibration_intercept",
-    "calibration_slope",
-    "observed_expected",
-)
 _MOST_COLUMNS = 4
 
 
@@ -143,7 +135,7 @@ def optimism_note(summary: Any) -> list[Part]:
 
 
 def _statistics(summary: Summary) -> list[str]:
-    return [name for name in _COMPARED if name != "auc" or summary.counts.tau is not None]
+    return [name for name in COMPARED if name != "auc" or summary.counts.tau is not None]
 
 
 def in_columns(

@@ -25,7 +25,6 @@ import pandas as pd
 from survweight.base.checks import check_integer
 from survweight.base.parallel import row_blocks
 from survweight.base.tables import Block, Displayable, Heading, Table
-from survweight.censoring.working import WorkingModels
 from survweight.data.question import LANDMARK, Question
 from survweight.data.source import Data, Source
 from survweight.errors import (
@@ -37,13 +36,11 @@ from survweight.errors import (
     listing,
     warn,
 )
-from survweight.formula.formula import callers_scope
 from survweight.formula.frame import Frame
 from survweight.metrics.evaluation import Grouping
 from survweight.metrics.loss import weighted_mean
 from survweight.metrics.pooling import combine
 from survweight.metrics.records import Estimate
-from survweight.model.arguments import carry_over, read_samples
 from survweight.model.fit import Fit, inside
 from survweight.model.fitted import Fitted
 from survweight.model.recipe import Procedure
@@ -176,26 +173,19 @@ class _Replay:
 
 
 def _on_new_rows(fitted: Fitted, data: Data, options: dict[str, Any]) -> list[_Replay] | None:
-    """Return a trial for each imputation that is to be pooled; None for the training data."""
-    source, formulas = Source.read(data), fitted.procedure.formulas
-    question, plan = carry_over(
-        source, fitted.question, fitted.recipe.plan, formulas, callers_scope(), **options
-    )
-    samples = read_samples(source, formulas, question, plan)
-    sets = [
-        fitted.predictions(WorkingModels(sample, plan, question.horizon, formulas), number)
-        for number, sample in enumerate(samples)
-    ]
+    """Return a replay for each imputation that is to be pooled; None for the training data."""
+    source = Source.read(data)
+    _, sets = fitted.predictions_of(source, **options)
     if seen := [part.basis for part in sets if part.basis.rows != "new"]:
-        whole = fitted.has_rows and len(samples[0]) == len(fitted.runs[0].sample)
+        whole = fitted.has_rows and len(sets[0].sample) == len(fitted.runs[0].sample)
         if whole and seen[0].rows == "training":
             return None
         raise DataError(
             "data holds rows that the model was trained on, which would make useless columns look "
             "important. Pass only new rows, or leave out data= to cross-validate."
         )
-    in_use = as_in_use(source, formulas, [sets])[0]
-    models = [(fitted.risk_model, sample.frame) for sample in samples]
+    in_use = as_in_use(source, fitted.procedure.formulas, [sets])[0]
+    models = [(fitted.risk_model, part.sample.frame) for part in sets]
     teams = [models] if len(in_use) == 1 else [[model] for model in models]
     return [
         _Replay(own.judged_alone(), [_Part(np.arange(len(own.risks)), team)])
@@ -206,7 +196,7 @@ def _on_new_rows(fitted: Fitted, data: Data, options: dict[str, Any]) -> list[_R
 def _cross_validated(
     fitted: Fitted, count: int, seed: int, jobs: Jobs
 ) -> tuple[_Replay, list[str]]:
-    """Return the trial of a refit for each fold, and notes on those that failed."""
+    """Return the replay of a refit for each fold, and notes on those that failed."""
     resampler = Resampler.of(fitted)
     folds = resampler.folds(count, seed)
     procedure = fitted.procedure.with_plan(resampler.working.censoring.plan)
@@ -258,9 +248,9 @@ def _column_sets(fitted: Fitted, columns: Any) -> dict[str, tuple[str, ...]]:
     return sets
 
 
-def _rise(trial: _Replay, names: tuple[str, ...], shuffles: int, seed: int) -> tuple[Floats, int]:
+def _rise(replay: _Replay, names: tuple[str, ...], shuffles: int, seed: int) -> tuple[Floats, int]:
     try:
-        return trial.rise(names, shuffles, seed)
+        return replay.rise(names, shuffles, seed)
     except DataError as error:
         raise DataError(
             f"Shuffling {listing(names)} gives rows that the formula cannot take. Shuffle together "
@@ -327,16 +317,16 @@ def importance(
     if repeats is not None:
         check_integer("repeats", repeats, 1, _MOST_SHUFFLES)
     options = {"censoring": censoring, "augment": augment, "weights": weights, "cluster": cluster}
-    trials, notes = None if data is None else _on_new_rows(fitted, data, options), list[str]()
-    if trials is None:
+    replays, notes = None if data is None else _on_new_rows(fitted, data, options), list[str]()
+    if replays is None:
         if given := [name for name, value in options.items() if value is not None]:
             raise SettingError(f"{given[0]}= is for new rows. Change the fit's own with update().")
-        trial, notes = _cross_validated(fitted, _FOLDS if folds is None else folds, seed, jobs)
-        trials = [trial]
+        replay, notes = _cross_validated(fitted, _FOLDS if folds is None else folds, seed, jobs)
+        replays = [replay]
     elif folds is not None:
         raise SettingError(f"folds={folds!r} has no effect on new rows. Leave it out.")
 
-    first = trials[0].predictions
+    first = replays[0].predictions
     rows = len(first.risks)
     repeats = repeats or int(np.clip(_BATCH_ROWS // rows, *_SHUFFLES))
     if repeats * first.risks.size > _MOST_PAIRS and repeats > _SHUFFLES[0]:
@@ -344,11 +334,11 @@ def importance(
             f"repeats={repeats} would hold {repeats * first.risks.size:,} risks at once, and the "
             f"limit is {_MOST_PAIRS:,}. With so many rows, 2 repeats are enough."
         )
-    for part in (part for trial in trials for part in trial.predictions.each):
+    for part in (part for replay in replays for part in replay.predictions.each):
         _ = part.evaluation.response  # fitted once, before the threads ask for it
-    tasks = [(trial, names, repeats, seed) for names in sets.values() for trial in trials]
+    tasks = [(replay, names, repeats, seed) for names in sets.values() for replay in replays]
     results = jobs.map(_rise, tasks, rows * repeats, "Shuffling")
-    rises = np.reshape([rise for rise, _ in results], (len(sets), len(trials), -1, 2))
+    rises = np.reshape([rise for rise, _ in results], (len(sets), len(replays), -1, 2))
     lost = np.reshape([count for _, count in results], (len(sets), -1)).mean(axis=1)
     notes += [
         f"With {label} shuffled, {count / rows / repeats:.1%} of rows had a mix of levels that the "
@@ -364,7 +354,7 @@ def importance(
             label: combine(f"Importance of {label}", list(rise[:, j]), rows)
             for label, rise in zip(sets, rises, strict=True)
         }
-        findings = Assessment([trial.predictions.each[j] for trial in trials], Grouping(), True)
+        findings = Assessment([replay.predictions.each[j] for replay in replays], Grouping(), True)
         brier = f"Brier score before shuffling: {findings.statistic('brier').estimate:.5f}"
         lines = [f"Formula: {fitted.shown_formula}", *row_lines(findings), brier]
         return Importance(

@@ -19,7 +19,7 @@ from survweight.metrics.evaluation import Grouping
 from survweight.model.arguments import carry_over, columns_used, read_call, read_samples
 from survweight.model.fit import Fit, inside
 from survweight.model.fitted import Fitted
-from survweight.model.scores import read_scores
+from survweight.model.scores import check_rising, read_scores
 from survweight.model.summaries.findings import Assessment
 from survweight.model.summaries.imputed import as_in_use
 from survweight.model.summaries.predictions import NEW_DATA, Basis, Predictions
@@ -192,7 +192,7 @@ def predict_together(
         plan = shared_plan(fits, formulas)
     else:
         bound, question, _ = read_call(f"{outcome} ~ 1", source, scope, **given_here)
-        _check_rising(tau, question)
+        check_rising(tau, question)
         formulas, plan = [bound, *formulas], CensoringPlan.automatic(formulas)
     question, plan = carry_over(source, question, plan, formulas, scope, **options)
 
@@ -215,12 +215,6 @@ def predict_together(
             sets[name].append(part)
     in_use = as_in_use(source, formulas, list(sets.values()))
     return Panel(dict(zip(sets, in_use, strict=True)), question)
-
-
-def _check_rising(tau: Any, question: Question) -> None:
-    """Require horizons in the order in which their scores will be read."""
-    if "tau" in question.axes and list(tau) != sorted(tau):
-        raise SettingError(f"tau must rise, with the scores in the same order; got {tau!r}.")
 
 
 def _score_formula(source: Source, name: str, score: Any, count: int) -> Formula:

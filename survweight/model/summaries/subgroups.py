@@ -39,7 +39,7 @@ from survweight.numerics.linalg import wald_statistic
 
 MOST_SUBGROUPS = 100
 
-_COMPARED = (
+COMPARED = (
     "harrell_c",
     "auc",
     "brier",
@@ -47,7 +47,7 @@ _COMPARED = (
     "calibration_slope",
     "observed_expected",
 )
-_PRINTED = (("observed_risk", "harrell_c", "auc"), _COMPARED[3:])
+_PRINTED = (("observed_risk", "harrell_c", "auc"), COMPARED[3:])
 
 
 class NoSuchSubgroup(SettingError, KeyError):
@@ -194,7 +194,7 @@ class _Gaps:
     def moments(self) -> dict[str, tuple[Floats, Floats]]:
         """By statistic: the subgroups' values, and their covariance, in each set."""
         found = {}
-        for name in _COMPARED:
+        for name in COMPARED:
             parts = [self._moments(name, number) for number in range(len(self.splits))]
             found[name] = np.array([part[0] for part in parts]), np.array([p[1] for p in parts])
         return found
@@ -240,7 +240,7 @@ class _Gaps:
                 chisq = wald_statistic(gaps.mean(axis=0), within)
                 pvalue = scipy.special.chdtrc(len(contrasts), chisq)
             rows.append((len(contrasts), chisq, pvalue))
-        return pd.DataFrame(rows, pd.Index(_COMPARED, name="statistic"), ["df", "chisq", "pvalue"])
+        return pd.DataFrame(rows, pd.Index(COMPARED, name="statistic"), ["df", "chisq", "pvalue"])
 
     def blocks(self, by: str) -> list[Block]:
         def table(title: str, names: tuple[str, ...], **first: list[int]) -> Table:
@@ -267,7 +267,7 @@ class _Gaps:
         if len(counts) > 2:
             blocks.append(Table(worded(self.tests()), "Tests that all are equal", {"chisq": ".2f"}))
         for level, own in zip(self.summaries, self.findings, strict=True):
-            missing = printing.unavailable([own.statistic(name) for name in _COMPARED])
+            missing = printing.unavailable([own.statistic(name) for name in COMPARED])
             blocks += [f"{by} = {level}: {text}" for text in (*missing, *printing.notes_on(own))]
         return blocks
 
