@@ -194,7 +194,9 @@ def plot_roc(
         own.plot([0, 1], [0, 1], **GUIDE)
         own.set(xlim=(-0.01, 1), ylim=(0, 1.01), aspect="equal")
         panel = panel_of(summaries)
-        title = f"{sentence(risk_phrase(panel.question))}: ROC curve on {panel.basis}"
+        question, title = panel.question, f"ROC curve on {panel.basis}"
+        if question.horizon is not None or question.wording.event(question.cause):
+            title = f"{sentence(risk_phrase(question))}: {title}"
         finish(own, "1 - specificity", "Sensitivity", title, "lower right")
     return drawn[0]
 

@@ -66,6 +66,12 @@ def test_the_area_under_the_drawn_roc_curve_is_the_auc(tree, ax):
     assert -np.diff(x) @ (y[1:] + y[:-1]) / 2 == pytest.approx(tree.summary().auc.estimate)
 
 
+def test_the_roc_curve_is_titled_with_any_horizon(glm, ax):
+    binary = sw.ipcw_glm("event ~ age", DATA[:1_500])
+    assert sw.plot_roc(binary, DATA[1_500:], ax=ax).get_title("left") == "ROC curve on new data"
+    assert sw.plot_roc(glm).get_title("left").startswith("Risk by time = 5: ROC curve on")
+
+
 def test_decision_curve(glm, ax):
     curve = sw.decision_curve(glm, DATA, thresholds=[0.02, 0.05, 0.1])
     drawn = [line.get_ydata() for line in sw.plot_decision_curve(curve, ax=ax).lines]
