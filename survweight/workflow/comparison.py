@@ -173,7 +173,8 @@ def compare(
     ----------
     models : dict or list
         Each is a `Fit`, the name of a column of scores, or an array of them. For
-        several targets, a score is a list of names or a table with a column for each.
+        several targets, a score is a list of names or a table with a column for each. With
+        landmarks, it can be indexed by subject and landmark, as the result of `Fit.predict` is.
     data : DataFrame or list of DataFrames, optional
         Test data. Without it, the fits are cross-validated on their shared training data.
     reference : str, optional

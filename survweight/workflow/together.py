@@ -1,15 +1,17 @@
 """Several models on the same rows, under one censoring model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from survweight.censoring.plan import CensoringPlan
 from survweight.censoring.working import WorkingModels
-from survweight.data.question import Question
+from survweight.data.question import LANDMARK, Question
+from survweight.data.sample import Sample
 from survweight.data.source import Source
 from survweight.errors import DataError, SettingError, listing, warn
 from survweight.formula.formula import Formula, callers_scope
@@ -186,7 +188,8 @@ def predict_together(
     _check_sampling(fits, options)
     question = next(iter(fits.values())).question if fits else Question.read(tau, cause)
     count = len(question.targets)
-    scores = {n: _score_formula(source, n, m, count) for n, m in models.items() if n not in fits}
+    outside = _OutsideScores(source, bool(question.landmarks) or landmarks is not None)
+    scores = {n: outside.formula(n, m, count) for n, m in models.items() if n not in fits}
     formulas = [*(f for fit in fits.values() for f in fit.procedure.formulas), *scores.values()]
     if fits:
         plan = shared_plan(fits, formulas)
@@ -200,8 +203,9 @@ def predict_together(
     refitted = [fit.recipe.plan for fit in fits.values() if data is None]
     samples = read_samples(source, formulas, question, plan, *refitted)
     for number, sample in enumerate(samples[:1] if data is None else samples):
-        working = WorkingModels(sample, plan, question.horizon, formulas)
-        given = {name: read_scores(score, sample.frame, count) for name, score in scores.items()}
+        working = WorkingModels(outside.placed(sample), plan, question.horizon, formulas)
+        frame = working.sample.frame
+        given = {name: read_scores(score, frame, count) for name, score in scores.items()}
         if data is None:
             found = _held_out(fits, given, source, working)
         else:
@@ -217,24 +221,72 @@ def predict_together(
     return Panel(dict(zip(sets, in_use, strict=True)), question)
 
 
-def _score_formula(source: Source, name: str, score: Any, count: int) -> Formula:
-    """Return the formula of an outside score: a column for each of `count` targets."""
-    if isinstance(score, pd.DataFrame):
-        parts = [column for _, column in score.items()]
-    elif isinstance(score, list | tuple) and all(isinstance(part, str) for part in score):
-        parts = list(score)
-    else:
-        parts = list(np.transpose(score)) if np.ndim(score) == 2 else [score]
-    if len(parts) != count or not (isinstance(parts[0], str) or np.ndim(parts[0]) == 1):
-        each = (
-            "a column's name or one score for each row"
-            if count == 1
-            else f"{count} columns of scores"
-        )
-        raise SettingError(f"{name} must be a fit, or {each}; got {type(score).__name__}.")
-    labels = [f"score {name}" + (f" {j + 1}" if count > 1 else "") for j in range(count)]
-    columns = [source.column(part, label) or "" for part, label in zip(parts, labels, strict=True)]
-    return Formula(f"~ {' + '.join(map(quote, columns))}", tuple(columns))
+@dataclass
+class _OutsideScores:
+    """Makes columns of `source` from scores that are no fits.
+
+    A score for each subject at each landmark has no row in a table of visits. Its column holds
+    zeros until the rows are stacked, and the score waits in `stacked`.
+    """
+
+    source: Source
+    has_landmarks: bool
+    stacked: dict[str, pd.Series] = field(default_factory=dict)
+
+    def formula(self, name: str, score: Any, count: int) -> Formula:
+        """Return the formula of an outside score: a column for each of `count` targets."""
+        if isinstance(score, pd.DataFrame):
+            parts = [column for _, column in score.items()]
+        elif isinstance(score, list | tuple) and all(isinstance(part, str) for part in score):
+            parts = list(score)
+        else:
+            parts = list(np.transpose(score)) if np.ndim(score) == 2 else [score]
+        if len(parts) != count or not (isinstance(parts[0], str) or np.ndim(parts[0]) == 1):
+            each = (
+                "a column's name or one score for each row"
+                if count == 1
+                else f"{count} columns of scores"
+            )
+            raise SettingError(f"{name} must be a fit, or {each}; got {type(score).__name__}.")
+        labels = [f"score {name}" + (f" {j + 1}" if count > 1 else "") for j in range(count)]
+        columns = [self._column(part, label) for part, label in zip(parts, labels, strict=True)]
+        return Formula(f"~ {' + '.join(map(quote, columns))}", tuple(columns))
+
+    def _column(self, score: Any, label: str) -> str:
+        visits = self.source.frames[0].index
+        if not self.has_landmarks or isinstance(score, str):
+            return self.source.column(score, label) or ""
+        if not (isinstance(score, pd.Series) and score.index.names[1:] == [LANDMARK]):
+            try:
+                return self.source.column(score, label) or ""
+            except (DataError, SettingError):
+                raise SettingError(
+                    f"The {len(score):,} values of {label} do not match the {len(visits):,} rows "
+                    "of the data. Give one for each row, or a Series whose index has two levels, "
+                    f"the subject and {LANDMARK!r}, as that of predict() does."
+                ) from None
+        if not score.index.is_unique:
+            twice = score.index[score.index.duplicated()].tolist()[0]
+            raise DataError(f"{label} has several values for {twice}. Keep one.")
+        if not is_numeric_dtype(score):
+            raise DataError(f"{label} must be numbers; got {score.dtype}. Convert it.")
+        name = self.source.column(np.zeros(len(visits)), label) or ""
+        self.stacked[name] = score
+        return name
+
+    def placed(self, sample: Sample) -> Sample:
+        """Give a sample the scores that waited, and count out the rows that have none."""
+        for name, score in self.stacked.items():
+            frame = sample.frame
+            values = score.reindex(frame.labels).to_numpy(float, na_value=np.nan)
+            if np.isnan(values).all():
+                raise DataError(
+                    f"{name[1:-1]} has no value for any subject and landmark of the data, such as "
+                    f"{frame.labels[:1].tolist()[0]}. Index it by those."
+                )
+            sample = replace(sample, frame=replace(frame, columns=frame.columns | {name: values}))
+            sample = sample.without(np.isnan(values), f"missing {name}")
+        return sample
 
 
 def _held_out(

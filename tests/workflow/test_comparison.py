@@ -194,6 +194,31 @@ def test_landmarks(cohort):
         sw.compare([fit, fit.update(landmarks=[0, 2])], cohort)
 
 
+def test_a_score_for_each_subject_and_landmark(cohort):
+    options = {"tau": 2, "id": "id", "landmarks": [0, 1], "censoring": "~ 1", "augment": False}
+    cohort["id"], outcome = cohort.index, "Surv(0, time, event)"
+    fit, test = sw.ipcw_glm(f"{outcome} ~ age + landmark", cohort[::2], **options), cohort[1::2]
+    score = fit.predict(test).sample(frac=1, random_state=0)
+    table = sw.compare({"fit": fit, "score": score}, test).to_frame()
+    assert_allclose(table.loc["score"], table.loc["fit"])
+    alone = sw.compare({"score": score}, test, outcome=outcome, **options).to_frame()
+    assert_allclose(alone.loc["score"], table.loc["fit"])
+
+    fewer = sw.compare({"fit": fit, "score": score.iloc[7:]}, test).summaries["fit"].counts
+    assert (fewer.n, fewer.dropped.reasons["missing (score score)"]) == (len(score) - 7, 7)
+    beside_folds = sw.compare({"fit": fit, "score": fit.predict()}).summaries["score"]
+    assert beside_folds.brier.estimate == pytest.approx(fit.summary().brier.estimate)
+
+    for wrong, error, message in [
+        (score.to_numpy(), SettingError, "the subject and 'landmark'"),
+        (pd.concat([score, score]), DataError, "several values"),
+        (fit.predict(), DataError, "no value for any subject"),
+        (score.astype(str), DataError, "must be numbers"),
+    ]:
+        with pytest.raises(error, match=message):
+            sw.compare({"fit": fit, "score": wrong}, test)
+
+
 @pytest.mark.filterwarnings("ignore::survweight.SurvweightWarning")
 def test_each_fit_is_cross_validated_with_its_own_censoring_model():
     data = sw.datasets.simulate_cohort(4_000, seed=3, dependent_censoring=True).assign(p=0.9)
