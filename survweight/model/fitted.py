@@ -307,7 +307,7 @@ class Fitted:
             return self
         summary = self.training_summary
         record = TrainingRecord(
-            tuple(parts_of(one)[2].complete() for one in each_result(summary)),
+            tuple(parts_of(one).findings.complete() for one in each_result(summary)),
             over_time_of(summary),
             self._training_prints[0].digest(),
             self._factors,

@@ -10,7 +10,7 @@ from survweight.data.follow_up import CENSORED
 from survweight.data.question import Question
 from survweight.errors import DataError, NotAvailableError, SettingError
 from survweight.metrics.records import Unsupported
-from survweight.model.summaries.by_target import each_result
+from survweight.model.summaries.by_target import each_result, question_of
 from survweight.model.summaries.summary import Summary, parts_of
 from survweight.numerics.arrays import Floats
 from survweight.numerics.small_counts import FEWEST_SHOWN, inner_range, spread_counts
@@ -35,7 +35,7 @@ _TIME_SLICES, _MARKS_IN_A_SLICE = 60, 8
 def _weights(name: str, summary: Summary) -> tuple[Response, Floats, float]:
     """Return a model's weights, the follow-up times and tau."""
     try:
-        weights = parts_of(summary)[2].sets[0].evaluation.response.as_weights()
+        weights = parts_of(summary).findings.sets[0].evaluation.response.as_weights()
     except Unsupported as reason:
         raise DataError(f"{name} cannot be plotted, because {reason}.") from None
     if weights.follow_up.time is None or weights.target.tau is None:
@@ -52,13 +52,13 @@ def _clock(question: Question) -> tuple[float, str]:
 def _of_first_cause(summaries: dict[str, Any]) -> dict[str, Any]:
     """Return summaries of one cause each, since all causes have the same weights."""
     return {
-        name: own.at(cause=own._question.causes[0]) if "cause" in own._question.axes else own
+        name: own.at(cause=question_of(own).causes[0]) if "cause" in question_of(own).axes else own
         for name, own in summaries.items()
     }
 
 
 def _rows(summary: Summary) -> str:
-    return "the new data" if parts_of(summary)[2].basis.rows == "new" else "the training data"
+    return "the new data" if parts_of(summary).findings.basis.rows == "new" else "the training data"
 
 
 def plot_weights(
@@ -93,7 +93,7 @@ def plot_weights(
     for own, summaries in zip(drawn, each, strict=True):
         for number, (name, summary) in enumerate(summaries.items()):
             weights, time, tau = _weights(name, summary)
-            scale, x_label = _clock(parts_of(summary)[1])
+            scale, x_label = _clock(parts_of(summary).question)
             rows = weights.known
             x, y = (_single if patient_data else _grouped)(
                 np.minimum(time[rows], tau), weights.ipc[rows]
@@ -103,7 +103,7 @@ def plot_weights(
                 scale * x, y, 11, color=colour(number), alpha=0.6, linewidths=0, label=label
             )
         own.axhline(1, **GUIDE)
-        title = f"Weights for the {risk_phrase(parts_of(summary)[1])}, in {_rows(summary)}"
+        title = f"Weights for the {risk_phrase(parts_of(summary).question)}, in {_rows(summary)}"
         finish(own, x_label, "Censoring weight", title, "upper left")
     return drawn[0]
 
@@ -161,10 +161,10 @@ def plot_follow_up(model: Any, data: Any = None, *, ax: Axes | None = None) -> A
     if others and any(own.counts != whole.counts for _, own in others):
         raise SettingError("plot_follow_up draws one set of subjects. Pass one fit or summary.")
     summary = each_result(whole)[-1]
-    (weights, time, tau), question = _weights(name, summary), parts_of(summary)[1]
+    (weights, time, tau), question = _weights(name, summary), parts_of(summary).question
     outcome, ax, (scale, x_label) = weights.follow_up, axes(ax), _clock(question)
     kinds, asked = {}, np.zeros(len(time), bool)
-    for number, target in enumerate(whole._question.targets[:: len(whole._question.taus)]):
+    for number, target in enumerate(question_of(whole).targets[:: len(question_of(whole).taus)]):
         rows = outcome.status == outcome.code(target)
         kinds[sentence(question.wording.event(target.cause) or "event")] = rows, colour(number + 1)
         asked |= rows

@@ -12,6 +12,7 @@ from survweight.formula.values import label
 from survweight.metrics.evaluation import ESTIMATES
 from survweight.metrics.over_time import BANDED
 from survweight.model.fit import Fit, inside
+from survweight.model.summaries.by_target import question_of
 from survweight.model.summaries.curves import CurveSummary
 from survweight.numerics.arrays import Floats
 from survweight.plots.series import summaries_of
@@ -174,7 +175,7 @@ def plot_over_time(
     for statistic in statistics or [None]:
         check_choice("Each of statistics", statistic, BANDED)
     series = _by_cause(summaries_of(models, data, options))
-    questions = [summary._question for summary in series.values()]
+    questions = [question_of(summary) for summary in series.values()]
     if len({(q.wording.time, q.tau_is_duration) for q in questions}) > 1:
         raise SettingError("These models count time in different columns. Plot each alone.")
     taus = sorted({tau for question in questions for tau in question.taus if tau is not None})
@@ -183,7 +184,7 @@ def plot_over_time(
     for own, statistic in zip(each, statistics, strict=True):
         no_model = {}
         for number, (name, summary) in enumerate(series.items()):
-            x = times[np.searchsorted(taus, np.array(summary._question.taus))]
+            x = times[np.searchsorted(taus, np.array(question_of(summary).taus))]
             estimate, lower, upper = summary.band(statistic).to_numpy().T
             shown = plain(name) if len(series) > 1 and own is each[0] else None
             own.plot(x, estimate, label=shown, marker="o", markersize=3, **line_style(number))
@@ -210,7 +211,7 @@ def _by_cause(summaries: dict[str, Any]) -> dict[str, CurveSummary]:
     """Return a named summary for each model and cause."""
     series = {}
     for name, summary in summaries.items():
-        question = summary._question
+        question = question_of(summary)
         if len(question.taus) < 2:
             raise NotAvailableError(
                 f"{name} gives only the {question.phrase}, but plot_over_time needs several "

@@ -7,7 +7,7 @@ from survweight.errors import DataError, NotAvailableError, SettingError, listin
 from survweight.metrics.evaluation import Evaluation, Grouping
 from survweight.metrics.records import Unsupported
 from survweight.model.fit import Fit, inside
-from survweight.model.summaries.by_target import ByTarget, each_result
+from survweight.model.summaries.by_target import ByTarget, each_result, question_of
 from survweight.model.summaries.curves import CurveSummary, summarise
 from survweight.model.summaries.printing import Caption
 from survweight.model.summaries.subgroups import Subgroups
@@ -49,13 +49,13 @@ def _already_judged(models: Any) -> dict[str, Any] | None:
             for name, sets in models.sets.items()
         }
     if isinstance(models, Subgroups):
-        by = models.overall._question.wording.label(models.by)
+        by = question_of(models.overall).wording.label(models.by)
         return {f"{by} = {level}": summary for level, summary in models.items()}
     if isinstance(models, Comparison):
         return models.summaries
     if isinstance(models, ByTarget) and isinstance(each_result(models)[0], Comparison):
         each = [comparison.summaries for comparison in each_result(models)]
-        return {n: CurveSummary(models._question, [own[n] for own in each]) for n in each[0]}
+        return {n: CurveSummary(question_of(models), [own[n] for own in each]) for n in each[0]}
     if isinstance(models, Summary | CurveSummary):
         return {"model": models}
     if isinstance(models, Mapping) and any(
@@ -87,13 +87,15 @@ def panel_of(summaries: Mapping[str, Summary]) -> Panel:
     """Return the predictions behind summaries of one target."""
     _, question, first = parts_of(next(iter(summaries.values())))
     return Panel(
-        {n: parts_of(own)[2].sets for n, own in summaries.items()}, question, first.imputed
+        {n: parts_of(own).findings.sets for n, own in summaries.items()}, question, first.imputed
     )
 
 
 def evaluations_of(summaries: Mapping[str, Summary]) -> dict[str, Evaluation]:
     """Return each model's first set of predictions, checked to be drawable."""
-    evaluations = {name: parts_of(own)[2].sets[0].evaluation for name, own in summaries.items()}
+    evaluations = {
+        name: parts_of(own).findings.sets[0].evaluation for name, own in summaries.items()
+    }
     for name, evaluation in evaluations.items():
         try:
             evaluation.need_both_outcomes()

@@ -15,7 +15,7 @@ from survweight.formula.formula import Formula
 from survweight.formula.frame import read_frame
 from survweight.formula.values import Column, Factor, is_missing
 from survweight.model.fit import Fit, inside
-from survweight.model.summaries.by_target import each_result
+from survweight.model.summaries.by_target import each_result, question_of
 from survweight.model.summaries.findings import Assessment, Counts
 from survweight.model.summaries.subgroups import Subgroups
 from survweight.model.summaries.summary import Summary, parts_of
@@ -56,17 +56,17 @@ class Cohort:
     @property
     def question(self) -> Question:
         """What is predicted."""
-        return self.summary._question
+        return question_of(self.summary)
 
     @property
     def has_rows(self) -> bool:
         """Whether it has more than a loaded model's record."""
-        return isinstance(parts_of(self.last)[2], Assessment)
+        return isinstance(parts_of(self.last).findings, Assessment)
 
     @property
     def formulas(self) -> list[Formula]:
         """Those of the models that were judged."""
-        return parts_of(self.last)[2].sets[0].working.formulas
+        return parts_of(self.last).findings.sets[0].working.formulas
 
     @property
     def predictors(self) -> list[str]:
@@ -78,13 +78,13 @@ class Cohort:
     def is_filled(self) -> bool:
         """Whether its gaps were imputed."""
         if self.source is None:
-            return parts_of(self.last)[2].imputed
+            return parts_of(self.last).findings.imputed
         return len(self.source.frames) > 1 or bool(self.source.filling)
 
     @cached_property
     def observed(self) -> tuple[Sample, bool]:
         """The rows with their gaps put back, and whether that could be done exactly."""
-        sample, source = parts_of(self.last)[2].sets[0].sample, self.source
+        sample, source = parts_of(self.last).findings.sets[0].sample, self.source
         if source is None or not self.is_filled:
             return sample, not self.is_filled
         if source.imputation is not None:

@@ -29,7 +29,9 @@ from survweight.workflow.recalibration import recalibration_of
 
 _NUMBER = re.compile(r"-?\d+\.?\d*(?:e[-+]?\d+)?")
 _NAMES_A_ROW = r"\b(?:in|such as) row \S"  # as `Frame.row_name` has it
-_REWRITES = {  # of the messages that quote a value or a small count
+# Messages reach the report as text, also from saved models. These quote a value or a small count,
+# and each has a test that fails if it is reworded.
+_REWRITES = {
     r"is \S+ in row .*?, but lay between .*? in the": "has values far outside those of the",
     r"the score runs from \S+ to [^\s,]+": "the score is not between 0 and 1",
     r"(?<![\d,.])[1-4](?= (?:\w+ )?row\(s\))": f"<{FEWEST_SHOWN}",
@@ -75,7 +77,7 @@ class Disclosure:
 
     def hides(self, summary: Summary) -> bool:
         """Whether a summary's statistics would tell the outcomes of a few people."""
-        findings, counts = parts_of(summary)[2], summary.counts
+        findings, counts = parts_of(summary).findings, summary.counts
         sizes = [counts.n, counts.events, counts.n - counts.events - counts.unknown]
         if isinstance(findings, Assessment):
             sample, (target,) = findings.sets[0].sample, findings.sets[0].targets

@@ -128,7 +128,7 @@ def validation_methods(validation: Any, fit: Fit) -> str:
 def evaluation_methods(cohort: Cohort, disclosure: Disclosure, with_censoring: bool) -> str:
     """Describe how predictions were judged, and if asked, how that cohort's censoring was met."""
     summary = cohort.last
-    counts, basis = summary.counts, parts_of(summary)[2].basis
+    counts, basis = summary.counts, parts_of(summary).findings.basis
     size = f"{disclosure.count(counts.n)} {'rows' if cohort.question.landmarks else 'subjects'}"
     size += "" if cohort.question.axes else f", {disclosure.count(counts.events)} events"
     sentences = [
@@ -136,7 +136,7 @@ def evaluation_methods(cohort: Cohort, disclosure: Disclosure, with_censoring: b
         + ("." if basis.held_out else ", and so is optimistic.")
     ]
     if with_censoring and cohort.is_filled and basis.rows != "training":
-        averaged = len(parts_of(summary)[2].sets) == 1
+        averaged = len(parts_of(summary).findings.sets) == 1
         sentences.append(
             "Their gaps were filled without their outcomes, and each subject was given the mean "
             "risk over the fills."

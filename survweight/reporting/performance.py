@@ -11,7 +11,7 @@ from survweight.metrics.evaluation import ESTIMATES
 from survweight.metrics.records import GROUP_FORMATS, Estimate, with_limits
 from survweight.metrics.threshold import lowered
 from survweight.model.summaries import printing
-from survweight.model.summaries.by_target import each_result
+from survweight.model.summaries.by_target import each_result, question_of
 from survweight.model.summaries.curves import performance_blocks
 from survweight.model.summaries.findings import Assessment
 from survweight.model.summaries.subgroups import COMPARED, Subgroups
@@ -36,7 +36,7 @@ def _cell(estimate: Estimate) -> str:
 
 def judged(summary: Any, disclosure: Disclosure, in_full: bool = True) -> list[Part]:
     """Give a summary's statistics; `in_full`, with its figures and groups."""
-    question, parts = summary._question, list[Part]()
+    question, parts = question_of(summary), list[Part]()
     if question.axes and not any(map(disclosure.hides, each_result(summary))):
         parts += performance_blocks(summary)
         if not in_full:
@@ -45,7 +45,7 @@ def judged(summary: Any, disclosure: Disclosure, in_full: bool = True) -> list[P
         if disclosure.hides(one):
             parts += [*heading, Absent("performance", disclosure.reason)]
             continue
-        findings = parts_of(one)[2]
+        findings = parts_of(one).findings
         parts += [*heading, *printing.estimate_blocks(findings, everything=in_full)]
         if in_full:
             parts += [*figures({"model": one}, disclosure), *printing.test_blocks(findings)]
@@ -110,7 +110,7 @@ def _sites(summary: Summary, disclosure: Disclosure) -> list[Part]:
 
 def corrected(validation: Any, apparent: Any, disclosure: Disclosure) -> list[Part]:
     """Give the result of `validate`, for the fit whose own summary is `apparent`."""
-    question, parts = apparent._question, list[Part]()
+    question, parts = question_of(apparent), list[Part]()
     pairs = zip(each_target(validation, question), each_target(apparent, question), strict=True)
     one: Validation
     for (heading, one), (_, own) in pairs:
@@ -130,7 +130,7 @@ def corrected(validation: Any, apparent: Any, disclosure: Disclosure) -> list[Pa
 
 def optimism_note(summary: Any) -> list[Part]:
     """Warn the reader if predictions were made by a model that had seen their outcomes."""
-    basis = parts_of(each_result(summary)[0])[2].basis
+    basis = parts_of(each_result(summary)[0]).findings.basis
     return [] if basis.held_out else [f"These rest on {basis.text}, and so are optimistic."]
 
 
@@ -154,7 +154,7 @@ def in_columns(
 
 def subgroup_parts(groups: Subgroups, disclosure: Disclosure) -> list[Part]:
     """Compare the subgroups that are large enough to show."""
-    question, parts = groups.overall._question, optimism_note(groups.overall)
+    question, parts = question_of(groups.overall), optimism_note(groups.overall)
     name = question.wording.label(groups.by)
     if groups.missing:
         parts.append(f"In no subgroup, for lack of {name}: {disclosure.count(groups.missing)}.")
@@ -200,10 +200,10 @@ def _subgroups(
 def decisions(summaries: Mapping[str, Any], thresholds: Any, disclosure: Disclosure) -> list[Part]:
     """Give the decision curve of each target, and what treating at some `thresholds` would do."""
     first = next(iter(summaries.values()))
-    if not isinstance(parts_of(each_result(first)[0])[2], Assessment):
+    if not isinstance(parts_of(each_result(first)[0]).findings, Assessment):
         return [Absent("the decision curve", f"{NO_PATIENTS} Pass the data.")]
     parts = list[Part]()
-    for each in zip(*(each_target(s, first._question) for s in summaries.values()), strict=True):
+    for each in zip(*(each_target(s, question_of(first)) for s in summaries.values()), strict=True):
         own = {name: one for name, (_, one) in zip(summaries, each, strict=True)}
         parts += each[0][0]
         if disclosure.hides(each[0][1]):

@@ -14,7 +14,7 @@ from survweight.data.source import Source
 from survweight.errors import SettingError, SurvweightWarning, listing, warn
 from survweight.metrics.evaluation import check_cuts
 from survweight.model.fit import Fit, inside
-from survweight.model.summaries.by_target import each_result
+from survweight.model.summaries.by_target import each_result, question_of
 from survweight.model.summaries.predictions import IN_SAMPLE, Predictions
 from survweight.model.summaries.subgroups import Subgroups, by_subgroup
 from survweight.model.summaries.summary import Summary, parts_of
@@ -136,7 +136,7 @@ def _read(result: Any, data: Any, validation: Any, by: Any, options: dict[str, A
     if isinstance(first, Summary | Subgroups):
         groups = result if isinstance(result, Subgroups) else None
         summary = result if groups is None else groups.overall
-        title = parts_of(each_result(summary)[0])[0].title
+        title = parts_of(each_result(summary)[0]).caption.title
         return _of_summary(title, summary, None, subgroups=groups)
     if isinstance(first, Comparison):
         comparison, fits, source = result, first.fits if first is result else {}, None
@@ -150,8 +150,8 @@ def _read(result: Any, data: Any, validation: Any, by: Any, options: dict[str, A
 
 
 def _of_summary(title: str, summary: Any, source: Source | None, **parts: Any) -> Study:
-    study = Study(f"{title}: {summary._question.phrase}", **parts)
-    if parts_of(each_result(summary)[0])[2].basis.rows == "training":
+    study = Study(f"{title}: {question_of(summary).phrase}", **parts)
+    if parts_of(each_result(summary)[0]).findings.basis.rows == "training":
         return replace(study, development=Cohort("Development data", summary, source))
     return replace(study, test=Cohort("Test data", summary, source))
 
@@ -184,7 +184,7 @@ def _of_fit(fit: Fit, data: Any, validation: Any, by: Any, options: dict[str, An
 def _check_validation(fit: Fit, validation: Any) -> None:
     """Refuse what is no internal validation, or is that of another fit."""
     fitted, first = inside(fit), each_result(validation)[0]
-    basis = parts_of(first)[2].basis if isinstance(first, Summary) else None
+    basis = parts_of(first).findings.basis if isinstance(first, Summary) else None
     if not (
         isinstance(first, Validation) or (basis and basis.rows == "training" and basis.held_out)
     ):
@@ -193,7 +193,7 @@ def _check_validation(fit: Fit, validation: Any) -> None:
             f"validation must be the result of validate(fit) or cross_validate(fit); got {found}. "
             "Test data go third, as data=."
         )
-    same = validation._question == fitted.question and first._caption[:2] == fitted.caption()[:2]
+    same = question_of(validation) == fitted.question and first._caption[:2] == fitted.caption()[:2]
     if same and fitted.has_rows:
         run = fitted.runs[0]
         if isinstance(first, Validation):

@@ -66,7 +66,7 @@ class Study:
     @property
     def lacking(self) -> set[str]:
         """The sections whose figures are not what their names promise."""
-        bases = [c and parts_of(c.last)[2].basis for c in (self.development, self.test)]
+        bases = [c and parts_of(c.last).findings.basis for c in (self.development, self.test)]
         internal = self.validation is not None or (bases[0] and bases[0].held_out)
         external = bases[1] and bases[1].rows == "new"
         return {name for name, met in ((_INTERNAL, internal), (_EXTERNAL, external)) if not met}

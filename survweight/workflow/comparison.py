@@ -127,7 +127,9 @@ class Comparison(Displayable):
 
     def note_blocks(self) -> list[Block]:
         """Return the warnings."""
-        return note_blocks(Caption(""), *(parts_of(own)[2] for own in self.summaries.values()))
+        return note_blocks(
+            Caption(""), *(parts_of(own).findings for own in self.summaries.values())
+        )
 
     def blocks(self) -> list[Block]:
         """Return the printed comparison."""
@@ -141,7 +143,7 @@ class Comparison(Displayable):
 
 def _mean_risk(summary: Summary) -> float:
     try:
-        evaluations = [part.evaluation for part in parts_of(summary)[2].sets]
+        evaluations = [part.evaluation for part in parts_of(summary).findings.sets]
         return float(
             np.mean([(e.follow_up.weights * e.probabilities()).mean() for e in evaluations])
         )

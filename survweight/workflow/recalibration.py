@@ -34,7 +34,7 @@ from survweight.model.fitted import Fitted
 from survweight.model.recalibrated import Recalibrated, scores
 from survweight.model.recipe import HeldOut, Procedure, Recipe, Run, Selecting
 from survweight.model.risk_models import RiskModel
-from survweight.model.summaries.by_target import each_result
+from survweight.model.summaries.by_target import each_result, question_of
 from survweight.numerics.arrays import Floats
 from survweight.numerics.logistic import expit, fit_logistic
 from survweight.workflow.validation import Validation
@@ -252,7 +252,7 @@ def _slopes(slope: Any, fitted: Fitted) -> tuple[float, ...] | None:
         check_number("slope, unless True, False or the result of validate(),", slope)
         return (float(slope),) * count
     own = fitted.caption()
-    if [r._question.targets[0] for r in results] != list(fitted.question.targets) or any(
+    if [question_of(r).targets[0] for r in results] != list(fitted.question.targets) or any(
         (r._caption.title, r._caption.lines[0]) != (own.title, own.lines[0]) for r in results
     ):
         raise SettingError(

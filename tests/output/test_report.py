@@ -288,7 +288,14 @@ def test_messages_quote_no_patient(written):
         text = written(glm(), test)
     assert "age has values far outside" in text["Warnings"]
     assert "7777" not in " ".join(text.values())
-    assert "7777" not in " ".join(written(sw.assess("event ~ age", test)).values())
+    of_a_score = " ".join(written(sw.assess("event ~ age", test)).values())
+    assert "7777" not in of_a_score
+    assert "the score is not between 0 and 1" in of_a_score
+
+
+def test_messages_give_no_small_count(written):
+    text = written(glm(), DATA[len(TRAIN) - 3 :])
+    assert "These rest on data that include <5 training row(s)" in text["External performance"]
 
 
 def test_a_few_events_give_no_statistics(written):

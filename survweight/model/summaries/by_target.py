@@ -73,3 +73,8 @@ def by_target(question: Question, results: Sequence[Result]) -> Any:
 def each_result(result: Any) -> list[Any]:
     """Return the results in a `ByTarget`, or a single one in a list."""
     return result._results if isinstance(result, ByTarget) else [result]
+
+
+def question_of(result: Any) -> Question:
+    """Return what a summary, a validation or a `ByTarget` is about."""
+    return result._question

@@ -59,7 +59,7 @@ class CurveSummary(ByTarget[Summary]):
         """By the text of the cause."""
         found, horizons = {}, len(self._question.taus)
         for k, cause in enumerate(map(str, self._question.causes)):
-            parts = [parts_of(s)[2] for s in self._results[k * horizons : (k + 1) * horizons]]
+            parts = [parts_of(s).findings for s in self._results[k * horizons : (k + 1) * horizons]]
             if isinstance(parts[0], Assessment):
                 sets = [
                     [p.evaluation for p in ps] for ps in zip(*(f.sets for f in parts), strict=True)
@@ -107,7 +107,10 @@ class CurveSummary(ByTarget[Summary]):
 
     def blocks(self) -> list[Block]:
         """Return the printed summary."""
-        caption, findings = parts_of(self._results[0])[0], [parts_of(s)[2] for s in self._results]
+        caption, findings = (
+            parts_of(self._results[0]).caption,
+            [parts_of(s).findings for s in self._results],
+        )
         rows = printing.row_lines(findings[len(self._question.taus) - 1])
         rows[0] = f"At the last horizon: {rows[0]}" if len(self._question.taus) > 1 else rows[0]
         blocks: list[Block] = [
@@ -126,7 +129,7 @@ class CurveSummary(ByTarget[Summary]):
 
 def performance_blocks(summary: CurveSummary) -> list[Block]:
     """Return the tables of statistics by target."""
-    question, findings = summary._question, [parts_of(one)[2] for one in summary._results]
+    question, findings = summary._question, [parts_of(one).findings for one in summary._results]
     times, unit = question.wording.clock([t for t in question.taus if t], question.tau_is_duration)
     labels: dict[str, Any] = {}
     if "cause" in question.axes:

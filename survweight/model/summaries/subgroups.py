@@ -29,7 +29,7 @@ from survweight.metrics.evaluation import ESTIMATES, NOT_REACHED, TESTS
 from survweight.metrics.pooling import DIFFERENCE_COLUMNS, difference_row, pooled_wald
 from survweight.metrics.records import Unsupported, with_limits
 from survweight.model.summaries import printing
-from survweight.model.summaries.by_target import each_result, joined
+from survweight.model.summaries.by_target import each_result, joined, question_of
 from survweight.model.summaries.curves import summarise
 from survweight.model.summaries.findings import Assessment
 from survweight.model.summaries.predictions import Predictions
@@ -105,7 +105,7 @@ class Subgroups(Displayable, Mapping[str, Any]):
     ) -> None:
         self.overall, self.by, self._summaries, self._splits = overall, by, summaries, splits
         self.missing = len(splits[0].units) - sum(map(len, splits[0].rows))
-        self._question = overall._question
+        self._question = question_of(overall)
 
     def __getitem__(self, level: object) -> Any:
         if label(level) not in self._summaries:
@@ -187,7 +187,7 @@ class _Gaps:
 
     def __init__(self, summaries: dict[str, Summary], splits: list[_Split], by: str) -> None:
         self.summaries, self.splits, self.by = summaries, splits, by
-        self.findings = [parts_of(summary)[2] for summary in summaries.values()]
+        self.findings = [parts_of(summary).findings for summary in summaries.values()]
         self.imputed = self.findings[0].imputed
 
     @cached_property
@@ -277,7 +277,7 @@ def by_subgroup(overall: Any, source: Source, by: Any) -> Any:
     if by is None:
         return overall
     caption, _, findings = parts_of(each_result(overall)[0])
-    sets = list(zip(*(parts_of(one)[2].sets for one in each_result(overall)), strict=True))
+    sets = list(zip(*(parts_of(one).findings.sets for one in each_result(overall)), strict=True))
     assert isinstance(findings, Assessment)
     source = source.copy()
     name = source.column(by, "by") or ""
@@ -294,10 +294,10 @@ def by_subgroup(overall: Any, source: Source, by: Any) -> Any:
     summaries = {}
     for k, level in enumerate(levels):
         parts = [_among(own, split.rows[k]) for own, split in zip(sets, splits, strict=True)]
-        lines = (*caption.lines, f"Subgroup: {overall._question.wording.label(shown)} = {level}")
+        lines = (*caption.lines, f"Subgroup: {question_of(overall).wording.label(shown)} = {level}")
         own = caption._replace(lines=lines, model=None)
         summaries[level] = summarise(
-            own, overall._question, parts, findings.grouping, findings.imputed
+            own, question_of(overall), parts, findings.grouping, findings.imputed
         )
     return Subgroups(overall, shown, summaries, splits)
 

@@ -1,6 +1,6 @@
 """The statistics of one target, as the user holds them."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -202,6 +202,14 @@ class Summary(Displayable):
         ]
 
 
-def parts_of(summary: Summary) -> tuple[Caption, Question, AnyFindings]:
+class Parts(NamedTuple):
+    """The inside of a `Summary`."""
+
+    caption: Caption
+    question: Question
+    findings: AnyFindings
+
+
+def parts_of(summary: Summary) -> Parts:
     """Return the inside of a summary, for the package's own use."""
-    return summary._caption, summary._question, summary._findings
+    return Parts(summary._caption, summary._question, summary._findings)
