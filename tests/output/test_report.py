@@ -295,7 +295,7 @@ def test_messages_quote_no_patient(written):
 
 def test_messages_give_no_small_count(written):
     text = written(glm(), DATA[len(TRAIN) - 3 :])
-    assert "These rest on data that include <5 training row(s)" in text["External performance"]
+    assert "These rest on data that include <5 training row(s)" in text["Decision curves"]
 
 
 def test_a_few_events_give_no_statistics(written):
