@@ -1,4 +1,4 @@
-"""Evaluated factors to a model matrix, with the columns that patsy plans."""
+"""Evaluated factors to a model matrix, through patsy."""
 
 import itertools
 import math
@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import patsy
 
 from survweight.base.checks import check_choice
@@ -21,9 +22,10 @@ from survweight.numerics.sparse import Entries, entries_of
 MOST_COLUMNS = 5_000
 MANY_LEVELS = 100
 
-# A row-major matrix is filled column by column, which is fast only while it fits the cache.
+# Patsy fills a row-major matrix column by column, which is fast only while it fits the cache.
 _BLOCK_CELLS = 400_000
 _FEWEST_BLOCK_ROWS = 2_048
+_ALREADY_CHECKED = patsy.NAAction("raise", [])
 
 
 @saved("shape")
@@ -51,6 +53,7 @@ class ContrastCoder:
     """Patsy's plan for a list of terms, and the labels of each term's columns."""
 
     info: Any
+    dtypes: dict[int, pd.CategoricalDtype]
     labels: tuple[tuple[str, ...], ...]
 
     def matrix(self, values: dict[int, np.ndarray], rows: int, spare: int) -> Floats:
@@ -58,9 +61,11 @@ class ContrastCoder:
         width = len(self.info.column_names)
         if not self.info.factor_infos:  # patsy cannot count the rows of an intercept alone
             return np.ones((rows, width + spare))
+        if not spare and 0 < rows * width <= 2 * _BLOCK_CELLS:
+            return self._block(values, slice(None))
         X = np.empty((rows, width + spare))
         for block in row_blocks(rows, max(_BLOCK_CELLS // width, _FEWEST_BLOCK_ROWS)):
-            self._fill(X[block], {j: value[block] for j, value in values.items()})
+            X[block, :width] = self._block(values, block)
         return X
 
     @cached_property
@@ -117,21 +122,11 @@ class ContrastCoder:
             start += stride
         return parts
 
-    def _fill(self, X: Floats, values: dict[int, np.ndarray]) -> None:
-        """Write the columns of some rows. Patsy's own builder would check each factor anew."""
-        start = 0
-        for subterm in itertools.chain(*self.info.term_codings.values()):
-            product = None
-            for factor in subterm.factors:  # the first varies fastest
-                value = values[int(factor.name()[1:])]
-                if factor in subterm.contrast_matrices:
-                    own = subterm.contrast_matrices[factor].matrix.T.take(value, axis=1)
-                else:
-                    own = value.reshape(len(X), -1).T
-                product = own if product is None else (own[:, None] * product).reshape(-1, len(X))
-            for column in [1] if product is None else product:
-                X[:, start] = column
-                start += 1
+    def _block(self, values: dict[int, np.ndarray], rows: slice) -> Floats:
+        data = {f"x{j}": column[rows] for j, column in values.items()}
+        for j, dtype in self.dtypes.items():
+            data[f"x{j}"] = pd.Categorical.from_codes(values[j][rows], dtype=dtype, validate=False)
+        return np.asarray(patsy.build_design_matrices([self.info], data, _ALREADY_CHECKED)[0])
 
 
 @lru_cache(maxsize=32)
@@ -139,11 +134,12 @@ def contrast_coder(terms: tuple[tuple[int, ...], ...], shapes: tuple[Shape, ...]
     """Plan the columns of `terms`, each a tuple of positions in `shapes`."""
     _check_width(terms, shapes)
     used = sorted({j for term in terms for j in term})
+    dtypes = {j: pd.CategoricalDtype(shapes[j].levels) for j in used if len(shapes[j].levels) > 1}
     factors = {j: patsy.LookupFactor(f"x{j}") for j in used}
     shape_of = {factors[j]: shapes[j] for j in used}
     example = {
         f"x{j}": patsy.builtins.C([], getattr(patsy, shapes[j].contrast), levels=shapes[j].levels)
-        if len(shapes[j].levels) > 1
+        if j in dtypes
         else np.zeros((1, shapes[j].width))
         for j in used
     }
@@ -155,7 +151,7 @@ def contrast_coder(terms: tuple[tuple[int, ...], ...], shapes: tuple[Shape, ...]
         for subterms in codings.values()
     )
     names = [str(j) for j in range(sum(map(len, labels)))]
-    return ContrastCoder(patsy.DesignInfo(names, info.factor_infos, codings), labels)
+    return ContrastCoder(patsy.DesignInfo(names, info.factor_infos, codings), dtypes, labels)
 
 
 def _one_to_a_row(contrasts: Floats) -> bool:
