@@ -300,7 +300,7 @@ def test_lone_jumps_give_patients_away_and_so_are_saved_only_on_request(tmp_path
     coarse = sw.ipcw_fit(formula, data, CoarseCox(), tau=0.8, cause=1)
     assert len(coarse.model.joint.jumps) <= len(jumps) // 10 + 1
     assert_allclose(coarse.predict(), fit.predict(), atol=0.01)
-    sw.save(coarse, tmp_path / "fit")
+    assert not coarse.model.holds_patient_data
     large = simulated(5_000, causes=2).round({"time": 1})
     sw.save(sw.cox(formula, large, tau=0.8, cause=1), tmp_path / "fit")
 
