@@ -477,7 +477,7 @@ def ipcw_ensemble(
     >>> cohort = sw.datasets.simulate_cohort(2_000)
     >>> fit = sw.ipcw_ensemble("Surv(time, event) ~ age + sbp + sex", cohort, tau=5)
     >>> list(fit.model.to_frame().index)
-    ['Cox', 'GAM', 'forest', 'boosting']
+    ['Cox', 'plain Cox', 'GAM', 'forest', 'boosting']
     """
     return _fit(Ensemble, **locals())
 
