@@ -83,7 +83,8 @@ class _Whitening:
             used = variances > 1e-11 * max(variances[-1], 1e-300)
             blocks.append(axes[:, used] / np.sqrt(variances[used]) / scale[:, None])
         sizes = np.array([block.shape[1] for block in blocks])
-        return cls(mean, sparse(scipy.sparse.block_diag([*map(scipy.sparse.coo_array, blocks)])), sizes[sizes > 0])
+        axes_by_term = scipy.sparse.block_diag([*map(scipy.sparse.coo_array, blocks)])
+        return cls(mean, sparse(axes_by_term), sizes[sizes > 0])
 
     def of_rows(self, X: Matrix) -> Matrix:
         """Return some rows in the new coordinates."""
