@@ -228,13 +228,15 @@ def _of_imputation(
     shares, results = design.weights / design.weights.sum(), []
     own = np.concatenate([model.risks(patient) for patient in patients])
     risks = np.stack([model.risks(frame) for frame in frames])
+    cohorts: list[Floats] = []
     for j in range(risks.shape[2]):
         means, part = risks[:, :, j] @ shares, model.at(j)
         ratio, covariance = (np.diff(scores(own[::-1, j]))[0], np.nan), np.full((2, 2), np.nan)
         if _is_regression(part):
             assert isinstance(part, Learned)
-            pair = np.vstack([part.design.matrix(patient)[0] for patient in patients])
-            cohorts = [part.design.matrix(frame)[0] for frame in frames]
+            if not cohorts:  # every target has the same design
+                pair = np.vstack([part.design.matrix(patient)[0] for patient in patients])
+                cohorts = [part.design.matrix(frame)[0] for frame in frames]
             if isinstance(part.model, CoxModel):
                 ratio, covariance = _of_cox(part, pair, cohorts, shares, trained)
             else:
