@@ -24,6 +24,7 @@ from survweight.learners.cox.columns import CoxColumns
 from survweight.numerics.arrays import Flags, Floats, weight_worth
 from survweight.numerics.linalg import far_centre, solve_symmetric, weighted_gram
 from survweight.numerics.newton import Ascent, Point, ascend
+from survweight.numerics.sparse import column_moments
 from survweight.survival.covariance import covariance_of
 from survweight.survival.cox import estimable, restricted
 from survweight.survival.efron import EfronHazard, Slots
@@ -61,7 +62,7 @@ class CoxRows:
     @cached_property
     def variances(self) -> Floats:
         """The variance of each column, exactly 0 for a constant."""
-        return np.where(np.ptp(self.X, axis=0) > 0, self.X.var(axis=0), 0.0)
+        return column_moments(self.X)[1]
 
     @cached_property
     def basis(self) -> Floats | None:
