@@ -16,6 +16,7 @@ from survweight.base.tags import saved
 from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.linalg import solve_symmetric
 from survweight.numerics.logistic import LogisticFit, fit_logistic, logit
+from survweight.numerics.sparse import columns_of
 
 _REACH = 4.0  # standard deviations
 _QUARTILE_RANGE = 1.349  # of a standard normal
@@ -108,7 +109,7 @@ class StartRegression:
         kept = np.ones(Z.shape[1], bool)
         while True:
             coef = np.zeros(len(kept))
-            coef[kept] = self._fit(Z.compress(kept, axis=1), y, w, kept).coef
+            coef[kept] = self._fit(columns_of(Z, kept), y, w, kept).coef
             if (coef * self._signs >= 0).all():
                 coef[0] += self._mean
                 return coef

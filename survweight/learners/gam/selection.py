@@ -22,6 +22,7 @@ from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.linalg import far_centre, independent_columns, leverages, task_blocks
 from survweight.numerics.logistic import LogisticLikelihood, expit
 from survweight.numerics.newton import Point
+from survweight.numerics.sparse import columns_of
 
 _MOST_ROUNDS = 200
 _MOST_HALVINGS = 40
@@ -116,7 +117,7 @@ def _select(problem: SmoothingProblem, criterion: str) -> Selection:
         kept, _ = undetermined_directions(X, w, np.diag(light))
         if not (kept.any() and w @ problem.y > 0 and w @ (1 - problem.y) > 0):
             return Selection(np.ones(problem.owner.max() + 1))  # no row is left to judge by
-        Z = X if kept.all() else X.compress(kept, axis=1)
+        Z = columns_of(X, kept)
         line = LogisticLikelihood(Z, problem.y, w, problem.offset).maximise(
             np.diag(light[kept]), tolerance=0.1
         )

@@ -19,6 +19,7 @@ from survweight.learners.linear.statsmodels_glm import (
     family_of,
 )
 from survweight.numerics.arrays import Flags, Floats
+from survweight.numerics.sparse import columns_of
 
 
 class CurveSmoother(UnivariateGenericSmoother):
@@ -90,7 +91,7 @@ class WeightedGAM(FinishedByStatsmodels, gam.GLMGam):
                 curves.append(
                     CurveSmoother(_input_name(term), x, splines, penalty[term.columns][used])
                 )
-        expanded = expanded if kept.all() else expanded.compress(kept, axis=1)
+        expanded = columns_of(expanded, kept)
         first = np.count_nonzero(kept[: design.ordinary_width])
         smoother = GenericSmoothers(np.array([curve.x for curve in curves]).T, curves)
         smoother.basis = (
