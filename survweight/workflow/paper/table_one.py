@@ -1,8 +1,7 @@
 """A cohort's baseline table, with missing values, events and follow-up.
 
 Median follow-up is the median of the reverse Kaplan-Meier curve (Schemper and Smith, Control Clin
-Trials 1996, 17:343). Small counts are hidden, and so are enough others that no row's or column's
-total gives one away.
+Trials 1996, 17:343). `cells` writes the numbers, and hides those about a few people.
 """
 
 from collections.abc import Mapping
@@ -34,11 +33,11 @@ from survweight.formula.frame import Frame, read_frame, read_labels
 from survweight.formula.syntax import Call, Name, walk
 from survweight.formula.values import Column, Factor, as_factor, as_numbers, is_missing, spelt_as
 from survweight.numerics.arrays import Flags, Floats, Integers
+from survweight.workflow.paper.cells import HIDDEN, Groups, figure
 
 _MOST_GROUPS, _MOST_LEVELS = 20, 100
 _FEW_VALUES = 5  # a column of numbers with no more is shown as categories
 _CATEGORICAL = ("factor", "as.factor", "ordered", "as.ordered", "C", "relevel", "strata")
-_HIDDEN = "*"
 
 _Rows: TypeAlias = dict[tuple[str, str], list[str]]
 
@@ -62,79 +61,6 @@ class TableOne(Displayable):
         shown = [name if j == 0 or name != names[j - 1] else "" for j, name in enumerate(names)]
         cells = dict(zip(self._columns, zip(*self._rows.values(), strict=True), strict=True))
         return [Table({"": shown, " ": statistics} | cells), " ".join(self._notes)]
-
-
-@dataclass(frozen=True)
-class _Groups:
-    """Each row's group, from 0, and weight. With several groups, a first column holds them all.
-
-    Unless that column is `published`, no cell need be hidden for the sake of another group's.
-    """
-
-    codes: Integers
-    count: int
-    weights: Floats
-    least: int
-    published: bool = True
-
-    def take(self, rows: Any) -> "_Groups":
-        return replace(self, codes=self.codes[rows], weights=self.weights[rows])
-
-    @property
-    def members(self) -> list[Flags]:
-        each = [self.codes == code for code in range(self.count)] if self.count > 1 else []
-        return [np.ones(len(self.codes), bool), *each]
-
-    def sizes(self, marked: Flags | bool = True) -> list[str]:
-        sizes = [(rows & marked).sum() for rows in self.members]
-        return [f"<{self.least}" if 0 < size < self.least else f"{size:,}" for size in sizes]
-
-    def counts(self, codes: Integers, levels: int) -> list[list[str]]:
-        """Return "n (%)" by level and column."""
-        n, mass = (
-            np.column_stack([np.bincount(codes[r], w[r], levels) for r in self.members])
-            for w in (np.ones(len(codes)), self.weights)
-        )
-        share = mass / np.maximum(mass.sum(axis=0), 1e-300)
-        return [
-            [_HIDDEN if hide else f"{k:,.0f} ({p:.1%})" for k, p, hide in zip(*row, strict=True)]
-            for row in zip(n, share, _hidden(n, self.least, self.published), strict=True)
-        ]
-
-    def quartiles(self, values: Floats) -> list[str]:
-        """Return "median (quartiles)". A quantile needs `least` values on each side."""
-        cells = []
-        for rows in self.members:
-            if rows.sum() < (2 * self.least if self.least > 1 else 1):
-                cells.append(_HIDDEN if rows.any() else "")
-                continue
-            low, middle, high = map(_figure, _quartiles(values[rows], self.weights[rows]))
-            enough = self.least == 1 or rows.sum() >= 4 * self.least
-            cells.append(f"{middle} ({low} to {high})" if enough else middle)
-        return cells
-
-
-def _hidden(counts: np.ndarray, least: int, in_rows: bool = True) -> Flags:
-    """Mark small counts, then others until none is the only one hidden in its row or column."""
-    hidden = (counts > 0) & (counts < least)
-    lines = [*zip(hidden.T, counts.T, strict=True)]
-    lines += zip(hidden, counts, strict=True) if in_rows and counts.shape[1] > 1 else ()
-    while line := next(((h, n) for h, n in lines if h.sum() == 1 < len(h)), None):
-        marks, sizes = line
-        marks[np.argmin(np.where(marks, np.inf, np.where(sizes > 0, sizes, 1e300)))] = True
-    return hidden
-
-
-def _quartiles(values: Floats, weights: Floats) -> Floats:
-    """Return R's default quantiles. With weights, each value stands at the middle of its own."""
-    order = np.argsort(values)
-    places = np.cumsum(weights[order]) - weights[order] / 2
-    wanted = places[0] + np.array([0.25, 0.5, 0.75]) * (places[-1] - places[0])
-    return np.interp(wanted, places, values[order])
-
-
-def _figure(value: float) -> str:
-    return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def median_follow_up(time: Floats, censored: Flags, weights: Floats) -> float:
@@ -227,7 +153,7 @@ def describe_samples(
     outcomes = [sample.follow_up for sample in each]
     codes = np.repeat(np.arange(len(each)), [len(sample) for sample in each])
     weights = np.concatenate([own.weights for own in outcomes])
-    groups = _Groups(codes, len(each), weights, least, has_total)
+    groups = Groups(codes, len(each), weights, least, has_total)
     columns = {name: _joined([sample.frame.columns[name] for sample in each]) for name in names}
     frame = Frame(columns, pd.RangeIndex(len(codes)), kinds=each[0].frame.kinds)
     causes = tuple(dict.fromkeys(cause for own in outcomes for cause in own.causes))
@@ -252,7 +178,7 @@ def _joined(columns: list[Column]) -> Column:
 
 
 def _predictors(
-    frame: Frame, groups: _Groups, names: list[str], formulas: list[Formula], wording: Wording
+    frame: Frame, groups: Groups, names: list[str], formulas: list[Formula], wording: Wording
 ) -> _Rows:
     rows = {("Patients", "n"): groups.sizes()}
     declared = {name for formula in formulas for name in _declared_factors(formula)}
@@ -270,14 +196,14 @@ def _with_notes(
     notes = ["Cells are n (% of known values), or median (quartiles).", *notes]
     if weighted:
         notes.append("Percentages and quantiles are weighted; counts are not.")
-    if any(_HIDDEN in cells for cells in rows.values()):
-        notes.append(f"{_HIDDEN} Hidden, so that nothing rests on under {least} patients.")
+    if any(HIDDEN in cells for cells in rows.values()):
+        notes.append(f"{HIDDEN} Hidden, so that nothing rests on under {least} patients.")
     return TableOne(rows, columns, tuple(notes))
 
 
 def _grouped(
     table: pd.DataFrame, frame: Frame, by: str | None, weight: str | None, least: int
-) -> tuple[_Groups, list[str], Integers, list[str]]:
+) -> tuple[Groups, list[str], Integers, list[str]]:
     """Return the groups, the columns' titles, the rows that are kept, and notes on the others."""
     weights = np.ones(len(frame)) if weight is None else as_numbers(frame.columns[weight], weight)
     if (weights < 0).any() or np.isinf(weights).any():
@@ -303,7 +229,7 @@ def _grouped(
     if usable.sum() < least:
         raise DataError(f"There are {usable.sum()} rows to describe, but min_count is {least}.")
     kept = np.flatnonzero(usable)
-    groups = _Groups(codes, len(titles), weights, least).take(kept)
+    groups = Groups(codes, len(titles), weights, least).take(kept)
     return groups, ["All", *titles] if len(titles) > 1 else titles or ["All"], kept, notes
 
 
@@ -313,7 +239,7 @@ def _declared_factors(formula: Formula) -> set[str]:
     return {argument.name for argument in given if isinstance(argument, Name)}
 
 
-def _described(name: str, frame: Frame, groups: _Groups, declared: bool) -> dict[str, list[str]]:
+def _described(name: str, frame: Frame, groups: Groups, declared: bool) -> dict[str, list[str]]:
     column = frame.columns[name]
     missing, is_date = is_missing(column), frame.kinds.get(name) == "date"
     known, among = column[~missing], groups.take(~missing)
@@ -328,7 +254,7 @@ def _described(name: str, frame: Frame, groups: _Groups, declared: bool) -> dict
     return rows
 
 
-def _categories(column: Column, groups: _Groups) -> dict[str, list[str]]:
+def _categories(column: Column, groups: Groups) -> dict[str, list[str]]:
     """Count each level. Rare ones are merged, since even the name of one can identify a patient."""
     factor = as_factor(column)
     counts = factor.counts()
@@ -339,7 +265,7 @@ def _categories(column: Column, groups: _Groups) -> dict[str, list[str]]:
     return dict(zip(names, groups.counts(codes, len(names)), strict=True)) if names else {}
 
 
-def _outcome(formula: Formula, frame: Frame, groups: _Groups, tau: Any, wording: Wording) -> _Rows:
+def _outcome(formula: Formula, frame: Frame, groups: Groups, tau: Any, wording: Wording) -> _Rows:
     if "start" in response_parts(formula):
         raise SettingError(
             "table_one describes one row for each subject. Pass each subject's first visit, with "
@@ -363,7 +289,7 @@ def _event_names(follow_up: FollowUp, wording: Wording) -> list[str]:
     return [wording.event(None if single else cause) or "event" for cause in follow_up.causes]
 
 
-def _events(follow_up: FollowUp, among: _Groups, wording: Wording) -> _Rows:
+def _events(follow_up: FollowUp, among: Groups, wording: Wording) -> _Rows:
     none = "no event" if follow_up.time is None else "censored"
     names = [none, *_event_names(follow_up, wording)]
     counted = among.counts(follow_up.status, len(names))
@@ -371,7 +297,7 @@ def _events(follow_up: FollowUp, among: _Groups, wording: Wording) -> _Rows:
 
 
 def _follow_up_rows(
-    follow_up: FollowUp, among: _Groups, horizon: float | None, wording: Wording
+    follow_up: FollowUp, among: Groups, horizon: float | None, wording: Wording
 ) -> _Rows:
     rows: _Rows = {}
     if follow_up.time is None:
@@ -385,10 +311,10 @@ def _follow_up_rows(
     cells, censored = [], follow_up.status == CENSORED
     for own in among.members:
         if 0 < (own & censored).sum() < among.least or not own.any():
-            cells.append(_HIDDEN)
+            cells.append(HIDDEN)
             continue
         median = median_follow_up(follow_up.time[own], censored[own], among.weights[own])
-        cells.append("not reached" if np.isnan(median) else _figure(median))
+        cells.append("not reached" if np.isnan(median) else figure(median))
     unit = wording.units.get(wording.time)
     return rows | {(f"Follow-up ({unit})" if unit else "Follow-up", "median, reverse KM"): cells}
 
