@@ -10,7 +10,7 @@ import numpy as np
 from survweight.errors import NotAvailableError
 from survweight.model.fit import Fit, inside
 from survweight.numerics.arrays import Floats
-from survweight.plots.style import Axes, axes, colour, plain
+from survweight.plots.style import Axes, axes, colour, plain, sentence
 from survweight.workflow.paper.points import Scale, points, round_numbers
 
 _MOST_ROWS = 60
@@ -53,8 +53,7 @@ def plot_nomogram(
     top = max(np.ceil(table._totals[1] / step), 1) * step
     rows.append(("Total points", [_ruler(0, top, np.arange(0, top + step / 2, step))], "black"))
     for name, risks in table.risks.loc[: int(top)].items():
-        title = str(name)[:1].upper() + str(name)[1:]
-        rows.append((title, [_risk_ticks(risks.to_numpy(), top)], colour(1)))
+        rows.append((sentence(str(name)), [_risk_ticks(risks.to_numpy(), top)], colour(1)))
     if len(rows) > _MOST_ROWS:
         raise NotAvailableError(
             f"The nomogram would have {len(rows)} scales, and the limit is {_MOST_ROWS}. Use "
@@ -73,8 +72,7 @@ def plot_nomogram(
     ax.set(xlim=(-4, 104), ylim=(heights[-1] - 0.4, -0.7), xticks=[])
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
-    phrase = inside(fit).question.phrase
-    ax.set_title(plain(phrase[:1].upper() + phrase[1:]), loc="left", fontsize="medium")
+    ax.set_title(plain(sentence(inside(fit).question.phrase)), loc="left", fontsize="medium")
     ax.set_xlabel(
         f"Whole points change a risk by {100 * table.mean_error:.1f} percentage points on average, "
         f"and by at most {100 * table.largest_error:.1f}.",
