@@ -105,7 +105,7 @@ def read_sample(
     gaps |= {name: is_missing(frame.columns[name]) for name in sampling}
     labels = None if question.cluster is None else read_labels(data, question.cluster)
     if labels is not None:
-        gaps[str(question.cluster)] = is_missing(_of_rows(labels, frame))
+        gaps[str(question.cluster)] = is_missing(labels[frame.rows])
     unusable = {f"missing {name}": rows for name, rows in gaps.items()}
     if question.weights is not None:
         unusable[f"{question.weights} of 0"] = _case_weights(frame, question.weights) == 0
@@ -177,17 +177,13 @@ def _case_weights(frame: Frame, name: str) -> Floats:
     return weights
 
 
-def _of_rows(labels: Factor, frame: Frame) -> Factor:
-    return labels if frame.positions is None else labels[frame.positions]
-
-
 def _clusters(
     frame: Frame, question: Question, labels: Factor | None, subjects: Integers | None
 ) -> Integers | None:
     """Return the user's clusters, which must hold subjects whole, or else the subjects."""
     if labels is None:
         return None if subjects is None else pd.factorize(subjects)[0]
-    name, column = question.cluster, _of_rows(labels, frame)
+    name, column = question.cluster, labels[frame.rows]
     if subjects is not None:
         for row in np.flatnonzero((np.diff(subjects) == 0) & (np.diff(column.codes) != 0))[:1]:
             raise DataError(

@@ -73,6 +73,11 @@ class Frame:
         return replace(self, columns=columns, positions=positions, texts=texts, own_labels=labels)
 
     @property
+    def rows(self) -> Integers | slice:
+        """What picks these rows out of a column of the user's table."""
+        return slice(None) if self.positions is None else self.positions
+
+    @property
     def temporal(self) -> frozenset[str]:
         """The columns that held dates or durations."""
         return frozenset(name for name, kind in self.kinds.items() if kind in ("date", "duration"))

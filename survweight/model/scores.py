@@ -150,9 +150,7 @@ def _for_each_row(
     for target in question.targets:
         sample.follow_up.check_learnable(target)
         values = np.full(len(frame.index), np.nan)
-        values[slice(None) if frame.positions is None else frame.positions] = part(
-            working.response(target)
-        )
+        values[frame.rows] = part(working.response(target))
         series.append(pd.Series(values, frame.index, name=name))
     return joined(question, series)
 

@@ -93,8 +93,7 @@ class Cohort:
             except NotAvailableError:
                 pass
         names, frame = source.varying(self.predictors), sample.frame
-        rows = slice(None) if frame.positions is None else frame.positions
-        tables = [read_frame(table, names).take(rows).columns for table in source.frames]
+        tables = [read_frame(table, names).take(frame.rows).columns for table in source.frames]
         agreed = {name: _where_agreed([table[name] for table in tables]) for name in names}
         return replace(sample, frame=replace(frame, columns=frame.columns | agreed)), False
 

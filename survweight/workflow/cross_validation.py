@@ -112,7 +112,7 @@ def _sites(fitted: Fitted, by: Any, sample: Sample) -> tuple[str, Factor]:
     source, frame = fitted.source.copy(), sample.frame
     name = source.column(by, "by") or ""
     sites = read_labels(source.frames[0], name)
-    sites = sites if frame.positions is None else sites[frame.positions]
+    sites = sites[frame.rows]
     sites = sites.relabelled(sites.used_levels())
     if sites.codes.min() < 0:
         raise DataError(f"{name} is missing in {frame.row_name(sites.codes.argmin())}. Fill it in.")

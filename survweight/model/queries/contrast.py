@@ -146,19 +146,18 @@ def _cohort(fitted: Fitted, table: pd.DataFrame, given: dict[str, Any]) -> tuple
     for name, value in given.items():
         table[present.get(name, name)] = value
     frame = fitted.rows_to_predict(table)
-    source = slice(None) if frame.positions is None else frame.positions
     weights: Floats = np.ones(len(frame))
     clusters = None
     if question.weights in present:
         name = str(question.weights)
-        weights = as_numbers(read_frame(table, [name]).columns[name], name)[source]
+        weights = as_numbers(read_frame(table, [name]).columns[name], name)[frame.rows]
         if (weights < 0).any() or np.isinf(weights).any():
             raise DataError(f"{name} must be finite and at least 0. Correct it, or drop the rows.")
     elif question.weights is not None:
         warn(f"The data have no column {question.weights!r}, so their rows count equally.")
     usable = (weights > 0) & ~np.isnan(fitted.risk_model.risks(frame)).any(axis=1)
     if group := next((name for name in (question.cluster, question.id) if name in present), None):
-        clusters = read_labels(table, group).codes[source]
+        clusters = read_labels(table, group).codes[frame.rows]
         usable &= clusters >= 0
     if not usable.any():
         raise DataError(

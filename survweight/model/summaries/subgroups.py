@@ -307,7 +307,7 @@ def _labels(sample: Sample, data: pd.DataFrame, in_data: bool, name: str) -> Fac
     if name in frame.columns and not (in_data and name in frame.kinds):  # such as the landmark
         return as_factor(frame.columns[name])
     labels = read_labels(data, name)
-    return labels if frame.positions is None else labels[frame.positions]
+    return labels[frame.rows]
 
 
 def _levels(columns: list[Factor], name: str) -> tuple[str, ...]:
