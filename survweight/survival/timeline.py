@@ -102,7 +102,7 @@ def running_sums(values: Floats, starts: Integers, backward: bool = False) -> Fl
 
     `starts` holds the first row of each run, then the number of rows.
     """
-    (_run if values.ndim == 2 else _run_vector)(values, starts, backward)
+    _run(values if values.ndim == 2 else values[:, None], starts, backward)
     return values
 
 
@@ -115,15 +115,6 @@ def _run(values: Floats, starts: Integers, backward: bool) -> None:
             before = row + 1 if backward else row - 1
             for j in range(values.shape[1]):
                 values[row, j] += values[before, j]
-
-
-@kernel
-def _run_vector(values: Floats, starts: Integers, backward: bool) -> None:
-    for run in range(len(starts) - 1):
-        part, total = values[starts[run] : starts[run + 1]][:: -1 if backward else 1], 0.0
-        for row in range(len(part)):
-            total += part[row]
-            part[row] = total
 
 
 @kernel
