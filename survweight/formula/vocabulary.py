@@ -17,8 +17,7 @@ from survweight.errors import DataError, did_you_mean, listing
 from survweight.formula.frame import Frame
 from survweight.formula.screening import FEW_LEVELS
 from survweight.formula.values import NUMBER, Column, Factor, is_text, label, spelt_as
-
-_FEWEST_ROWS = 5  # of a level that is not rare
+from survweight.numerics.small_counts import FEWEST_SHOWN
 
 
 @saved("vocabulary")
@@ -38,7 +37,7 @@ class Vocabulary:
     def learn(cls, text: Factor) -> "Vocabulary":
         """Describe the training rows' text."""
         counts = dict(zip(text.levels, text.counts(), strict=True))
-        rare = [level for level, count in counts.items() if count < _FEWEST_ROWS]
+        rare = [level for level, count in counts.items() if count < FEWEST_SHOWN]
         if rare and len(counts) > FEW_LEVELS:
             exact = {label(float(level)) == level for level in counts if NUMBER.fullmatch(level)}
             return cls(closed=False, takes_numbers=exact == {True})
