@@ -220,13 +220,58 @@ def test_aliased_and_separated_terms_are_named_and_harm_no_other():
     assert_allclose(limits[~data.rare], rest.predict(interval=True), rtol=1e-5)
 
 
-def test_strata_that_say_too_little():
+def sites(rows, causes=1, seed=0):
+    """Sites 0 to 2 have hazards 1, 3 and 0.5 times exp(x0 / 2). Site 1 closes at time 0.1."""
+    data = simulated(rows, 1, causes, seed).assign(site=np.arange(rows) % 3)
+    data["time"] /= np.array([1, 3, 0.5])[data.site]
+    closed = (data.site == 1) & (data.time > 0.1)
+    return data.assign(time=data.time.mask(closed, 0.1), status=data.status.mask(closed, 0))
+
+
+@pytest.mark.parametrize("causes", [1, 2])
+def test_a_stratum_that_is_not_followed_to_tau_gets_its_true_risk(causes):
+    data, formula = sites(12_000, causes), "Surv(time, status) ~ x0 + strata(site)"
+    fit = sw.cox(formula, data, tau=[0.05, 0.3], cause=1)
+    new = pd.DataFrame({"x0": [0, 0, -1, 0], "site": [0, 1, 1, 2]})
+    rate = causes * np.array([1, 3, 0.5])[new.site] * np.exp(new.x0 / 2)
+    truth = -np.expm1(-np.outer(rate, fit.tau)) / causes  # site 1's own rows give under half
+    assert_allclose(fit.predict(new), truth, atol=0.025)
+    limits = fit.predict(new, interval=True)["upper"]
+    assert limits.isna().to_numpy().T.tolist() == [[0, 0, 0, 0], [0, 1, 1, 0]]
+    assert ["In 1 of the strata" in str(m.describe()) for m in fit.model.values()] == [False, True]
+    exec(fit.equation().to_python(patient_data=True), module := {})
+    assert_allclose(module["risk"](new.x0, new.site), fit.predict(new), atol=1e-9)
+
+
+def test_a_stratum_with_no_event_gets_about_half_of_one():
+    data = simulated(2_000).assign(site=lambda d: d.index % 2)
+    safe = pd.DataFrame({"time": 2.0, "status": 0, "site": 2}, range(100))
+    fit = sw.cox("Surv(time, status) ~ strata(site)", pd.concat([data, safe]), tau=1)
+    others = sw.cox("Surv(time, status) ~ strata(site)", data, tau=1)
+    assert fit.predict({"site": 2}).item() == pytest.approx(0.5 / 100, rel=0.02)
+    assert_allclose(fit.predict(data), others.predict())
+    assert not fit.notes
+
+
+@pytest.mark.parametrize(("causes", "tolerance"), [(1, 3e-3), (2, 0.03)])
+def test_a_contrasts_error_allows_for_what_strata_borrow(causes, tolerance):
+    data = sites(450, causes).assign(family=lambda d: d.index % 16)
+    data.loc[(data.site == 2) & (data.status == 1) & (data.time < 0.3), "status"] = 0
+
+    def fitted(v):
+        formula = "Surv(time, status) ~ x0 + strata(site)"
+        return sw.cox(formula, data, tau=0.3, cause=1, cluster="family", weights=v)
+
+    fit, new = fitted(None), pd.DataFrame({"x0": 0.5, "site": [1, 2]})
+    moved = [fitted(1 + 1e-5 * (data.family == k)).predict(new) for k in range(16)]
+    jackknife = np.linalg.norm((np.array(moved) - fit.predict(new).to_numpy()) / 1e-5, axis=0)
+    effect = fit.contrast({"site": 1}, {"site": 2}, new[:1])
+    assert effect.risk.se == pytest.approx(jackknife[0], rel=tolerance)
+    assert effect.reference_risk.se == pytest.approx(jackknife[1], abs=1e-3)
+
+
+def test_a_stratum_that_was_never_seen_is_refused():
     data = simulated(300)
-    data["a"] = np.where(data.time < 0.1, "short", np.where(data.status == 0, "safe", "other"))
-    with pytest.warns(sw.SurvweightWarning) as caught:
-        sw.cox("Surv(time, status) ~ x0 + strata(a)", data, tau=1)
-    assert ["safe" in str(w.message) for w in caught] == [True, False]
-    assert "short" in str(caught[1].message)
     data = data.assign(a=data.index % 3 == 0, b=data.index % 3 == 1)
     fit = sw.cox("Surv(time, status) ~ x0 + strata(a) + strata(b)", data, tau=1)
     with pytest.raises(sw.SurvweightError, match="no baseline hazard"):

@@ -39,6 +39,7 @@ class CoxRows:
     """What the hazards of all causes are fitted to. `X` is the covariates less `shift`."""
 
     follow_up: FollowUp
+    whole_timeline: Timeline
     timeline: Timeline
     X: Floats
     shift: Floats
@@ -49,10 +50,10 @@ class CoxRows:
         """Lay out all follow-up within the strata of the formula."""
         X = columns.covariates(matrix)
         shift = far_centre(X) if X.size else np.zeros(0)
-        line = Timeline.of(follow_up)
-        line = line.stratified(columns.stratum(matrix) if columns.strata_terms else None)
+        whole = Timeline.of(follow_up)
+        line = whole.stratified(columns.stratum(matrix) if columns.strata_terms else None)
         X = X - shift if shift.any() else np.ascontiguousarray(X)
-        return cls(follow_up, line, X, shift, columns.offset(matrix))
+        return cls(follow_up, whole, line, X, shift, columns.offset(matrix))
 
     @property
     def is_robust(self) -> bool:

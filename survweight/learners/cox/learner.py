@@ -2,7 +2,7 @@
 
     hazard of cause k at t = baseline of k in the row's stratum at t * exp(x'b_k + offset)
 
-The equations are in `survweight.survival.efron`, `estimation` and `incidence`.
+The equations are in `survweight.survival.efron`, `estimation`, `incidence` and `borrowing`.
 """
 
 from collections.abc import Sequence
@@ -17,13 +17,14 @@ from survweight.base.terms import Coding, Term, column_labels
 from survweight.data.follow_up import CENSORED
 from survweight.errors import listing
 from survweight.learners.base import Learner, Trained, TrainingSet
+from survweight.learners.cox.borrowing import Borrowing
 from survweight.learners.cox.columns import CoxColumns
 from survweight.learners.cox.estimation import CauseFit, CoxRows
 from survweight.learners.cox.incidence import JointBaseline
 from survweight.learners.cox.model import CauseHazard, CoxModel
 from survweight.learners.cox.uncertainty import Uncertainty
 from survweight.learners.linear.identification import aliasing_note, crowding_notes
-from survweight.numerics.arrays import sums_by
+from survweight.numerics.arrays import Floats, sums_by
 
 
 @saved("cox")
@@ -87,18 +88,21 @@ class Cox(Learner):
             events = np.bincount(line.step[failures], minlength=len(line.time))
             joint = JointBaseline.of(line, np.column_stack(jumps), events, taus, self.coarse)
         notes = _notes(fits, names, columns.covariate_terms)
+        borrowed = {tau: _borrowed(fits, tau) for tau in taus}
 
         def trained(training: TrainingSet) -> Trained:
             cause, tau = codes.index(follow_up.code(training.target)), training.target.tau or 0.0
             baseline = line.cumulative(jumps[cause])[line.last_step(line.by(tau))]
+            if (extra := borrowed[tau]) is not None:
+                baseline = baseline + extra[:, cause]
             model = CoxModel(
                 *(columns, hazards, cause, tuple(taus), taus.index(tau), baseline, joint),
                 robust=rows.is_robust,
                 tuned=self.ridge == "auto",
                 uncertainty=uncertainties[taus.index(tau)] if uncertainties else None,
+                borrowed=extra,
             )
-            own = (*notes, *crowded, *_strata_notes(model, rows))
-            return Trained(model, notes=own, converged=converged)
+            return Trained(model, notes=(*notes, *crowded), converged=converged)
 
         return [trained(training) for training in trainings]
 
@@ -150,20 +154,10 @@ def _notes(fits: list[CauseFit], causes: list[str], terms: tuple[Term, ...]) -> 
     )
 
 
-def _strata_notes(model: CoxModel, rows: CoxRows) -> list[str]:
-    """Name the strata whose own rows say too little of the risk by the horizon."""
-    if not model.columns.strata_terms:
-        return []
-    tau, size = model.taus[model.horizon], len(model.baseline)
-    followed = sums_by(rows.timeline.stratum, ~rows.follow_up.ended_before(tau) * 1.0, size) > 0
-    problems = {
-        "There is no event by tau with {}, so the risk there is 0.": model.baseline == 0,
-        "Nobody with {} was followed as far as tau, so the risk there is that at the end of "
-        "their follow-up, which is too low.": ~followed & (model.baseline > 0),
-    }
-    return [
-        text.format(listing([model.columns.name(row) for row in model.columns.strata[marked]]))
-        + " The hazard ratios are not affected. For risks, merge strata or use a covariate."
-        for text, marked in problems.items()
-        if marked.any()
-    ]
+def _borrowed(fits: list[CauseFit], tau: float) -> Floats | None:
+    """Return what each stratum borrows of each cause's baseline hazard, if any does."""
+    borrowed = np.zeros((len(fits[0].rows.timeline.starts) - 1, len(fits)))
+    for k, fit in enumerate(fits):
+        if borrowing := Borrowing.of(fit, tau):
+            borrowed[:, k] = borrowing.hazard
+    return borrowed if borrowed.any() else None

@@ -3,7 +3,8 @@
     F(tau | x) = 1 - exp(-H(tau) exp((x - centre)'b + offset))
 
 where H is the cumulative baseline hazard of the row's stratum. With competing events the risk
-depends on every cause's hazard: see `incidence`.
+depends on every cause's hazard: see `incidence`. Any hazard that a stratum has `borrowed` then
+comes last, with the causes in fixed proportion.
 """
 
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ from survweight.learners.cox.columns import CoxColumns
 from survweight.learners.cox.incidence import JointBaseline
 from survweight.learners.cox.uncertainty import Uncertainty
 from survweight.learners.linear.coefficients import Coefficients, LinearModel
-from survweight.numerics.arrays import Flags, Floats
+from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.logistic import logit
 from survweight.survival.cox import LARGEST_LOG_HAZARD
 
@@ -80,6 +81,9 @@ class CoxModel(LinearModel):
         Whether the covariance is a sandwich, and whether the ridge was chosen from the data.
     uncertainty
         What intervals need, or None if the fit has no standard errors.
+    borrowed
+        By stratum and cause, the hazard that is taken from other strata, if any is: see
+        `borrowing`. It is part of `baseline`, but not of `joint`.
     """
 
     columns: CoxColumns
@@ -92,6 +96,7 @@ class CoxModel(LinearModel):
     robust: bool
     tuned: bool
     uncertainty: Uncertainty | None = None
+    borrowed: Floats | None = None
 
     @property
     def hazard(self) -> CauseHazard:
@@ -118,21 +123,25 @@ class CoxModel(LinearModel):
     def risks(cls, models: Sequence[Self], X: Floats) -> Floats:
         """Return a column of risks for each target of one fit."""
         first = models[0]
-        stratum, relative = first.columns.stratum(X), first._relative(X)
-        if first.joint is None:
-            baselines = np.column_stack([model.baseline for model in models])
-            return -np.expm1(-relative * baselines[stratum])
-        risks = first.joint.risks(relative, stratum)
-        return risks[:, [model.cause for model in models], [model.horizon for model in models]]
+        return _risks(models, first._relative(X), first.columns.stratum(X))
 
     def log_odds(self, X: Floats) -> tuple[Floats, Floats]:
         """Return the log odds of each row's risk, and its standard error."""
-        risk, se = self.risk(X).clip(1e-300, 1 - 1e-16), np.full(len(X), np.nan)
+        relative, stratum = self._relative(X), self.columns.stratum(X)
+        risk = _risks([self], relative, stratum)[:, 0].clip(1e-300, 1 - 1e-16)
+        se = np.full(len(X), np.nan)
         if self.uncertainty is not None:
-            x, stratum = self.columns.covariates(X), self.columns.stratum(X)
-            se = self.uncertainty.standard_error(self.cause, x, self._relative(X), stratum)
-            se[self.baseline[stratum] == 0] = np.nan
+            x = self.columns.covariates(X)
+            se = self.uncertainty.standard_error(self.cause, x, relative, stratum)
+            se[((self.baseline == 0) | self._borrows)[stratum]] = np.nan
         return logit(risk), se / (risk * (1 - risk))
+
+    @property
+    def _borrows(self) -> Flags:
+        """Mark the strata that borrow some of this cause's hazard."""
+        if self.borrowed is None:
+            return np.zeros(len(self.baseline), bool)
+        return self.borrowed[:, self.cause] > 0
 
     def _relative(self, X: Floats) -> Floats:
         return np.column_stack([hazard.relative(self.columns, X) for hazard in self.hazards])
@@ -146,6 +155,8 @@ class CoxModel(LinearModel):
         sentences = [f"{what}, from all follow-up ({hazard.events:,} events)."]
         if strata:
             sentences.append(f"Stratified by {strata} ({len(self.baseline):,} strata).")
+        if self._borrows.any():
+            sentences.append(self._borrowing)
         if self.robust:
             sentences.append("Standard errors are robust.")
         if hazard.ridge:
@@ -162,6 +173,13 @@ class CoxModel(LinearModel):
     def _strata_name(self) -> str:
         return " and ".join(name for term in self.columns.strata_terms for name in term.variables)
 
+    @property
+    def _borrowing(self) -> str:
+        return (
+            f"In {self._borrows.sum():,} of the strata, with no event or no follow-up to the "
+            "horizon, the baseline hazard was completed in proportion to that of the others."
+        )
+
     def method(self) -> str:
         """Describe the fit for a paper."""
         strata = self._strata_name
@@ -169,6 +187,8 @@ class CoxModel(LinearModel):
             "The model was a Cox regression on all follow-up, with Efron's rule for ties"
             + (f", stratified by {strata}." if strata else ".")
         ]
+        if self._borrows.any():
+            sentences.append(self._borrowing)
         if self.joint is not None:
             sentences.append(
                 f"One was fitted to the hazard of each of {len(self.hazards)} causes, and they "
@@ -181,3 +201,18 @@ class CoxModel(LinearModel):
             )
         kind = "of the sandwich type" if self.robust else "from the information matrix"
         return " ".join([*sentences, f"Standard errors are {kind}."])
+
+
+def _risks(models: Sequence[CoxModel], relative: Floats, stratum: Integers) -> Floats:
+    """Return a column of risks for each model, given relative hazards by row and cause."""
+    if models[0].joint is None:
+        baselines = np.column_stack([model.baseline for model in models])
+        return -np.expm1(-relative * baselines[stratum])
+    own = models[0].joint.risks(relative, stratum)
+    risks = own[:, [model.cause for model in models], [model.horizon for model in models]]
+    for risk, model in zip(risks.T, models, strict=True):
+        if model.borrowed is not None:
+            hazards, free = relative * model.borrowed[stratum], 1 - own[..., model.horizon].sum(1)
+            total = np.maximum(hazards.sum(axis=1), 1e-300)
+            risk -= free.clip(0) * np.expm1(-total) * hazards[:, model.cause] / total
+    return risks

@@ -102,7 +102,7 @@ class Uncertainty:
         """Return that of each row's risk, or NaN. `relative` has a column for each cause."""
         variance = np.full(len(X), np.nan)
         for s, rows in zip(range(len(self.strata)), _members(stratum, self.strata), strict=True):
-            g = _derivative(relative[rows, :, None] * self.baseline[s], cause)
+            g = risk_slopes(relative[rows, :, None] * self.baseline[s], cause)
             q = g.sum(axis=2)[..., None] * X[rows, None] - np.einsum(
                 "ikj,kjp->ikp", g, self.means[s]
             )
@@ -180,7 +180,7 @@ def _cells(tau: float, fits: list[CauseFit]) -> tuple[Integers, Integers, int]:
     return np.flatnonzero(used), cell, periods
 
 
-def _derivative(hazards: Floats, cause: int) -> Floats:
+def risk_slopes(hazards: Floats, cause: int) -> Floats:
     """Return g, given the `hazards` of rows by cause and period, each constant within a period."""
     total = np.maximum(hazards.sum(axis=1), 1e-300)
     entering = np.exp(-(np.cumsum(total, axis=1) - total).clip(0))

@@ -28,7 +28,8 @@ from survweight.errors import DataError, NotAvailableError, SettingError, listin
 from survweight.formula.frame import Frame, column_names, read_frame, read_labels
 from survweight.formula.values import Column, Factor, as_numbers, is_missing, label
 from survweight.learners.cox import CoxModel
-from survweight.learners.cox.averages import mean_risk_covariance
+from survweight.learners.cox.averages import mean_risk_covariance, refitted
+from survweight.learners.cox.estimation import CauseFit
 from survweight.learners.gam.model import GAMModel
 from survweight.learners.linear.glm import GLMModel
 from survweight.learners.linear.identification import moved_by
@@ -228,6 +229,7 @@ def _of_imputation(
     own = np.concatenate([model.risks(patient) for patient in patients])
     risks = np.stack([model.risks(frame) for frame in frames])
     cohorts: list[Floats] = []
+    fits: list[CauseFit] = []
     for j in range(risks.shape[2]):
         means, part = risks[:, :, j] @ shares, model.at(j)
         ratio, covariance = (np.diff(scores(own[::-1, j]))[0], np.nan), np.full((2, 2), np.nan)
@@ -237,7 +239,10 @@ def _of_imputation(
                 pair = np.vstack([part.design.matrix(patient)[0] for patient in patients])
                 cohorts = [part.design.matrix(frame)[0] for frame in frames]
             if isinstance(part.model, CoxModel):
-                ratio, covariance = _of_cox(part, pair, cohorts, shares, trained)
+                if trained is not None and not fits:  # and the same hazards
+                    matrix = part.design.matrix(trained.frame)[0]
+                    fits = refitted(part.model, matrix, trained.follow_up)
+                ratio, covariance = _of_cox(part.model, pair, cohorts, shares, fits)
             else:
                 ratio, covariance = _of_logistic(part.model, pair, cohorts, shares)
             if np.isinf(ratio[1]):  # the data do not determine the effect, so no value means much
@@ -283,10 +288,9 @@ def _covariance(predictor: LinearPredictor, G: Floats) -> Floats:
 
 
 def _of_cox(
-    part: Learned, pair: Floats, cohorts: list[Floats], shares: Floats, trained: Sample | None
+    model: CoxModel, pair: Floats, cohorts: list[Floats], shares: Floats, fits: list[CauseFit]
 ) -> tuple[tuple[float, float], Floats]:
     """Return the log hazard ratio with its variance, and the covariance of the mean risks."""
-    model: CoxModel = part.model
     hazard, columns = model.hazard, model.columns
     change = np.diff(columns.covariates(pair), axis=0)[0]
     ratio = -np.diff(np.log(hazard.relative(columns, pair)))[0], change @ hazard.covariance @ change
@@ -294,10 +298,9 @@ def _of_cox(
         ratio = np.nan, np.inf
     elif np.ptp(columns.stratum(pair)):
         ratio = np.nan, np.nan
-    if trained is None or np.isinf(ratio[1]):
+    if not fits or np.isinf(ratio[1]):
         return ratio, np.full((2, 2), np.nan)
-    matrix = part.design.matrix(trained.frame)[0]
-    return ratio, mean_risk_covariance(model, matrix, trained.follow_up, cohorts, shares)
+    return ratio, mean_risk_covariance(model, fits, cohorts, shares)
 
 
 def _result(title: str, model: RiskModel, parts: Floats, rows: int, held: list[str]) -> Effect:

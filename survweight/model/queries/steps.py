@@ -172,7 +172,16 @@ class Steps:
         lps = [self._named("lp", total(index.rivals.get(h.cause, index.lp))) for h in model.hazards]
         table, stratum = self._named("periods", op("table", *periods)), total(numbers)
         risks = self._named("risks", op("incidence", table, float(horizons), stratum, *lps))
-        return op("column", risks, model.cause * horizons + model.horizon + 1.0)
+        own = [op("column", risks, k * horizons + model.horizon + 1.0) for k in range(len(lps))]
+        if model.borrowed is None:
+            return own[model.cause]
+        hazards = [
+            op("*", self._named("H0", total(self._by_stratum(design, model, h))), op("exp", lp))
+            for h, lp in zip(model.borrowed.T, lps, strict=True)
+        ]
+        rest = self._named("borrowed", op("maximum", op("total", *hazards), 1e-300))
+        free, share = op("-", 1.0, op("total", *own)), op("/", hazards[model.cause], rest)
+        return op("+", own[model.cause], product([free, op("hazard", rest, 0.0), share]))
 
     def _coherent(self, risks: list[Expression], causes: int) -> list[Expression]:
         if len(risks) == 1:
