@@ -70,7 +70,7 @@ list(seconds = seconds, error = sqrt(mean((risk - test$true_risk)^2)))
 """
 
 
-def _lasso_race(rows: int = 20_000, columns: int = 100) -> Race:
+def _lasso_race(rows: int, columns: int = 100) -> Race:
     """Choose the penalty by cross-validation, with 10 real effects among correlated ones.
 
     Both get one thread, ten folds and the same grid of penalties.
@@ -101,4 +101,4 @@ def races() -> Iterator[Race]:
     yield from _glum_races(1_000_000, 1)
     yield from _glum_races(65_522, 3, sites=500)
     yield from _horizon_races()
-    yield _lasso_race()
+    yield from map(_lasso_race, (2_000, 20_000, 65_000))

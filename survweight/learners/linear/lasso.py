@@ -8,13 +8,12 @@ over the training rows. For one column that is the lasso on a standardised coeff
 which does not depend on the reference level or the basis. S is the ridge penalty.
 
 Each step minimises a quadratic model of the deviance, a term at a time, as in glmnet (Friedman,
-Hastie and Tibshirani 2010). The model's curvature is kept for as long as it serves, and in
-cross-validation each fold first tries that of all the rows.
+Hastie and Tibshirani 2010). The model's curvature is kept for as long as it serves. In
+cross-validation the folds step together, so that one pass over X serves them all, and each first
+tries the curvature of all the rows.
 """
 
-from dataclasses import dataclass
-from functools import partial
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
 import scipy
@@ -23,194 +22,200 @@ from survweight.base.parallel import thread_map
 from survweight.errors import FitError, SettingError
 from survweight.learners.base import TrainingSet
 from survweight.learners.linear.estimation import LinearFit
-from survweight.learners.linear.predictor import LinearPredictor
+from survweight.learners.linear.predictor import LinearPredictor, uncentring
 from survweight.learners.linear.regression import Regression
 from survweight.learners.tuning import TuningPath
 from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.compiled import vector_kernel
-from survweight.numerics.linalg import far_centre, weighted_gram
+from survweight.numerics.linalg import far_centre, task_blocks, weighted_gram
 from survweight.numerics.logistic import LogisticLikelihood
 from survweight.numerics.sparse import (
     Matrix,
-    Sparse,
     column_moments,
     columns_of,
     dense,
     is_sparse,
     less_centre,
+    marked,
+    rows_of,
     sparse,
 )
 
 _FOLDS = 10
 _RATIO, _CANDIDATES = 0.8, 42  # the last penalty is 1e-4 of the first
-_PATIENCE, _CLEAR_RISE = (
-    4,
-    4.0,
-)  # the path ends this many penalties, and this deviance, past the best
+_PATIENCE, _CLEAR_RISE = 4, 4.0  # the path ends so many penalties, and such deviance, past the best
 _ROUGH, _EXACT = 0.05, 1e-13  # the gain in deviance from a step that needs no check
 _CHEAP_CELLS = 1_000_000  # below these, checks are cheap and `_ROUGH` shrinks in proportion
+_ROUGH_SHARE = 0.005  # of the last fall in held-out deviance, if that is more
 _SETTLED = 1e-5  # the gain from a term's update at which a quadratic model is solved
 _SPARE_TERMS = 128  # kept in the quadratic model, beyond those that must be
+_SLOW, _SLOW_IN_FOLD = 0.05, 0.25  # a gain of this share of the last calls for new curvature
 _LEAST_CURVATURE = 1e-5
 _MOST_STEPS, _MOST_HALVINGS, _MOST_SWEEPS = 200, 30, 5_000
 _UNSETTLED = "The lasso did not converge. Use a larger lasso=, or add ridge=."
 
 
-@dataclass(frozen=True)
-class _Whitening:
-    """Coordinates in which each term's columns are uncorrelated, with mean 0 and variance 1.
+def _whitening(X: Matrix, regression: Regression, centre: Floats) -> tuple[Matrix, Integers]:
+    """Return axes on which each term's columns are uncorrelated, with mean 0 and variance 1.
 
-    ``(X - mean) @ axes`` is the new matrix, and `sizes` counts each term's columns in it.
+    ``(X - centre) @ axes`` has those columns, and the second result counts them for each term.
     """
-
-    mean: Floats
-    axes: Sparse
-    sizes: Integers
-
-    @classmethod
-    def of(cls, X: Matrix, regression: Regression) -> Self:
-        (mean, variance), blocks = column_moments(X), [np.ones((1, 1))]
-        mean[0], spread = 0, np.where(variance > 0, np.sqrt(variance), np.inf)
-        centre = far_centre(X) if is_sparse(X) else mean
-        for term in regression.terms[1:]:
-            own, scale = term.columns, spread[term.columns]
-            correlation = np.isfinite(scale)[:, None] * 1.0
-            if len(scale) > 1:
-                Z, rest = less_centre(X[:, own], centre[own]), (mean - centre)[own]
-                covariance = dense(Z.T @ Z) / X.shape[0] - np.outer(rest, rest)
-                correlation = covariance / np.outer(scale, scale)
-            variances, axes = np.linalg.eigh(correlation)
+    mean, variance = column_moments(X)
+    rest, spread = mean - centre, np.where(variance > 0, np.sqrt(variance), np.inf)
+    rest[0], spread[0] = 0, 1
+    values, rows, sizes = [], [], []
+    for term in regression.terms:
+        own, scale = term.columns, spread[term.columns]
+        block = np.ones((1, int(scale[0] < np.inf)))
+        if len(scale) > 1:
+            Z = less_centre(X[:, own], centre[own])
+            covariance = dense(Z.T @ Z) / X.shape[0] - np.outer(rest[own], rest[own])
+            variances, block = np.linalg.eigh(covariance / np.outer(scale, scale))
             used = variances > 1e-11 * max(variances[-1], 1e-300)
-            blocks.append(axes[:, used] / np.sqrt(variances[used]) / scale[:, None])
-        sizes = np.array([block.shape[1] for block in blocks])
-        axes_by_term = scipy.sparse.block_diag([*map(scipy.sparse.coo_array, blocks)])
-        return cls(mean, sparse(axes_by_term), sizes[sizes > 0])
-
-    def of_rows(self, X: Matrix) -> Matrix:
-        """Return some rows in the new coordinates."""
-        if not is_sparse(X):
-            return np.ascontiguousarray((X - self.mean) @ self.axes)
-        centre, axes = far_centre(X), dense(self.axes)
-        axes[0] -= (self.mean - centre) @ axes
-        return _Product(less_centre(X, centre), axes)
-
-    def raw(self, coef: Floats) -> Floats:
-        """Return the coefficients of the columns as given."""
-        raw = self.axes @ coef
-        raw[0] -= self.mean @ raw
-        return raw
-
-
-@dataclass(frozen=True)
-class _Product:
-    """The matrix ``X @ axes``, left as its factors because it is dense where X is sparse."""
-
-    X: Sparse
-    axes: Floats
-
-    __array_ufunc__ = None  # makes NumPy leave ``vector @ product`` to this class
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.X.shape[0], self.axes.shape[1]
-
-    def __getitem__(self, rows: Flags) -> "_Product":
-        return _Product(self.X[rows], self.axes)
-
-    def __matmul__(self, coef: Floats) -> Floats:
-        return self.X @ (self.axes @ coef)
-
-    def __rmatmul__(self, by_row: Floats) -> Floats:
-        return (by_row @ self.X) @ self.axes
-
-
-def _gram(Z: Matrix, w: Floats, columns: Flags) -> Floats:
-    if not isinstance(Z, _Product):
-        return weighted_gram(columns_of(Z, columns), w)
-    axes = columns_of(Z.axes, columns)
-    return axes.T @ (sparse(weighted_gram(Z.X, w)) @ axes)
+            block = block[:, used] / np.sqrt(variances[used])
+        for axis in block.T / scale:
+            values.append(np.append(-rest[own] @ axis, axis))
+            rows.append(np.append(0, np.arange(own.start, own.stop)))
+        sizes += [block.shape[1]] if block.size else []
+    starts = np.cumsum([0, *map(len, rows)])
+    parts = np.concatenate(values), np.concatenate(rows), starts
+    axes = scipy.sparse.csc_array(parts, (len(mean), len(rows)))
+    return axes.toarray() if axes.nnz * 100 > len(mean) ** 2 else sparse(axes), np.array(sizes)
 
 
 class _Solver:
-    """One set of rows on its way down a path of penalties. The first term is the intercept.
+    """Fits with different weights on one X, on their way down a path of penalties together.
 
-    `coef` is the last point evaluated, and `estimate` is one step on from it.
+    Fit 0 has all the rows, and term 0 is the intercept. Each fit has a row in `coef`, the last
+    point evaluated, and in `estimate`, one step on from it. Both are on the `axes` of
+    `_whitening`, which also gives `sizes`. `ridge` is on the columns of X.
     """
 
-    def __init__(self, likelihood: LogisticLikelihood, sizes: Integers, ridge: Sparse) -> None:
-        self.likelihood, self.sizes, self.ridge = likelihood, sizes, ridge
+    def __init__(
+        self, fits: list[LogisticLikelihood], axes: Matrix, sizes: Integers, ridge: Floats
+    ) -> None:
+        self.fits, self.axes, self.sizes, self.ridge = fits, axes, sizes, ridge
         self.starts = np.cumsum(sizes) - sizes
         self.charges = np.r_[0, np.sqrt(sizes[1:])]
-        self.modelled = np.zeros(len(sizes), bool)  # the terms in `hessian`
-        self.hessian: Floats = np.empty((0, 0))
-        self.coef = np.zeros(sizes.sum())
-        y, w, offset = likelihood.y, likelihood.w, likelihood.offset
-        self.coef[:1] = LogisticLikelihood(np.ones((len(y), 1)), y, w, offset).maximise().coef
-        self._accept(self.coef, *self._loss(self.coef))
+        self.modelled = np.zeros(len(sizes), bool)  # the terms in `hessians`
+        self.hessians: list[Floats] = []
+        self.coef = np.zeros((len(fits), sizes.sum()))
+        y, w, offset = fits[0].y, fits[0].w, fits[0].offset
+        self.coef[:, :1] = LogisticLikelihood(np.ones((len(y), 1)), y, w, offset).maximise().coef
+        self.loss, self.score = self._evaluate(np.arange(len(fits)), self.coef)
+        self.estimate = self.coef.copy()
 
-    def entry_penalties(self) -> Floats:
-        """Return the `lasso` below which each term, if it is out, would enter."""
-        return np.r_[np.inf, 2 * self._norms(self.score)[1:] / self.charges[1:]]
+    def entry_penalties(self, fits: Integers) -> Floats:
+        """Return the `lasso` below which each term, if it is out, would enter any of `fits`."""
+        return np.append(np.inf, 2 * self._norms(self.score[fits]).max(0)[1:] / self.charges[1:])
 
-    def solve(self, lasso: float, tolerance: float) -> bool:
-        """Move to the minimum for `lasso`, and say whether it was reached."""
-        last_gain, stale = np.inf, False
+    def solve(self, lasso: float, tolerance: float, count: int = 1) -> bool:
+        """Move the first `count` fits to the minimum for `lasso`, and say if all reached it."""
+        fits, last_gain, reached = np.arange(count), np.full(count, np.inf), True
+        stale = fits[:0]
         for _ in range(_MOST_STEPS):
-            entry = self.entry_penalties()
-            needed = (self._norms(self.coef) > 0) | (entry > lasso)
-            if stale or (needed & ~self.modelled).any():
-                self._remodel(needed, entry)
-            step, gain = self._step(lasso, tolerance)
-            if gain < tolerance:
-                self.estimate = self.coef + step
-                return True
-            ceiling = self.loss + lasso * self.charges @ self._norms(self.coef)
-            for halvings in range(_MOST_HALVINGS):
-                trial = self.coef + step / 2**halvings
-                loss, curvature = self._loss(trial)
-                rise = loss + lasso * self.charges @ self._norms(trial) - ceiling
-                if rise <= 1e-12 * abs(ceiling):
-                    break
-            else:
-                return False
-            self._accept(trial, loss, curvature)
-            stale, last_gain = halvings > 0 or gain > last_gain / 20, gain
+            self._remodel(fits, stale, lasso)
+            gain = self._step(fits, lasso, tolerance)
+            fits, gain = fits[gain >= tolerance], gain[gain >= tolerance]
+            if not len(fits):
+                return reached
+            coef, score = self.coef[0].copy(), self.score[0].copy()
+            halvings = self._advance(fits, lasso)
+            self._learn(self.coef[0] - coef, score - self.score[0])
+            moved = halvings < _MOST_HALVINGS
+            slow = gain > last_gain[fits] * np.where(fits, _SLOW_IN_FOLD, _SLOW)
+            stale = fits[moved & ((halvings > 0) | slow)]
+            last_gain[fits] = gain
+            fits, reached = fits[moved], reached and bool(moved.all())
+            if not len(fits):
+                break
         return False
 
+    def raw(self, coef: Floats) -> Floats:
+        """Return coefficients, or rows of them, for the columns of X."""
+        return (self.axes @ coef.T).T
+
     def _norms(self, values: Floats) -> Floats:
-        return np.sqrt(np.add.reduceat(values**2, self.starts))
+        return np.sqrt(np.add.reduceat(values**2, self.starts, axis=1))
 
-    def _loss(self, coef: Floats) -> tuple[float, Floats]:
-        deviance, curvature = self.likelihood.row_terms(self.likelihood.eta(coef))
-        return deviance + coef @ (self.ridge @ coef), curvature
+    def _evaluate(self, fits: Integers, coef: Floats) -> tuple[Floats, Floats]:
+        """Return the loss without the lasso, and half its downward slope, for each of `fits`."""
+        raw, chosen, offset = self.raw(coef), [self.fits[k] for k in fits], self.fits[0].offset
 
-    def _accept(self, coef: Floats, loss: float, curvature: Floats) -> None:
-        self.coef, self.estimate, self.loss, self.curvature = coef, coef, loss, curvature
-        self.score = self.likelihood.residual @ self.likelihood.X - self.ridge @ coef
+        def on(rows: slice) -> tuple[list[float], Floats]:
+            X = rows_of(self.fits[0].X, rows)
+            etas = np.ascontiguousarray(raw @ X.T if offset is None else raw @ X.T + offset[rows])
+            losses = [fit.row_terms(eta, rows)[0] for fit, eta in zip(chosen, etas, strict=True)]
+            return losses, np.array([fit.residual[rows] for fit in chosen]) @ X
 
-    def _remodel(self, needed: Flags, entry: Floats) -> None:
-        self.modelled = needed.copy()
-        self.modelled[np.argsort(np.where(needed, np.inf, -entry))[:_SPARE_TERMS]] = True
-        columns, Z = np.repeat(self.modelled, self.sizes), self.likelihood.X
-        curvature = np.maximum(self.curvature, _LEAST_CURVATURE * self.likelihood.w)
-        self.hessian = _gram(Z, curvature, columns)
-        self.hessian += self.ridge[columns][:, columns].toarray()
+        parts = zip(*thread_map(on, task_blocks(self.fits[0].X)), strict=True)
+        deviance, score = (np.sum(part, axis=0) for part in parts)
+        return deviance + raw**2 @ self.ridge, (score - raw * self.ridge) @ self.axes
 
-    def _step(self, lasso: float, tolerance: float) -> tuple[Floats, float]:
-        columns = np.repeat(self.modelled, self.sizes)
-        coef, thresholds = self.coef[columns], lasso / 2 * self.charges[self.modelled]
-        bounds = np.r_[0, np.cumsum(self.sizes[self.modelled])]
-        _descend(
-            self.hessian,
-            self.score[columns],
-            coef,
-            bounds,
-            thresholds,
-            min(tolerance / 1e3, _SETTLED),
+    def _remodel(self, fits: Integers, stale: Integers, lasso: float) -> None:
+        """Renew the curvature of the `stale` fits, or of all if one of `fits` needs a new term."""
+        renew = 0 in stale
+        if not self.modelled.all():
+            entry = self.entry_penalties(fits)
+            needed = self._norms(self.coef).any(axis=0) | (entry > lasso)
+            if renew := renew or bool((needed & ~self.modelled).any()):
+                needed[np.argsort(np.where(needed, np.inf, -entry))[:_SPARE_TERMS]] = True
+                self.modelled = needed
+        if renew:
+            self.hessians = [self._hessian(0)] * len(self.fits)
+        else:
+            for k in stale:
+                self.hessians[k] = self._hessian(k)
+
+    def _hessian(self, k: int) -> Floats:
+        fit, axes = self.fits[k], columns_of(self.axes, np.repeat(self.modelled, self.sizes))
+        curvature = fit.row_terms(fit.eta(self.raw(self.coef[k])))[1]
+        used = marked(axes != 0, axis=1)
+        gram = weighted_gram(
+            columns_of(fit.X, used), np.maximum(curvature, _LEAST_CURVATURE * fit.w)
         )
-        step = np.zeros(len(columns))
-        step[columns] = coef - self.coef[columns]
-        return step, float(step[columns] @ self.hessian @ step[columns])
+        gram.flat[:: len(gram) + 1] += self.ridge[used]
+        axes = axes[np.flatnonzero(used)]
+        gram = sparse(gram) if is_sparse(fit.X) else gram
+        return np.ascontiguousarray(dense(axes.T @ (gram @ axes)))
+
+    def _learn(self, step: Floats, change: Floats) -> None:
+        """Make the shared curvature agree with fit 0's last `step` and `change` of slope (BFGS)."""
+        columns, hessian = np.repeat(self.modelled, self.sizes), self.hessians[0]
+        step, change = step[columns], change[columns]
+        expected = hessian @ step
+        if step @ change > step @ expected / 4 > _SETTLED:
+            hessian += np.outer(change, change / (step @ change))
+            hessian -= np.outer(expected, expected / (step @ expected))
+
+    def _step(self, fits: Integers, lasso: float, tolerance: float) -> Floats:
+        """Put the minimum of each quadratic model in `estimate`, and return the gains."""
+        cells = np.ix_(fits, np.repeat(self.modelled, self.sizes))
+        coef, score = self.coef[cells], self.score[cells]
+        thresholds = lasso / 2 * self.charges[self.modelled]
+        bounds = np.append(0, np.cumsum(self.sizes[self.modelled]))
+        settled = min(tolerance / 1e3, _SETTLED)
+        for i, k in enumerate(fits):
+            _descend(self.hessians[k], score[i], coef[i], bounds, thresholds, settled)
+        self.estimate[fits] = self.coef[fits]
+        self.estimate[cells] = coef
+        return ((coef - self.coef[cells]) * (self.score[cells] - score)).sum(axis=1)
+
+    def _advance(self, fits: Integers, lasso: float) -> Integers:
+        """Move toward `estimate`, halving each step until it goes downhill. Count the halvings."""
+        ceiling = self.loss[fits] + lasso * self._norms(self.coef[fits]) @ self.charges
+        trial, halvings, left = self.estimate[fits], np.zeros(len(fits), int), np.arange(len(fits))
+        while len(left) and halvings.max() < _MOST_HALVINGS:
+            loss, score = self._evaluate(fits[left], trial[left])
+            rise = loss + lasso * self._norms(trial[left]) @ self.charges - ceiling[left]
+            fell = rise <= 1e-12 * np.abs(ceiling[left])
+            done, left = left[fell], left[~fell]
+            self.coef[fits[done]] = trial[done]
+            self.loss[fits[done]], self.score[fits[done]] = loss[fell], score[fell]
+            trial[left] = (trial[left] + self.coef[fits[left]]) / 2
+            halvings[left] += 1
+        self.estimate[fits] = self.coef[fits]
+        return halvings
 
 
 @vector_kernel
@@ -261,24 +266,25 @@ def fit_lasso(
     regression = Regression.of(training)
     if not regression.has_intercept:
         raise SettingError("lasso= needs an intercept. Remove the - 1 or 0 + from the formula.")
-    size = regression.X.shape[1]
-    whitening = _Whitening.of(training.X[:, :size], regression)
-    axes, Z = whitening.axes, whitening.of_rows(regression.X)
-    penalty = sparse(axes.T @ (axes * ridge[:, None]))
-    likelihood = LogisticLikelihood(Z, regression.y, regression.w, regression.offset)
-    solver, path = _Solver(likelihood, whitening.sizes, penalty), None
-    highest = solver.entry_penalties()[1:].max(initial=1e-8) * (1 + 1e-9)
-    candidates = highest * _RATIO ** np.arange(_CANDIDATES)
+    size, y, w, offset = regression.X.shape[1], regression.y, regression.w, regression.offset
+    centre = far_centre(training.X[:, :size])
+    X, held = less_centre(regression.X, centre), _held_out(training) if lasso == "auto" else []
+    # Each fold's weights keep their total, so that a penalty means the same in it.
+    weights = [w, *(w * ~rows * (w.sum() / (w @ ~rows)) for rows in held)]
+    fits = [LogisticLikelihood(X, y, own, offset) for own in weights]
+    solver = _Solver(fits, *_whitening(training.X[:, :size], regression, centre), ridge)
+    highest = solver.entry_penalties(np.arange(1))[1:].max(initial=1e-8) * (1 + 1e-9)
+    candidates, path = highest * _RATIO ** np.arange(_CANDIDATES), None
     if lasso == "auto":
-        path = _cross_validate(solver, candidates, training.folds(_FOLDS, 0)[training.w > 0])
+        path = _cross_validate(solver, candidates, held)
         lasso = float(candidates[path.chosen])
     else:
         for easier in candidates[candidates > lasso][::3]:
             solver.solve(easier, 1.0)
-    converged = solver.solve(lasso, _EXACT * max(Z.shape[0] / 1e3, 1))
+    converged = solver.solve(lasso, _EXACT * max(len(y) / 1e3, 1))
     predictor = LinearPredictor(
         regression.terms,
-        whitening.raw(solver.coef),
+        uncentring(centre) @ solver.raw(solver.coef[0]),
         centre=np.zeros(size),
         covariance=np.zeros((size, size)),
         undetermined=np.zeros((size, 0)),
@@ -287,45 +293,34 @@ def fit_lasso(
     return LinearFit(predictor, () if converged else (_UNSETTLED,), converged), lasso, path
 
 
-def _cross_validate(whole: _Solver, candidates: Floats, folds: Integers) -> TuningPath:
-    """Follow the path in every fold, until the held-out deviance has clearly turned upward."""
-    Z, y, w, offset = (getattr(whole.likelihood, name) for name in ("X", "y", "w", "offset"))
-    held = [folds == fold for fold in np.unique(folds)]
+def _held_out(training: TrainingSet) -> list[Flags]:
+    """Mark the rows of each fold, among those that have weight."""
+    folds = training.folds(_FOLDS, 0)[training.w > 0]
+    held = [folds == fold for fold in np.flatnonzero(np.bincount(folds))]
     if len(held) < 2:
         raise FitError('lasso="auto" needs at least 2 clusters to cross-validate. Give a number.')
-    weights = np.array([w[rows].sum() for rows in held])
-    # Each fold's weights keep their total, so that a penalty means the same in it.
-    solvers = [
-        _Solver(
-            LogisticLikelihood(Z, y, w * ~rows * w.sum() / (w.sum() - weight), offset),
-            whole.sizes,
-            whole.ridge,
-        )
-        for rows, weight in zip(held, weights, strict=True)
-    ]
+    return held
+
+
+def _cross_validate(solver: _Solver, candidates: Floats, held: list[Flags]) -> TuningPath:
+    """Follow the path in every fold, until the held-out deviance has clearly turned upward."""
+    X, y, w, offset = (getattr(solver.fits[0], name) for name in ("X", "y", "w", "offset"))
     judges = [
-        LogisticLikelihood(Z[rows], y[rows], w[rows], None if offset is None else offset[rows])
-        for rows in held
+        LogisticLikelihood(rows_of(X, i), y[i], w[i], None if offset is None else offset[i])
+        for i in map(np.flatnonzero, held)
     ]
-
-    tolerance = _ROUGH * min(Z.shape[0] * Z.shape[1] / _CHEAP_CELLS, 1)
-
-    def held_out_deviance(fold: int, lasso: float) -> float:
-        solvers[fold].solve(lasso, tolerance)
-        return judges[fold].row_terms(judges[fold].eta(solvers[fold].estimate))[0]
-
+    tolerance = _ROUGH * min(X.shape[0] * X.shape[1] / _CHEAP_CELLS, 1)
     deviances: list[list[float]] = []
     for lasso in candidates:
-        before = whole.hessian
-        whole.solve(lasso, tolerance)
-        if whole.hessian is not before:
-            for solver in solvers:
-                solver.modelled, solver.hessian = whole.modelled, whole.hessian
-        deviances.append(thread_map(partial(held_out_deviance, lasso=lasso), range(len(held))))
+        # While the deviance falls fast, the least is far off and a rougher answer will do.
+        fall = sum(deviances[-2]) - sum(deviances[-1]) if len(deviances) > 1 else 0
+        solver.solve(lasso, max(tolerance, _ROUGH_SHARE * fall), len(solver.fits))
+        pairs = zip(judges, solver.raw(solver.estimate[1:]), strict=True)
+        deviances.append([judge.row_terms(judge.eta(coef))[0] for judge, coef in pairs])
         totals = np.sum(deviances, axis=1)
         if totals.argmin() < len(totals) - _PATIENCE and totals[-1] > totals.min() + _CLEAR_RISE:
             break
-    score = totals / w.sum()
+    score, weights = totals / w.sum(), np.array([judge.w.sum() for judge in judges])
     variance = (np.array(deviances) / weights - score[:, None]) ** 2 @ weights / w.sum()
     se = np.sqrt(variance / (len(held) - 1))
     return TuningPath(
