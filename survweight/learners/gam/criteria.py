@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from survweight.numerics.arrays import Floats, Integers
+from survweight.numerics.arrays import Flags, Floats, Integers
 
 _MOST_STEPS = 60
 _LONGEST_STEP = 3.0  # in a log smoothing parameter
@@ -30,20 +30,29 @@ class Prior:
     2 `firmness` and 2 `firmness` degrees of freedom. Its tails are heavy, so clear evidence
     overrules it. As a density of t = log(s / typical), it adds 4 firmness log cosh(t / 2) to a
     criterion: with no firmness, nothing. No sp may exceed its `strongest`.
+
+    An sp goes to infinity if the evidence for its columns is below its `hurdle`; see
+    `Expansion.needless`. One that `follows` another may go only after it; -1 follows none.
     """
 
     firmness: Floats
     typical: Floats
     strongest: Floats
+    hurdle: Floats
+    follows: Integers
 
     @classmethod
     def flat(cls, count: int) -> "Prior":
         """Return one that leaves `count` smoothing parameters to the data."""
-        return cls(np.zeros(count), np.ones(count), np.full(count, np.inf))
+        zeros = np.zeros(count)
+        return cls(zeros, zeros + 1, zeros + np.inf, zeros, np.full(count, -1))
 
     def take(self, used: Integers) -> "Prior":
         """Return that of some of the smoothing parameters."""
-        return Prior(self.firmness[used], self.typical[used], self.strongest[used])
+        places = np.full(len(self.follows) + 1, -1)
+        places[used] = np.arange(len(used))
+        numbers = (self.firmness, self.typical, self.strongest, self.hurdle)
+        return Prior(*(part[used] for part in numbers), follows=places[self.follows[used]])
 
     def derivatives(self, rho: Floats) -> tuple[float, Floats, Floats]:
         """Return what it adds to a criterion at log sp = `rho`, with the slopes and curvatures."""
@@ -90,11 +99,7 @@ class Expansion:
 
     def derivatives(self, rho: Floats) -> tuple[float, Floats, Floats]:
         """Return the criterion, up to a constant, with its gradient and Hessian."""
-        G = self.membership
-        root = np.sqrt(self.roughness * np.exp(G @ rho))
-        # In coordinates where the penalty is the identity, M is the share that it takes away.
-        scaled = self.information / np.outer(root, root)
-        M, log_determinant = inverse_and_log_det(scaled + np.eye(len(root)))
+        G, (root, M, log_determinant) = self.membership, self._whitened(rho)
         b, g = M @ (self.target / root), M @ (self.drift / root)
         value = (self.drift - self.target) / root @ b
         B = G * b[:, None]
@@ -114,6 +119,41 @@ class Expansion:
         added, slopes, curvatures = self.prior.derivatives(rho)
         hessian += mixed + mixed.T + np.diag(own + curvatures)
         return float(value + added), gradient + slopes, hessian
+
+    def needless(self, rho: Floats) -> Flags:
+        """Mark the smoothing parameters whose columns fall short of their hurdle.
+
+        The evidence for some columns is the squared length of their score at 0, over what chance
+        would give (Lin, Biometrika 1997, 84:309). They go one set at a time, the weakest first, so
+        that of two which say the same, one stays.
+        """
+        (root, M, _), prior = self._whitened(rho), self.prior
+        b, owned = M @ (self.target / root), [np.flatnonzero(own) for own in self.membership.T]
+
+        def margin(j: int) -> float:
+            precision = np.linalg.inv(M[owned[j]][:, owned[j]])
+            chance = max(np.trace(precision) - len(precision), 1e-12)
+            return float(np.sum((precision @ b[owned[j]]) ** 2) / chance / prior.hurdle[j])
+
+        gone = np.zeros(len(rho), bool)
+        for turn in range(2):
+            ready = gone[prior.follows] & (prior.follows >= 0) if turn else prior.follows < 0
+            for j in sorted(np.flatnonzero(ready & (prior.hurdle > 0)), key=margin):
+                if margin(j) < 1:
+                    gone[j], rows = True, M[owned[j]]
+                    spread = np.linalg.solve(rows[:, owned[j]], rows).T
+                    b, M = b - spread @ b[owned[j]], M - spread @ rows
+        return gone
+
+    def _whitened(self, rho: Floats) -> tuple[Floats, Floats, float]:
+        """Return the penalty's root, then M and minus its log determinant.
+
+        In coordinates where the penalty is the identity, M is the share that it takes away.
+        """
+        root = np.sqrt(self.roughness * np.exp(self.membership @ rho))
+        scaled = self.information / root / root[:, None]
+        scaled.flat[:: len(root) + 1] += 1
+        return root, *inverse_and_log_det(scaled)
 
 
 def cholesky(matrix: Floats) -> Floats:

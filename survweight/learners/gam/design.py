@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -27,8 +28,9 @@ class AdditiveDesign:
             yield term, basis, slice(start, stop)
             start = stop
 
+    @cached_property
     def curves(self) -> list[tuple[Term, Splines]]:
-        """Return each curve as a term of the expanded matrix, with its basis."""
+        """Each curve as a term of the expanded matrix, with its basis."""
         curves = []
         for term, basis, columns in self.smooths():
             size = basis.values.shape[1]
@@ -38,22 +40,22 @@ class AdditiveDesign:
                 curves.append((Term(name, "smooth", start, labels, (), term.variables), basis))
         return curves
 
-    @property
+    @cached_property
     def ordinary_terms(self) -> tuple[Term, ...]:
         """The terms that come first, and are not expanded."""
         return tuple(term for term in self.terms if term.kind not in ("smooth", "offset"))
 
-    @property
+    @cached_property
     def expanded_terms(self) -> tuple[Term, ...]:
         """The terms of the expanded matrix."""
-        return self.ordinary_terms + tuple(term for term, _ in self.curves())
+        return self.ordinary_terms + tuple(term for term, _ in self.curves)
 
-    @property
+    @cached_property
     def ordinary_width(self) -> int:
         """The number of their columns."""
         return len(column_labels(self.ordinary_terms))
 
-    @property
+    @cached_property
     def width(self) -> int:
         """The number of coefficients."""
         return max((columns.stop for *_, columns in self.smooths()), default=self.ordinary_width)

@@ -25,6 +25,7 @@ from survweight.learners.gam.model import Curve, GAMModel
 from survweight.learners.gam.selection import Selection, SmoothingProblem, select_penalties
 from survweight.learners.gam.shrinkage import (
     allowing_for_choice,
+    design_effect,
     effective_events,
     tail_share,
     with_shrinkage,
@@ -39,6 +40,7 @@ from survweight.numerics.logistic import outcome_worth
 
 _BASIS_SIZE = 10
 _MOST_SPLINES = 2_000
+_SLIGHT_CLUSTERING = 1.1  # a design effect that is not worth a second search
 _UNSETTLED = (
     "The smoothing parameters did not settle, and the last ones tried were used. Use fewer "
     "smooths or a smaller k, or fix them with sp=."
@@ -97,10 +99,17 @@ class GAM(Learner):
         tail = tail_share(effective_events(rows.y, worth * rows.w))
         basis_of = partial(guarded_basis, tail=tail) if shrink else penalised_basis
         design, roughness = _learn_design(rows.X, training.terms, basis_of)
-        curves = [term for term, _ in design.curves()]
-        problem = _problem(rows, design, roughness, worth)
-        problem = with_shrinkage(problem, design) if shrink else problem
+        curves = [term for term, _ in design.curves]
+        plain = _problem(rows, design, roughness, worth)
+        problem = with_shrinkage(plain, design) if shrink else plain
         selection = self._selection(problem, curves, worth)
+        clusters = None if training.follow_up is None else training.follow_up.clusters
+        if shrink and clusters is not None:
+            effect = design_effect(problem, selection, clusters[training.w > 0])
+            if effect > _SLIGHT_CLUSTERING:
+                worth /= effect
+                problem = with_shrinkage(replace(plain, w=plain.w / effect), design)
+                selection = self._selection(problem, curves, worth)
         fit, information = estimate(training, rows, design, problem, selection)
         if not selection.converged:
             fit = replace(fit, notes=(*fit.notes, _UNSETTLED), converged=False)
@@ -136,7 +145,7 @@ def _problem(
     rows: Regression, design: AdditiveDesign, roughness: Floats, worth: float
 ) -> SmoothingProblem:
     """Return the problem with one smoothing parameter for each curve."""
-    sizes = [len(term.labels) for term, _ in design.curves()]
+    sizes = [len(term.labels) for term, _ in design.curves]
     owner = np.repeat(np.arange(len(sizes)), sizes)[roughness[design.ordinary_width :] > 0]
     offset = np.zeros(len(rows.y)) if rows.offset is None else rows.offset
     X, prior = design.expand(rows.X), Prior.flat(len(sizes))

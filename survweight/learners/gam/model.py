@@ -86,7 +86,7 @@ class GAMModel(LinearModel):
         A smooth averages 0 over the training rows of known status. By default `x` is 200 points
         between its outer knots.
         """
-        curves = {term.name: (term, basis) for term, basis in self.design.curves()}
+        curves = {term.name: (term, basis) for term, basis in self.design.curves}
         check_choice("name", name, curves)
         term, basis = curves[name]
         x = np.linspace(basis.knots[0], basis.knots[-1], 200) if x is None else np.asarray(x, float)
@@ -112,7 +112,7 @@ class GAMModel(LinearModel):
         """Return the size, smoothing parameter and test of each curve."""
         columns: dict[str, list] = {
             "smooth": [curve.name for curve in self.curves],
-            "k": [len(basis.knots) for _, basis in self.design.curves()],
+            "k": [len(basis.knots) for _, basis in self.design.curves],
         }
         for field in ("sp", "edf", "df", "chisq", "pvalue"):
             columns[field] = [getattr(curve, field) for curve in self.curves]

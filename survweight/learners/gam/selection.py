@@ -5,6 +5,8 @@ then minimises that expansion, which involves only small matrices. The expansion
 the information moves with the coefficients, so the rounds settle where the exact criterion is
 stationary: the answer of mgcv's nested iteration, without its refit at every trial value. The
 criteria are in `criteria`.
+
+A problem that need not be `exact` skips that allowance, as mgcv's ``bam`` does, and stops sooner.
 """
 
 from dataclasses import dataclass, replace
@@ -30,6 +32,7 @@ _FREE_MOVES = 25  # beyond these the criterion is flat or has rival minima, and 
 _LONGEST_STEP = 1e50  # keeps squares finite
 _LIGHT = 4.0  # the smoothing parameter that a penalised straight column starts from
 _TOLERANCE = 1e-3  # on the last step, in standard errors
+_ROUGHLY = 5e-3  # or, if it need not be exact, on its root mean square in the log odds
 _STALE = 3e-3  # root mean square change in the log odds at which the drift is worked out again
 # A penalty lies between these multiples of the information: no effect, and a straight line.
 _WEAKEST, _STRONGEST = 1e-4, 1e6
@@ -47,7 +50,7 @@ class SmoothingProblem:
     owner: Integers  # for each penalised column, the smoothing parameter that it takes
     prior: Prior
     straight: Flags  # the ordinary columns, and each curve's line
-    leeway: float = 1.0  # multiplies the search's tolerances
+    exact: bool = True
 
     def penalty(self, sp: Floats) -> Floats:
         """Return the penalty on the square of each coefficient."""
@@ -110,7 +113,8 @@ def _select(problem: SmoothingProblem, criterion: str) -> Selection:
     straight = problem.straight
     light = _LIGHT * problem.roughness[straight]
     X = problem.X.take(np.flatnonzero(straight), axis=1)
-    runaway = runaway_dummies(X, problem.y, problem.w) * (light == 0)
+    runaway = np.zeros(len(light))
+    runaway[light == 0] = runaway_dummies(columns_of(X, light == 0), problem.y, problem.w)
     rows = foreseen = np.count_nonzero(X[:, runaway != 0], axis=1) == 0
     while True:
         w = problem.w * rows
@@ -149,7 +153,7 @@ def _iterate(problem: SmoothingProblem, start: Floats, criterion: str) -> Select
     search = _Search(np.diag(point.information)[rough], problem)
     drift: Floats = np.zeros(len(start))
     mass = max(np.abs(likelihood.residual).sum() / 2, 1e-300)  # about the sum of w p (1 - p)
-    moved, tolerance, stale = np.inf, problem.leeway * _TOLERANCE, problem.leeway * _STALE
+    moved, near = np.inf, _TOLERANCE**2 if problem.exact else mass * _ROUGHLY**2
     trusted = True  # whether the likelihood is near enough to its expansion
     for rounds_done in range(_MOST_ROUNDS):
         if trusted:
@@ -159,7 +163,7 @@ def _iterate(problem: SmoothingProblem, start: Floats, criterion: str) -> Select
         covariance, _ = inverse_and_log_det(point.information + np.diag(penalty))
         score = point.score - penalty * point.coef
         step = covariance @ score
-        if step @ score < tolerance**2 and rounds_done > 1 and trusted:
+        if step @ score < near and rounds_done > 1 and trusted:
             if not independent_columns(point.information + np.diag(penalty)).all():
                 return Selection(np.exp(search.rho))  # too ill-conditioned for an unchecked step
             if likelihood.faded(point.coef).any():  # perhaps a corner, which must be set aside
@@ -168,7 +172,7 @@ def _iterate(problem: SmoothingProblem, start: Floats, criterion: str) -> Select
         point, trusted = _advance(likelihood, penalty, point, step, straight)
         moved += float(np.sqrt(abs(step @ score) / mass))
         # The first step is long, and the drift can wait for it.
-        if rounds_done and trusted and moved > stale:
+        if problem.exact and rounds_done and trusted and moved > _STALE:
             drift, moved = _drift(problem, point, penalty, criterion), 0.0
     return Selection(np.exp(search.rho), converged=False)
 
@@ -191,7 +195,13 @@ class _Search:
         """Go towards the minimum of `expansion`."""
         low = np.maximum(self.low, self.rho - self.reach)
         high = np.minimum(self.high, self.rho + self.reach)
-        move = expansion.minimum(self.rho, low, high) - self.rho
+        best = expansion.minimum(self.rho, low, high)
+        # Removal is judged once, so that it cannot cycle, and not on the first, crude expansion.
+        if self.moves == 1 and expansion.prior.hurdle.any():
+            gone = expansion.needless(best)
+            best[gone] = low[gone] = high[gone] = self.low[gone] = self.high[gone]
+            best = expansion.minimum(best, low, high)
+        move = best - self.rho
         cycling = (move * self.last_move < 0) & (np.abs(move) > np.abs(self.last_move) / 2)
         self.moves += 1
         growth = 1.3 if self.moves < _FREE_MOVES else 0.7

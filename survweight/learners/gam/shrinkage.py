@@ -1,6 +1,6 @@
 """Penalties that keep an additive model safe in small samples, and intervals that allow for them.
 
-Beside its roughness, each curve has a second penalty, on its straight line, so that it can fade
+Beside its roughness, each curve has a second penalty, on its straight line, so that it can go
 (Marra and Wood 2011). The ordinary terms share one ridge penalty. Each penalty is 1 / s^2, where s
 is the standard deviation that it allows in the log odds. All are chosen together.
 
@@ -8,13 +8,16 @@ A few dozen events cannot settle two penalties a curve: left free, REML drops re
 chance bends. These rules against that are our own, chosen on simulations and on the tuning cohorts
 of `benchmarks.cohorts`.
 
-- Among q predictors, a typical effect has s = 0.75 / sqrt(q), and a typical bend half of that.
-- Each curve's two s have a `Prior` about those values, of firmness (40 / events for each curve)^2.
+- Among q predictors, a typical effect has s = 1.1 / sqrt(q), and a typical bend 0.3 of that.
+- Each s has a `Prior` about those values, of firmness (40 / events for each curve)^2.
   So they are nearly fixed when events are few, and left to REML when they are many.
+- A curve loses its bends unless they fit better than chance would. It then loses its line too, if
+  that is within half a standard error of flat. A higher hurdle would cost real effects.
 - The ridge stops at the typical s, so that a treatment among useless terms is not shrunk to
   nothing. A 0/1 column is standardised as if half of it were 1, so that a rare level gets no wider
   a prior than a common one.
-- A curve is flat over the rows at each end among which half an event is expected, at most 5%.
+- A curve is flat over the rows at each end among which a tenth of an event is expected.
+- With clusters, the penalties are chosen again, with the weights divided by the `design_effect`.
 
 A small sample often puts a penalty at infinity when far weaker ones fit almost as well, and the
 usual interval then takes a straight or flat curve as certain. So each penalty in turn is averaged
@@ -32,16 +35,16 @@ import numpy as np
 
 from survweight.learners.gam.criteria import Prior
 from survweight.learners.gam.design import AdditiveDesign
-from survweight.learners.gam.selection import SmoothingProblem
+from survweight.learners.gam.selection import Selection, SmoothingProblem
 from survweight.learners.linear.predictor import LinearPredictor
-from survweight.numerics.arrays import Floats
-from survweight.numerics.linalg import solve_symmetric
+from survweight.numerics.arrays import Floats, Integers
+from survweight.numerics.linalg import add_rows, inverse_symmetric, weighted_gram
 
-_JOINT_SD = 0.75  # of the log odds, from the straight effects of all predictors
-_BEND_SHARE = 0.5
+_JOINT_SD = 1.1  # of the log odds, from the straight effects of all predictors
+_BEND_SHARE = 0.3
 _PRIOR_EVENTS = 40  # for each curve
-_TAIL_EVENTS, _LONGEST_TAIL = 0.5, 0.05
-_LEEWAY = 10.0  # these penalties need not match another program's, and the search ends sooner
+_TAIL_EVENTS, _LONGEST_TAIL = 0.1, 0.05
+_BEND_HURDLE, _LINE_HURDLE = 1.0, 0.25
 _CAUCHY_SCALE = 1.0
 _SPREADS = (3e-3, 20.0)  # the range of standard deviations of the log odds to average over
 _GRID_STEP = 0.1  # in their logarithm
@@ -62,7 +65,7 @@ def with_shrinkage(problem: SmoothingProblem, design: AdditiveDesign) -> Smoothi
 
     The curves must have the scale that `guarded_basis` gives them.
     """
-    curves = design.curves()
+    curves = design.curves
     count, lines = len(curves), [term.start for term, _ in curves]
     owner, roughness = np.full(design.width, 2 * count), problem.roughness.copy()
     owner[roughness > 0] = problem.owner
@@ -78,12 +81,32 @@ def with_shrinkage(problem: SmoothingProblem, design: AdditiveDesign) -> Smoothi
     firmness = (_PRIOR_EVENTS * count / effective_events(problem.y, problem.w)) ** 2
     kinds = [count, count, 1]  # bends, lines and the ridge
     prior = Prior(
-        np.repeat([firmness, firmness, 0], kinds),
+        np.full(sum(kinds), firmness),
         np.repeat([_BEND_SHARE * typical, typical, typical], kinds),
         np.repeat([np.inf, np.inf, typical**-2], kinds),
+        np.repeat([_BEND_HURDLE, _LINE_HURDLE, 0], kinds),
+        np.r_[np.full(count, -1), np.arange(count), -1],
     )
     owner = owner[roughness > 0]
-    return replace(problem, roughness=roughness, owner=owner, prior=prior, leeway=_LEEWAY)
+    return replace(problem, roughness=roughness, owner=owner, prior=prior, exact=False)
+
+
+def design_effect(problem: SmoothingProblem, selection: Selection, clusters: Integers) -> float:
+    """Return the factor by which clustering raises the variance of the penalised scores.
+
+    It is a mean over the directions that the fit uses (Rao and Scott, Ann Stat 1984, 12:46).
+    """
+    if selection.point is None or selection.residual is None:
+        return 1.0
+    sums = np.zeros((clusters.max() + 1, problem.X.shape[1]))
+    add_rows(sums, clusters, problem.X, selection.residual)
+    penalised = selection.point.information + np.diag(problem.penalty(selection.sp))
+    # Clusters that differ only in their overall risk say no less about effects within them.
+    free = problem.roughness == 0
+    metric = inverse_symmetric(penalised)
+    metric[np.ix_(free, free)] -= inverse_symmetric(penalised[np.ix_(free, free)])
+    apart = weighted_gram(problem.X, selection.residual**2)
+    return float(np.sum(metric * (sums.T @ sums)) / max(np.sum(metric * apart), 1e-12))
 
 
 def _scale(column: Floats) -> float:
@@ -100,7 +123,7 @@ def allowing_for_choice(
     `information` is that of the predictor's centred columns.
     """
     penalty, coef = problem.penalty(sp), np.nan_to_num(predictor.estimate)
-    inverse = solve_symmetric(information + np.diag(penalty), np.eye(len(coef)))
+    inverse = inverse_symmetric(information + np.diag(penalty))
     # The variance of each column once the first, usually the intercept, is allowed for.
     total = max(information[0, 0], 1e-300)
     variances = np.maximum(np.diag(information) / total - (information[0] / total) ** 2, 1e-300)

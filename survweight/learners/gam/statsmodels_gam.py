@@ -85,7 +85,7 @@ class WeightedGAM(FinishedByStatsmodels, gam.GLMGam):
     ) -> Self:
         """Build it on the `kept` columns of the `expanded` matrix, with a `penalty` on each."""
         curves = []
-        for (term, basis), x in zip(design.curves(), design.inputs(rows.X), strict=True):
+        for (term, basis), x in zip(design.curves, design.inputs(rows.X), strict=True):
             if (used := kept[term.columns]).any():
                 splines = replace(basis, values=basis.values[:, used])
                 curves.append(
