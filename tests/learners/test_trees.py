@@ -222,10 +222,11 @@ class TestPruning:
         (new, truth), samples = simulated(2_000, seed=99), [simulated(600, s)[0] for s in range(12)]
         tuned, plain = (
             rms(np.array([tree.fit(data).model.risk(new.X) - truth for data in samples]))
-            for tree in (Tree(), Tree(shrinkage=0))
+            for tree in (Tree(guided=False), Tree(shrinkage=0))
         )
         assert tuned < plain
-        assert Tree().fit(simulated(600, risk=lambda x, flag: flag)[0]).model.shrinkage == 0
+        certain = simulated(600, risk=lambda x, flag: flag)[0]
+        assert Tree(guided=False).fit(certain).model.shrinkage == 0
 
     def test_folds_without_comparable_pairs_are_refused(self):
         data = replace(simulated(100)[0], concordance=lambda rows, risk: np.nan)
@@ -248,6 +249,56 @@ class TestPruning:
     def test_small_leaves_are_taken_for_a_small_group_at_high_risk(self):
         data, _ = simulated(8_000, risk=lambda x, flag: np.where(x > 2.5, 0.9, 0.03))
         assert Tree().fit(data).model.risk(np.array([[2.8, 0, 0, 0]])) > 0.75
+
+
+class TestGuide:
+    @pytest.mark.parametrize(
+        "risk",
+        [lambda x, flag: expit(x + flag - 1), lambda x, flag: expit(x * (2 * flag - 1) - 1)],
+        ids=["additive", "interaction"],
+    )
+    def test_it_brings_the_tree_nearer_a_smooth_truth(self, risk):
+        new, truth = simulated(2_000, 99, risk=risk)
+        samples = [simulated(3_000, seed, risk=risk)[0] for seed in range(6)]
+        guided, plain = (
+            rms(np.array([tree.fit(data).model.risk(new.X) - truth for data in samples]))
+            for tree in (Tree(), Tree(guided=False))
+        )
+        assert guided < 0.9 * plain
+
+    def test_the_mean_is_kept_and_observed_risks_are_the_outcomes_own(self):
+        data = simulated(2_000)[0]
+        model = Tree().fit(data).model
+        leaf, risk = model.nodes.leaves(data.X.T.copy(), data.w[None] >= 0)[0], model.risk(data.X)
+        means = np.bincount(leaf, data.w * data.y)[leaf] / np.bincount(leaf, data.w)[leaf]
+        assert model.guided
+        assert "ridge" in model.method()
+        np.testing.assert_allclose(model.observed[leaf], means)
+        assert np.average(risk, weights=data.w) == pytest.approx(data.mean_risk, abs=1e-4)
+
+    def test_held_out_scores_find_no_gain_in_noise(self):
+        rng, gains = np.random.default_rng(0), []
+        for _ in range(10):
+            X = pd.DataFrame(rng.normal(size=(300, 20))).add_prefix("x")
+            model = Tree(guided=True).fit(training_set(X, rng.random(300) < 0.3)).model
+            gains.append(model.tuning.score[0] - model.tuning.score[-1])
+        assert np.mean(gains) < 0.0005
+
+    def test_importance_is_not_fooled_by_many_values(self):
+        samples = (simulated(1_000, s, 8, lambda x, flag: 0.2 + 0.1 * flag)[0] for s in range(15))
+        mean = pd.DataFrame(Tree().fit(data).model.importance() for data in samples).mean()
+        assert mean.drop("flag").max() < mean["flag"] / 4
+
+    def test_a_sharp_truth_or_a_given_setting_gets_plain_cart(self):
+        sharp = simulated(3_000, risk=lambda x, flag: expit(9 * np.sin(10 * x)))[0]
+        default, plain = (Tree(guided=guided).fit(sharp).model for guided in (None, False))
+        assert default.rules() == plain.rules()
+        data = simulated(1_000)[0]
+        for setting in ({"min_leaf": 20}, {"shrinkage": 0}, {"prune": False}):
+            assert not Tree(**setting).fit(data).model.guided
+        assert Tree(min_leaf=20, guided=True).fit(data).model.guided
+        with pytest.raises(SettingError, match="prune=False"):
+            Tree(guided=True, prune=False)
 
 
 class TestTreeDisplay:
@@ -340,7 +391,8 @@ class TestForest:
         data, truth = simulated(5_000)
         trained = pickle.loads(pickle.dumps(Forest(trees=100).fit(data)))
         assert trained.held_out().mean() == pytest.approx(data.mean_risk, abs=0.005)
-        assert rms(trained.held_out() - truth) < rms(Tree().fit(data).model.risk(data.X) - truth)
+        tree = Tree(guided=False).fit(data).model
+        assert rms(trained.held_out() - truth) < rms(tree.risk(data.X) - truth)
         assert list(trained.model.tuning) == ["min_leaf", "score"]
         assert trained.model.min_leaf in trained.model.tuning["min_leaf"]
 

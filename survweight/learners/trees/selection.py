@@ -4,7 +4,7 @@ Subtrees are cross-validated as in Breiman, Friedman, Olshen and Stone (1984). T
 is y (1 - 2 p) + p^2: the Brier score, written so that it is linear in an augmented outcome y.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,7 +58,8 @@ class PruningPath:
 class PruningJudge:
     """Scores pruned trees by cross-validation, or on validation rows if there are any.
 
-    Validation rows are dealt into folds too, which gives their score a standard error.
+    Validation rows are dealt into folds too, which gives their score a standard error. `samples`
+    marks, among the training rows that have weight, those of each tree to grow: first the whole.
     """
 
     def __init__(
@@ -76,21 +77,20 @@ class PruningJudge:
                 "The tree cannot be cross-validated: the subjects of known status all fall in one "
                 "fold, as they do in a single cluster. Leave out cluster=, or use prune=False."
             )
+        known = training.w > 0
+        left_out = [] if training.validation else self.held_out
+        self.samples = [known[known], *(~rows[known] for rows in left_out)]
 
     def path(
-        self, grow_on: Callable[[Flags], GrownTree], shrinkages: Sequence[float]
+        self, grown: list[GrownTree], shrinkages: Sequence[float], most_leaves: float = np.inf
     ) -> PruningPath:
-        """Score the subtrees of the tree that `grow_on` makes from all the training rows.
+        """Score the subtrees of the first of the trees `grown` on `samples`.
 
         The Brier score always chooses among `shrinkages`, because C cannot see calibration.
         """
-        known = self.training.w > 0
-        if self.training.validation:
-            whole = grow_on(known)
-            trees = [whole] * len(self.held_out)
-        else:
-            whole, *trees = thread_map(grow_on, [known, *(~rows for rows in self.held_out)])
+        whole, trees = grown[0], grown[1:] or grown * len(self.held_out)
         penalties, leaves = whole.candidates()
+        penalties, leaves = penalties[leaves <= most_leaves], leaves[leaves <= most_leaves]
         folds = list(zip(trees, self.held_out, strict=True))
         briers = np.dstack(thread_map(lambda f: self._briers(*f, penalties, shrinkages), folds))
         least = (briers @ self.fold_weights).min(axis=1)
