@@ -16,6 +16,7 @@ from survweight.base.wording import Wording
 from survweight.data.follow_up import AT_TAU, Target
 from survweight.errors import SettingError, listing
 from survweight.formula.values import label
+from survweight.numerics.small_counts import FEWEST_SHOWN
 
 MOST_HORIZONS, MOST_CAUSES, MOST_LANDMARKS = 200, 20, 100
 
@@ -134,6 +135,11 @@ class Question:
     def horizon(self) -> float | None:
         """The last tau."""
         return self.taus[-1]
+
+    @property
+    def fewest_rows(self) -> int:
+        """How many rows must be of `FEWEST_SHOWN` people, who have at most one at each landmark."""
+        return (FEWEST_SHOWN - 1) * max(len(self.landmarks), 1) + 1
 
     @property
     def tau(self) -> Any:

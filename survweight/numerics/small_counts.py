@@ -12,10 +12,10 @@ def round_step(span: float) -> float:
     return float(10 ** np.floor(np.log10(span / 20)))
 
 
-def inner_range(values: Floats, tail: float) -> tuple[float, float]:
-    """Return round limits with a `tail` share of the values, and several people, beyond each."""
+def inner_range(values: Floats, tail: float, least: int = FEWEST_SHOWN) -> tuple[float, float]:
+    """Return round limits with a `tail` share of the values, and `least` rows, beyond each."""
     ordered = np.sort(values)
-    beyond = min(max(int(tail * len(values)), FEWEST_SHOWN - 1), (len(values) - 1) // 2)
+    beyond = min(max(int(tail * len(values)), least - 1), (len(values) - 1) // 2)
     low, high = float(ordered[beyond]), float(ordered[-1 - beyond])
     if high - low <= 1e-9 * abs(high):
         return low, high
@@ -37,10 +37,10 @@ def run_ends(counts: Integers, least: int = 0) -> Integers:
     return np.array(ends[1:], int)
 
 
-def spread_counts(counts: Integers) -> Floats:
+def spread_counts(counts: Integers, least: int = 0) -> Floats:
     """Return a histogram in which each sparse stretch shares its people evenly among its bins."""
     heights, start = np.zeros(len(counts)), 0
-    for stop in run_ends(counts):
+    for stop in run_ends(counts, least):
         start += int(np.argmax(counts[start:stop] > 0))
         heights[start:stop], start = counts[start:stop].mean(), stop
     return heights

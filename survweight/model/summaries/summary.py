@@ -169,7 +169,8 @@ class Summary(Displayable):
         except Unsupported as reason:
             raise DataError(f"There is no calibration curve, because {reason}.") from None
         if risks is None:
-            grid = np.unique(np.linspace(*inner_range(curves[0].risk, 0.005), _CURVE_POINTS))
+            ends = inner_range(curves[0].risk, 0.005, self._question.fewest_rows)
+            grid = np.unique(np.linspace(*ends, _CURVE_POINTS))
         else:
             grid = np.array(check_cuts(risks, "risks"))
         log_odds, variances = np.swapaxes([curve.log_odds(grid) for curve in curves], 0, 1)
