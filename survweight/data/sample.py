@@ -41,20 +41,24 @@ class Dropped:
 
 @dataclass(frozen=True)
 class Sample:
-    """Complete rows with their outcome. `copy_of` links the copies in a bootstrap resample."""
+    """Complete rows with their outcome.
+
+    In a bootstrap resample, `copy_of` holds each row's original, and `kin` that or its cluster.
+    """
 
     frame: Frame
     follow_up: FollowUp
     dropped: Dropped = field(default_factory=Dropped)
     copy_of: Integers | None = None
+    kin: Integers | None = None
 
     def __len__(self) -> int:
         return len(self.follow_up)
 
     def take(self, rows: Integers) -> "Sample":
         """Return the given rows."""
-        copy_of = None if self.copy_of is None else self.copy_of[rows]
-        return Sample(self.frame.take(rows), self.follow_up.take(rows), self.dropped, copy_of)
+        links = (None if codes is None else codes[rows] for codes in (self.copy_of, self.kin))
+        return Sample(self.frame.take(rows), self.follow_up.take(rows), self.dropped, *links)
 
     def without(self, unusable: Flags, reason: str) -> "Sample":
         """Leave out some rows, and count them."""
@@ -67,7 +71,7 @@ class Sample:
     @property
     def groups(self) -> Integers | None:
         """Codes of the rows that must stay together in folds."""
-        return self.copy_of if self.follow_up.clusters is None else self.follow_up.clusters
+        return self.follow_up.clusters if self.kin is None else self.kin
 
 
 def read_sample(

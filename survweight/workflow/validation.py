@@ -163,7 +163,14 @@ def bootstrap_sample(sample: Sample, rng: np.random.Generator) -> Sample:
     units = len(sample) if clusters is None else int(clusters.max()) + 1
     copies: Integers = np.bincount(rng.integers(units, size=units), minlength=units)
     rows = np.repeat(np.arange(len(sample)), copies if clusters is None else copies[clusters])
-    return replace(sample.take(rows), copy_of=rows)
+    drawn = replace(sample.take(rows), copy_of=rows, kin=rows)
+    if clusters is None:
+        return drawn
+    # Each draw is a cluster of its own, or a fit would take the copying for correlation.
+    draw = (
+        (copies.cumsum() - copies)[clusters[rows]] + np.arange(len(rows)) - rows.searchsorted(rows)
+    )
+    return replace(drawn, follow_up=replace(drawn.follow_up, clusters=draw), kin=clusters[rows])
 
 
 def _optimism(

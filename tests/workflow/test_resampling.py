@@ -64,6 +64,13 @@ def test_bootstrap_copies_never_straddle_an_inner_fold(cohort):
         assert (pd.Series(folds).groupby(resample.frame.positions).nunique() == 1).all()
 
 
+def test_each_draw_of_a_cluster_is_a_cluster_but_stays_in_a_fold_with_its_copies(cohort):
+    fit = sw.ipcw_glm(FORMULA, cohort[:300], tau=5, cluster=np.arange(300) % 60)
+    resample = bootstrap_sample(inside(fit).runs[0].sample, np.random.default_rng(0))
+    assert np.bincount(resample.follow_up.clusters).tolist() == [5] * 60
+    assert (pd.Series(resample.groups).groupby(resample.copy_of % 60).nunique() == 1).all()
+
+
 def test_the_bootstrap_by_hand(cohort):
     fit = sw.ipcw_glm(FORMULA, cohort, tau=5, censoring="~ 1")
     gaps = []
