@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 import scipy
 
+from survweight.base.parallel import row_blocks
 from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
 
 Sparse: TypeAlias = "scipy.sparse.csr_array"
@@ -102,7 +103,12 @@ def is_indicator(X: Matrix) -> Flags:
 def column_moments(X: Matrix) -> tuple[Floats, Floats]:
     """Return each column's mean and variance. That of a constant is exactly 0."""
     if isinstance(X, np.ndarray):
-        return X.mean(axis=0), np.where(np.ptp(X, axis=0) > 0, X.var(axis=0), 0.0)
+        mean, squares = X[0] + 0.0, np.zeros(X.shape[1])
+        blocks = row_blocks(len(X), 32_768 // max(X.shape[1], 1) + 1)  # each stays in the cache
+        mean += sum(np.einsum("ij->j", X[rows] - mean) for rows in blocks) / len(X)
+        for centred in (X[rows] - mean for rows in blocks):
+            squares += np.einsum("ij,ij->j", centred, centred)
+        return mean, squares / len(X)
     rows, width = X.shape
     mean = sums_by(X.indices, X.data, width) / rows
     zeros = rows - np.bincount(X.indices, minlength=width)
