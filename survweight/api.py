@@ -257,6 +257,7 @@ def ipcw_tree(
     folds: int = 5,
     seed: int = 0,
     shrinkage: float | None = None,
+    guided: bool | None = None,
     validation: Data | None = None,
 ) -> Fit:
     """Grow and prune a weighted classification tree. It prints as rules.
@@ -269,7 +270,7 @@ def ipcw_tree(
         The least weight in a leaf. Censoring weights add up to the number of subjects, so this
         is about a number of subjects. By default it is twice the square root of the total
         weight; with pruning, a quarter or a sixteenth of that is taken if it is clearly better.
-        The default is never under 5.
+        The default is never under 5. In a guided tree it is a quarter of the root, and 10 or more.
     min_gain : float
         Make no split that lowers impurity by less than this share of the root's impurity.
     max_depth : int
@@ -286,10 +287,15 @@ def ipcw_tree(
     folds : int
         Folds of the cross-validation.
     seed : int
-        Fixes the folds.
+        Fixes the folds and the guide.
     shrinkage : float, optional
         Draws each risk toward its parent's: the split of a node with this many subjects keeps
-        half of its effect. By default it is chosen along with the size, and is 0 without pruning.
+        half of its effect. By default it is chosen along with the size, and is 0 without pruning
+        or with a guide.
+    guided : bool, optional
+        Grow the tree, to at most 64 leaves, on the risks of a smooth model in place of the noisy
+        outcomes. False is plain CART. By default a pruned tree is guided, unless `min_leaf` or
+        `shrinkage` is given, over 100,000 rows have a known status, or CART is clearly better.
     validation : DataFrame, optional
         Data to tune on, in place of cross-validation.
 

@@ -163,6 +163,7 @@ OTHER = {
     "sp": [100.0],
     "shrink": [True, False],
     "shrinkage": [0.0, 50.0],
+    "guided": [True],
     "calibrate": [True, False],
     "k": [7],
     "metric": ["euclidean"],
