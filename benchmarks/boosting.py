@@ -40,8 +40,8 @@ def _heat(rows: int, seed: int) -> tuple[float, ...]:
 
 
 def races() -> Iterator[Race]:
-    """Tune and fit, at two sizes. Where the rounds stop is luck, so each has three cohorts."""
-    for rows in (4_000, 87_363):
+    """Tune and fit, at four sizes. Where the rounds stop is luck, so each has three cohorts."""
+    for rows in (667, 4_000, 13_334, 87_363):
         seconds, peer_seconds, ours, theirs = np.mean([_heat(rows, s) for s in (1, 2, 3)], axis=0)
         yield Race(
             f"Boosting, tuned, {rows * 3 // 4:,} rows",

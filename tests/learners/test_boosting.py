@@ -18,7 +18,13 @@ from survweight.base.terms import Term
 from survweight.errors import FitError, SettingError
 from survweight.learners.base import TrainingSet
 from survweight.learners.boosting import Boost
-from survweight.learners.boosting.growing import BinnedRows, FoldBooster, mean_of_trees, read_trees
+from survweight.learners.boosting.growing import (
+    BinnedRows,
+    FoldBooster,
+    mean_of_trees,
+    read_trees,
+    tree_texts,
+)
 from survweight.learners.boosting.start import StartRegression
 
 FORMULA = "Surv(time, event) ~ age + sex + sbp + smoking"
@@ -48,8 +54,7 @@ def test_the_arrays_predict_as_lightgbm_does():
         dataset = lightgbm.Dataset(X[X[:, 3] < levels], training.y[X[:, 3] < levels])
         parameters = {"verbosity": -1, "num_threads": 1, "min_data_per_group": 10}
         booster = lightgbm.train(parameters, dataset.set_categorical_feature([3]), 4)
-        dump = booster.dump_model()["tree_info"]
-        parts.append(read_trees([tree["tree_structure"] for tree in dump]))
+        parts.append(read_trees(tree_texts(booster)))
         expected.append(booster.predict)
     trees = mean_of_trees([*parts, None])
     assert (trees.subset >= 0).any()
@@ -62,11 +67,25 @@ def test_the_arrays_predict_as_lightgbm_does():
 def test_one_round_is_newtons_step_even_outside_0_and_1():
     X = np.repeat([[0.0], [1.0]], 50, axis=0)
     y, w = np.tile([-0.25, 0.0], 50) + X[:, 0] * np.tile([1.75, 0], 50), np.full(100, 2.0)
-    rows = BinnedRows(X, y, w, np.array([], int), {"learning_rate": 0.5, "num_leaves": 2})
-    booster = FoldBooster(rows, w > 0, np.zeros(100), rows.bin(X), np.zeros(100), 0)
+    rows = BinnedRows(X, np.array([], int), {"learning_rate": 0.5, "num_leaves": 2}, None)
+    booster = FoldBooster(rows, y, np.array([w, w * (np.arange(100) % 2)]), np.zeros((2, 100)), 0)
     booster.grow(1)
     steps = 0.5 * 100 * (np.array([-0.125, 0.75]) - 0.5) / (100 / 4 + 10)
-    assert_allclose(booster.log_odds[[0, -1]], steps, rtol=1e-6)
+    assert_allclose(booster.added[0, [0, -1]], steps, rtol=1e-6)
+    # The second sequence sees only outcomes of 0, and a split would gain it nothing.
+    assert not booster.added[1].any()
+
+
+def test_a_sequence_learns_nothing_from_the_rows_that_it_leaves_out():
+    training, added = simulate(600, 0)[0], []
+    used = np.arange(600) % 3 != np.arange(3)[:, None]
+    for y in (training.y, np.where(used[0], training.y, 1 - training.y)):
+        rows = BinnedRows(training.X, np.array([3]), {"num_leaves": 4}, None)
+        booster = FoldBooster(rows, y, used, np.zeros((3, 600)), 0)
+        booster.grow(1)
+        added.append(booster.added)
+    assert added[0][0].any()
+    assert (added[0] == added[1]).all(axis=1).tolist() == [True, False, False]
 
 
 def test_the_start_is_a_ridge_regression_whose_penalty_suits_the_signal():
@@ -103,9 +122,10 @@ def test_importances_add_up_to_the_deviance_explained():
     assert sum(model.importance().values()) == pytest.approx(explained, rel=0.1)
 
 
-def test_the_tuning_score_is_that_of_the_held_out_risks_or_the_validation_rows():
-    training, validation = simulate(800, 0)[0], simulate(500, 1)[0]
-    training = replace(training, w=np.arange(800) % 3 * 1.0)
+@pytest.mark.parametrize("rows", [800, 3_300])  # the folds share a booster, or have one each
+def test_the_tuning_score_is_that_of_the_held_out_risks_or_the_validation_rows(rows):
+    training, validation = simulate(rows, 0)[0], simulate(500, 1)[0]
+    training = replace(training, w=np.arange(rows) % 3 * 1.0)
     trained = Boost().fit(training)
     path = trained.model.tuning
     brier = np.average((training.y - trained.held_out()) ** 2, weights=training.w)

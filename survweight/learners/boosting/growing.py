@@ -1,5 +1,6 @@
 """LightGBM's trees for each fold, grown a few rounds at a time and read into plain arrays."""
 
+import re
 import threading
 from dataclasses import replace
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from survweight.learners.trees.nodes import Nodes
-from survweight.numerics.arrays import Flags, Floats, Integers
+from survweight.numerics.arrays import Floats, Integers
 from survweight.numerics.logistic import expit
 
 _PARAMETERS = {
@@ -45,107 +46,116 @@ _silence = _Silence()
 
 
 class BinnedRows:
-    """Training rows, with the predictors binned once for all folds."""
+    """Training rows, and any `validation` rows, with the predictors binned once for all folds."""
 
     def __init__(
-        self, X: Floats, y: Floats, w: Floats, factors: Integers, settings: dict[str, Any]
+        self, X: Floats, factors: Integers, settings: dict[str, Any], validation: Floats | None
     ) -> None:
         import lightgbm
 
-        self.y, self.w, self.parameters = y, w, _PARAMETERS | settings
+        self.parameters = _PARAMETERS | settings
         self.dataset = lightgbm.Dataset(
             X, params=self.parameters, categorical_feature=factors.tolist()
         ).construct()
         self.can_split = any(self.dataset.feature_num_bin(j) > 1 for j in range(X.shape[1]))
-
-    def take(self, rows: Flags) -> Any:
-        """Return LightGBM's data set of some of the rows."""
-        return self.dataset.subset(np.flatnonzero(rows).tolist()).construct()
-
-    def bin(self, X: Floats) -> Any:
-        """Return LightGBM's data set of other rows, in the same bins."""
-        return self.dataset.create_valid(X, params=self.parameters).construct()
+        self.validation = None
+        if validation is not None:
+            self.validation = self.dataset.create_valid(validation, params=self.parameters)
 
 
 class FoldBooster:
-    """Trees that improve on the log odds `start`, learning from the rows outside one fold.
+    """Sequences of trees, each of which improves on a row of log odds in `start`.
 
-    `watched` holds the rows on which it is judged, and `log_odds` their log odds so far.
+    Each has its own row of weights in `w`, which are 0 in the fold that it leaves out. LightGBM
+    takes the sequences for classes, so one call grows a tree for each. `added` holds what the trees
+    so far add to the log odds: of the validation rows if there are any, or else the training rows.
     """
 
-    def __init__(
-        self,
-        rows: BinnedRows,
-        used: Flags,
-        start: Floats,
-        watched: Any,
-        log_odds: Floats,
-        seed: int,
-    ) -> None:
+    def __init__(self, rows: BinnedRows, y: Floats, w: Floats, start: Floats, seed: int) -> None:
         import lightgbm
 
-        self._start, self._y, self._w = (
-            values[used].astype(np.float32) for values in (start, rows.y, rows.w)
-        )
-        self._watched_start = self.log_odds = log_odds
+        self._y, self._w, self._start = (np.asarray(a, np.float32, "C") for a in (y, w, start))
+        self._validates = rows.validation is not None
+        self.added: Floats = np.zeros((len(w), 1))
         self._trees_after = [0]  # by round; one that finds no split adds no tree
         self._booster = None
         if rows.can_split:
-            self._booster = lightgbm.Booster(rows.parameters | {"seed": seed}, rows.take(used))
-            self._booster.add_valid(watched, "watched")
+            own = {"seed": seed, "num_class": len(w)}
+            self._booster = lightgbm.Booster(rows.parameters | own, rows.dataset)
+            if self._validates:
+                self._booster.add_valid(rows.validation, "validation")
 
     def grow(self, rounds: int) -> None:
-        """Add some rounds, and bring `log_odds` up to date."""
+        """Add some rounds, and bring `added` up to date."""
         if self._booster is None:
             return
         _silence.keep()
         for _ in range(rounds):
             self._booster.update(fobj=self._derivatives)
             self._trees_after.append(self._booster.current_iteration())
-        self._booster.eval_valid(self._record)
+        (self._booster.eval_valid if self._validates else self._booster.eval_train)(self._record)
 
     def _derivatives(self, added: Floats, _: Any) -> tuple[Floats, Floats]:
         with np.errstate(over="ignore"):
-            risk = expit(added.astype(np.float32) + self._start)
-        return self._w * (risk - self._y), self._w * risk * (1 - risk)
+            risk = expit(added.T.astype(np.float32) + self._start)
+        slopes, curvatures = self._w * (risk - self._y), self._w * risk * (1 - risk)
+        return slopes.ravel(), curvatures.ravel()
 
     def _record(self, added: Floats, _: Any) -> list[Any]:
-        self.log_odds = self._watched_start + added
+        self.added = added.T.reshape(len(self._w), -1).copy()
         return []
 
-    def trees(self, rounds: int, width: int) -> tuple[Nodes | None, Floats]:
-        """Return the trees of the first rounds, and the gain of the splits on each column."""
-        if self._booster is None or not self._trees_after[rounds]:
-            return None, np.zeros(width)
-        count = self._trees_after[rounds]
-        dump = self._booster.dump_model(count)["tree_info"]
-        nodes = read_trees([tree["tree_structure"] for tree in dump])
-        return nodes, self._booster.feature_importance("gain", count)
+    def trees(self, rounds: int, width: int) -> tuple[list[Nodes | None], Floats]:
+        """Return each sequence's trees of the first rounds, and the gains of each column."""
+        count, kept = len(self._w), self._trees_after[rounds] if self._booster else 0
+        if self._booster is None or not kept:
+            return [None] * count, np.zeros(width)
+        texts = tree_texts(self._booster, kept)
+        nodes: list[Nodes | None] = [read_trees(texts[j::count]) for j in range(count)]
+        return nodes, self._booster.feature_importance("gain", kept)
 
 
-def read_trees(roots: list[dict[str, Any]]) -> Nodes:
-    """Return the trees of LightGBM's `dump_model`, with each leaf's value as its `risk`."""
-    nodes, level_sets = list(roots), list[list[int]]()
-    table = []  # left, column, threshold, subset and value
-    for node in nodes:  # it grows as children are found
-        if "leaf_value" in node:
-            table.append((-1, -1, 0.0, -1, node["leaf_value"]))
-        elif node["decision_type"] == "<=":
-            threshold = np.nextafter(node["threshold"], np.inf)
-            table.append((len(nodes), node["split_feature"], threshold, -1, 0.0))
-            nodes += [node["left_child"], node["right_child"]]
-        else:  # LightGBM sends the listed levels left, and we send them right
-            table.append((len(nodes), node["split_feature"], 0.0, len(level_sets), 0.0))
-            level_sets.append([int(level) for level in str(node["threshold"]).split("||")])
-            nodes += [node["right_child"], node["left_child"]]
-    listed = np.zeros((len(level_sets), 1 + max(map(max, level_sets), default=0)), bool)
-    for row, levels in zip(listed, level_sets, strict=True):
-        row[levels] = True
-    left, column, threshold, subset, value = np.array(table).T
-    subsets = np.packbits(listed, axis=1, bitorder="little")
-    return Nodes(
-        np.arange(len(roots)), left, column, threshold, subset, subsets, value, np.ones(len(nodes))
+def tree_texts(booster: Any, rounds: int | None = None) -> list[str]:
+    """Return each tree in LightGBM's text format, which is much quicker to make than its JSON."""
+    return booster.model_to_string(rounds).partition("end of trees")[0].split("\nTree=")[1:]
+
+
+def read_trees(texts: list[str]) -> Nodes:
+    """Return the trees of some `tree_texts`, with each leaf's value as its `risk`."""
+    text = "".join(texts)
+
+    def read(name: str, kind: type = int) -> Any:
+        return np.array(" ".join(re.findall(f"\n{name}=(.*)", text)).split(), kind)
+
+    # Number all the splits, and then all the leaves. In its own tree, leaf j is written as ~j.
+    leaves = read("num_leaves")
+    splits, count = leaves - 1, leaves.sum() - len(leaves)
+    first_split, first_leaf = splits.cumsum() - splits, count + leaves.cumsum() - leaves
+    children, by_level = (
+        np.array([read("left_child"), read("right_child")]),
+        read("decision_type") % 2,
     )
+    children = np.where(by_level, children[::-1], children)  # we send the listed levels right
+    children = np.where(
+        children < 0, first_leaf.repeat(splits) + ~children, first_split.repeat(splits) + children
+    )
+    order = np.concatenate([np.where(splits, first_split, first_leaf), children.T.ravel()])
+    table = np.full((5, len(order)), [[-1.0], [-1], [0], [-1], [0]])
+    table[:4, :count] = (
+        len(leaves) + 2 * np.arange(count),
+        read("split_feature"),
+        np.nextafter(read("threshold", float), np.inf),
+        by_level * by_level.cumsum() - 1,
+    )
+    table[4, count:] = read("leaf_value", float)
+    left, column, threshold, subset, value = table[:, order]
+
+    sizes = np.diff(read("cat_boundaries"))  # in words of 32 bits; each tree counts from 0 again
+    sizes = sizes[sizes > 0, None]
+    subsets = np.zeros((len(sizes), sizes.max(initial=1)), "<u4")
+    subsets[np.arange(subsets.shape[1]) < sizes] = read("cat_threshold", np.uint32)
+    roots, votes = np.arange(len(leaves)), np.ones(len(order))
+    return Nodes(roots, left, column, threshold, subset, subsets.view(np.uint8), value, votes)
 
 
 def mean_of_trees(parts: list[Nodes | None]) -> Nodes | None:

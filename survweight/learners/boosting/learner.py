@@ -22,7 +22,7 @@ from typing import ClassVar
 import numpy as np
 
 from survweight.base.checks import check_integer, check_number
-from survweight.base.parallel import progress_bar, thread_map
+from survweight.base.parallel import progress_bar, row_blocks, thread_map
 from survweight.base.tags import saved
 from survweight.base.terms import Term
 from survweight.errors import FitError, SettingError, did_you_mean, listing
@@ -151,7 +151,7 @@ class _Sequences:
         events = subjects * min(mean_risk, 1 - mean_risk)
         self.leaves = int(settings.leaves or np.clip(round(np.sqrt(events) / 8), *_LEAF_RANGE))
         # Rows of known status are dealt out first, so their folds are the lowest numbers.
-        held = [folds[known] == fold for fold in np.unique(folds[known])]
+        held = folds[known] == np.unique(folds[known])[:, None]
         if len(held) < 2:
             raise FitError("Boosting holds out whole clusters, so it needs at least 2; found 1.")
 
@@ -165,46 +165,48 @@ class _Sequences:
         parameters = {
             "learning_rate": self._rate,
             "num_leaves": self.leaves,
-            "min_data_in_leaf": int(settings.min_leaf),
+            # LightGBM counts the rows that are left out, too.
+            "min_data_in_leaf": round(settings.min_leaf * len(held) / (len(held) - 1)),
             "monotone_constraints": signs.tolist() if signs.any() else None,
             "feature_contri": self._discount.tolist(),
         }
-        binned = BinnedRows(X, y, self._w, np.flatnonzero(level_counts), parameters)
-        self._light = len(y) < _ROWS_WORTH_THREADS
-        self._coefs = thread_map(regression.coefficients, [~rows for rows in held], self._light)
-
         self._validation = validation = training.validation
-        if validation is None:
-            watched = [(binned.take(rows), self._Z[rows]) for rows in held]
-        else:
-            watched = [(binned.bin(validation.X), self.features.matrix(validation.X))] * len(held)
-        seeds = np.random.default_rng(settings.seed).integers(2**31, size=len(held)).tolist()
+        binned = BinnedRows(
+            X, np.flatnonzero(level_counts), parameters, validation and validation.X
+        )
+        threaded = len(y) >= _ROWS_WORTH_THREADS
+        self._coefs = np.array(thread_map(regression.coefficients, ~held, light=not threaded))
+        start = self._coefs @ self._Z.T
+        teams = row_blocks(len(held), 1 if threaded else len(held))
+        seeds = np.random.default_rng(settings.seed).integers(2**31, size=len(teams)).tolist()
         self._boosters = [
-            FoldBooster(binned, ~rows, self._Z @ coef, dataset, Z @ coef, seed)
-            for rows, coef, (dataset, Z), seed in zip(
-                held, self._coefs, watched, seeds, strict=True
-            )
+            FoldBooster(binned, y, self._w * ~held[team], start[team], seed)
+            for team, seed in zip(teams, seeds, strict=True)
         ]
-        order = np.concatenate([np.flatnonzero(rows) for rows in held])
-        self._judged = (y[order], w[order]) if validation is None else (validation.y, validation.w)
+        # Each row is judged by the sequence that left it out, and a validation row by them all.
+        if validation is None:
+            self._judged, self._votes, self._start = (y, w), held, start
+        else:
+            self._judged, self._votes = (validation.y, validation.w), 1 / len(held)
+            self._start = self._coefs @ self.features.matrix(validation.X).T
 
     def grow(self, rounds: int) -> None:
         """Add some rounds to each sequence."""
-        thread_map(lambda booster: booster.grow(rounds), self._boosters, self._light)
+        thread_map(lambda booster: booster.grow(rounds), self._boosters)
 
     def brier_score(self) -> float:
-        """Return that of each sequence on its own fold, or of their mean on validation rows."""
-        log_odds = [booster.log_odds for booster in self._boosters]
-        pooled = np.concatenate(log_odds) if self._validation is None else np.mean(log_odds, axis=0)
-        (y, w), risk = self._judged, expit(pooled).clip(*self.bounds)
+        """Return that of the rows that are judged."""
+        log_odds = self._start + np.vstack([booster.added for booster in self._boosters])
+        (y, w), risk = self._judged, expit((self._votes * log_odds).sum(axis=0)).clip(*self.bounds)
         return float(w @ (y * (1 - 2 * risk) + risk**2) / w.sum())
 
     def parts(self, rounds: int) -> tuple[list[BoostedSum], Floats]:
         """Return each fold's model after some rounds, and the mean deviance owed to each column."""
         grown = [booster.trees(rounds, self._width) for booster in self._boosters]
+        sequences = (trees for team, _ in grown for trees in team)
         parts = [
             BoostedSum(self.features, coef, trees, self.bounds)
-            for coef, (trees, _) in zip(self._coefs, grown, strict=True)
+            for coef, trees in zip(self._coefs, sequences, strict=True)
         ]
         # The regression's fall in deviance is split by the trapezoid rule along its slopes. A
         # split's gain is for a whole Newton step, of which a share r earns r (2 - r).

@@ -5,7 +5,8 @@ Each number x enters as tanh((x - median) / 4 s), standardised, where s is its s
 judged from its quartiles. That is nearly straight in the bulk of the data, and lets no outlier
 decide a slope or get an absurd risk. Each level of a factor has an indicator, left unscaled so that
 a rare level is shrunk the most. These rules are our own. All the slopes share one penalty, that of
-the greatest marginal likelihood.
+the greatest marginal likelihood. Few events often put that far too high, so three imagined slopes
+join the q real ones, each of size 1.3 / sqrt(q).
 """
 
 from dataclasses import dataclass, replace
@@ -13,9 +14,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from survweight.base.tags import saved
+from survweight.learners.linear.ridge import likeliest_ridge
 from survweight.numerics.arrays import Flags, Floats, Integers
-from survweight.numerics.linalg import solve_symmetric
-from survweight.numerics.logistic import LogisticFit, fit_logistic, logit
+from survweight.numerics.logistic import LogisticLikelihood, logit
 from survweight.numerics.sparse import columns_of
 
 _REACH = 4.0  # standard deviations
@@ -24,6 +25,7 @@ _MOST_LEVELS = 30  # a factor with more is left to the trees
 _MOST_FEATURES = 1_000  # with more, the regression would take longer than the trees
 _INTERCEPT_RIDGE = 0.1  # towards the overall risk; it keeps a fold without events finite
 _RIDGE_RANGE = (1.0, 1e5)
+_PRIOR_SLOPES, _JOINT_SD = 3, 1.3
 _ROUGHLY = 0.05  # the trees mend what is left
 _SAMPLED_ROWS = 10_000
 
@@ -92,39 +94,31 @@ class StartRegression:
     def __init__(self, Z: Floats, y: Floats, w: Floats, signs: Integers) -> None:
         self.Z, self._y, self._w, self._signs = Z, y, w, np.r_[0, signs]
         self._mean = float(logit(w @ y / w.sum()))
-        self._ridge = 10.0
-        self._start: Floats = np.zeros(Z.shape[1])
-        for _ in range(30):  # ridge = effective df / squared size (MacKay 1992)
-            fit = self._fit(Z, y, w, np.ones(Z.shape[1], bool))
-            self._start, before = fit.coef, self._ridge
-            df = np.diag(solve_symmetric(fit.information + self._penalty(), fit.information))
-            size = max(fit.coef[1:] @ fit.coef[1:], 1e-300)
-            self._ridge = float(np.clip(df[1:].sum() / size, *_RIDGE_RANGE))
-            if abs(self._ridge / before - 1) < _ROUGHLY:
-                break
+        self._offset, slopes = np.full(len(y), self._mean), np.arange(Z.shape[1]).clip(max=1)
+        fixed, likelihood = (
+            _INTERCEPT_RIDGE * (1 - slopes),
+            LogisticLikelihood(Z, y, w, self._offset),
+        )
+        prior = (_PRIOR_SLOPES, _JOINT_SD**2 / max(slopes.sum(), 1))
+        ridge, self._start = likeliest_ridge(
+            likelihood, slopes, fixed=fixed, prior=prior, bounds=_RIDGE_RANGE, tolerance=_ROUGHLY
+        )
+        self._penalty = ridge * slopes + fixed
 
     def coefficients(self, rows: Flags) -> Floats:
         """Fit to some rows. A feature whose slope has the forbidden sign is left out."""
-        Z, y, w = self.Z[rows], self._y[rows], self._w[rows]
+        Z, y, w, offset = self.Z[rows], self._y[rows], self._w[rows], self._offset[rows]
+        penalty = self._penalty * rows.mean()  # or the mean of the folds would be shrunk too far
         kept = np.ones(Z.shape[1], bool)
         while True:
-            coef = np.zeros(len(kept))
-            coef[kept] = self._fit(columns_of(Z, kept), y, w, kept).coef
+            coef, likelihood = (
+                np.zeros(len(kept)),
+                LogisticLikelihood(columns_of(Z, kept), y, w, offset),
+            )
+            coef[kept] = likelihood.maximise(
+                np.diag(penalty[kept]), self._start[kept], _ROUGHLY
+            ).coef
             if (coef * self._signs >= 0).all():
                 coef[0] += self._mean
                 return coef
             kept[np.argmin(coef * self._signs)] = False
-
-    def _penalty(self) -> Floats:
-        return np.diag(np.r_[_INTERCEPT_RIDGE, np.full(len(self._start) - 1, self._ridge)])
-
-    def _fit(self, Z: Floats, y: Floats, w: Floats, kept: Flags) -> LogisticFit:
-        return fit_logistic(
-            Z,
-            y,
-            w,
-            offset=np.full(len(y), self._mean),
-            penalty=self._penalty()[np.ix_(kept, kept)],
-            start=self._start[kept],
-            tolerance=_ROUGHLY,
-        )

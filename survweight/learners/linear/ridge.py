@@ -13,10 +13,8 @@ from survweight.learners.base import TrainingSet
 from survweight.learners.linear.regression import Regression
 from survweight.numerics.arrays import Floats
 from survweight.numerics.linalg import solve_symmetric
-from survweight.numerics.logistic import fit_logistic, outcome_worth
+from survweight.numerics.logistic import LogisticLikelihood, outcome_worth
 from survweight.numerics.sparse import column_moments
-
-_RANGE = (1e-2, 1e6)
 
 
 def ridge_penalty(training: TrainingSet, ridge: float | Literal["auto"]) -> tuple[float, Floats]:
@@ -25,22 +23,35 @@ def ridge_penalty(training: TrainingSet, ridge: float | Literal["auto"]) -> tupl
     if not ridge:
         return 0.0, np.zeros(width)
     variances = column_moments(training.X)[1][:width]
-    size = _likeliest(Regression.of(training), variances) if ridge == "auto" else float(ridge)
-    return size, size * variances
+    if ridge == "auto":
+        rows = Regression.of(training)
+        likelihood = LogisticLikelihood(rows.X, rows.y, rows.w, rows.offset)
+        ridge = likeliest_ridge(likelihood, variances, outcome_worth(rows.y, rows.w))[0]
+    return float(ridge), ridge * variances
 
 
-def _likeliest(rows: Regression, variances: Floats) -> float:
-    worth = outcome_worth(rows.y, rows.w)
-    ridge, coef = 10.0, None
+def likeliest_ridge(
+    likelihood: LogisticLikelihood,
+    variances: Floats,
+    worth: float = 1.0,
+    *,
+    fixed: Floats | float = 0.0,
+    prior: tuple[float, float] = (0.0, 1.0),
+    bounds: tuple[float, float] = (1e-2, 1e6),
+    tolerance: float = 1e-3,
+) -> tuple[float, Floats]:
+    """Return the ridge, and coefficients near its own. Each may bear a `fixed` penalty too.
+
+    `prior` holds a number of imagined coefficients, and the square of each.
+    """
+    ridge, coef, (imagined, square) = 10.0, None, prior
     for _ in range(50):
-        penalty = np.diag(ridge * variances)
-        fit = fit_logistic(
-            rows.X, rows.y, rows.w, offset=rows.offset, penalty=penalty, start=coef, tolerance=1e-3
-        )
-        coef = fit.coef
-        df = np.diag(solve_symmetric(fit.information + penalty, fit.information))[variances > 0]
-        size = max(worth * variances @ coef**2, 1e-300)
-        ridge, before = float(np.clip(df.sum() / size, *_RANGE)), ridge
-        if abs(ridge / before - 1) < 1e-3:
+        penalty = np.diag(ridge * variances + fixed)
+        ascent = likelihood.maximise(penalty, coef, tolerance)
+        coef, information = ascent.coef, ascent.point.information
+        df = np.diag(solve_symmetric(information + penalty, information))[variances > 0]
+        size = max(worth * variances @ coef**2 + imagined * square, 1e-300)
+        ridge, before = float(np.clip((df.sum() + imagined) / size, *bounds)), ridge
+        if abs(ridge / before - 1) < tolerance:
             break
-    return ridge
+    return ridge, ascent.coef
