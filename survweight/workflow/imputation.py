@@ -9,10 +9,18 @@ import pandas as pd
 
 from survweight.base.checks import check_flag, check_integer
 from survweight.base.parallel import job_map, serial_blas
+from survweight.data.chained import DONORS, ChainedEquations, Donors, has_settled, outcome_features
 from survweight.data.outcome import response_parts
-from survweight.data.question import MOST_CAUSES
+from survweight.data.question import MOST_CAUSES, Question
 from survweight.data.sample import Sample
-from survweight.data.source import Source, lazy_copy, only_columns, outcome_columns, record_filling
+from survweight.data.source import (
+    Source,
+    as_column,
+    lazy_copy,
+    only_columns,
+    outcome_columns,
+    record_filling,
+)
 from survweight.errors import (
     DataError,
     FormulaError,
@@ -34,9 +42,10 @@ from survweight.formula.frame import (
 )
 from survweight.formula.screening import check_factor
 from survweight.formula.syntax import Name
-from survweight.formula.values import Column, Factor, as_factor, is_missing, spelt_as
+from survweight.formula.values import Column, Factor, as_factor, as_numbers, is_missing, spelt_as
+from survweight.model.queries.extremes import people_of
+from survweight.model.refilled import with_gaps
 from survweight.numerics.arrays import Floats, Integers
-from survweight.workflow.chained import ChainedEquations, Donors, has_settled, outcome_features
 
 _MOST_IMPUTATIONS, _MOST_CYCLES = 1_000, 10_000
 _AUTOMATIC_CYCLES = (10, 20, 40, 80, 160)
@@ -44,7 +53,10 @@ _AUTOMATIC_CYCLES = (10, 20, 40, 80, 160)
 
 @dataclass(frozen=True)
 class Imputer:
-    """The settings of an imputation, and the incomplete columns that it started from."""
+    """The settings of an imputation, and the incomplete columns that it started from.
+
+    `weights` are any that it was given, and `notes` its warnings.
+    """
 
     original: Frame
     uses_outcome: bool
@@ -52,6 +64,42 @@ class Imputer:
     cycles: int
     donors: int
     seed: int
+    weights: Floats | None = None
+    clustered: bool = False
+    notes: tuple[str, ...] = ()
+
+    def check_sampling(
+        self, source: Source, sample: Sample, question: Question, formulas: list[Formula]
+    ) -> None:
+        """Refuse a fit whose weights or clusters it ignored, if they tell of what it filled."""
+        known = (None, *self.original.columns)
+        weighted = self.weights is None and question.weights not in known
+        clustered = not self.clustered and question.cluster not in known
+        if not (weighted or clustered):
+            return
+        sample, exact = with_gaps(source, sample, formulas)
+        if not exact:
+            return
+        sample = sample.take(np.unique(people_of(sample), return_index=True)[1])
+        if swayed := self._chain(sample, weighted, clustered).swayed():
+            given = {"weights": question.weights} if weighted else {}
+            given |= {"cluster": question.cluster} if clustered else {}
+            call = ", ".join(f"{k}={'...' if v == f'({k})' else repr(v)}" for k, v in given.items())
+            raise DataError(
+                f"The values of {listing(swayed)} depend on the model's {' or '.join(given)}, "
+                "which impute() was not told of, so the fit would be biased or its errors wrong. "
+                f"Impute again, with impute(data, formula, {call})."
+            )
+
+    def _chain(self, sample: Sample, weighted: bool, clustered: bool) -> ChainedEquations:
+        """Return the problem of an `incomplete` sample, with its own weights and clusters."""
+        follow_up, clusters = sample.follow_up, sample.follow_up.clusters
+        return ChainedEquations(
+            {name: sample.frame.columns[name] for name in self.original.columns},
+            outcome_features(follow_up.time, follow_up.status) if self.uses_outcome else None,
+            follow_up.case_weights if weighted else None,
+            pd.factorize(clusters)[0] if clustered and clusters is not None else None,
+        )
 
     def match_new(
         self, chain: ChainedEquations, new: dict[str, Column], donors: Donors, number: int
@@ -89,11 +137,9 @@ class Imputer:
         self, train: Sample, test: Frame, formula: Formula
     ) -> Iterator[tuple[Sample, Frame]]:
         """Impute `train`, and fill `test` from it without the outcome on the formula's left."""
-        follow_up, names = train.follow_up, list(self.original.columns)
-        features = outcome_features(follow_up.time, follow_up.status) if self.uses_outcome else None
-        columns = {name: train.frame.columns[name] for name in names}
-        chain, hidden = ChainedEquations(columns, features), outcome_columns(formula)
-        new = {name: test.columns[name] for name in names if name not in hidden}
+        chain = self._chain(train, self.weights is not None, self.clustered)
+        columns, hidden = chain.columns, outcome_columns(formula)
+        new = {name: test.columns[name] for name in columns if name not in hidden}
         for number in range(self.m):
             rng = np.random.default_rng([self.seed, number])
             donors = chain.run({}, 1 + self.cycles, rng, self.donors, watch=False)[0]
@@ -205,7 +251,7 @@ class Imputations(list[pd.DataFrame]):
         types = {name: ColumnType.learn(original, name) for name in names}
         read = as_in_training(read_frame(data, names), types).columns
         new = {name: _on_levels_of(original.columns[name], read[name]) for name in names}
-        chain, frames = ChainedEquations(original.columns, None), []
+        chain, frames = ChainedEquations(original.columns, None, self.imputation.weights), []
         for number, donors in enumerate(self._draws):
             with serial_blas():
                 found = self.imputation.match_new(chain, new, donors, number)
@@ -242,8 +288,10 @@ def impute(
     m: int = 20,
     *,
     id: str | None = None,
+    weights: Any = None,
+    cluster: Any = None,
     iterations: int | Literal["auto"] = "auto",
-    donors: int = 5,
+    donors: int = DONORS,
     seed: int = 0,
     n_jobs: int | None = None,
     progress: bool = True,
@@ -264,6 +312,8 @@ def impute(
     id : str, optional
         With ``Surv(start, stop, event)``, the column of subjects. Each row is filled from the
         subject's final status, and the time from its start until then.
+    weights, cluster : str or array, optional
+        Those that the model will have. They help to predict the gaps.
     iterations : int or "auto"
         Cycles through the incomplete columns, after a first pass by sequential regression.
         "auto" runs 10, and doubles that until the filled values stop drifting. Nested gaps need
@@ -294,18 +344,23 @@ def impute(
     check_integer("seed", seed, 0)
     check_flag("progress", progress)
     data = lazy_copy(as_data_frame(data))
-    bound = bind(formula, data, callers_scope())
+    roles = [name for name in (weights, cluster) if isinstance(name, str)]
+    bound = bind(formula, data, callers_scope(), not_in_dot=roles)
     table = snapshot(only_columns(data, bound.predictors))
     original = _checked(read_frame(table, bound.predictors), bound)
-    chain = ChainedEquations(original.columns, _outcome(bound, data, id))
-    draws, moments = _run(chain, m, iterations, donors, seed, n_jobs, progress)
+    case_weights, clusters = _sampling(data.copy(deep=False), weights, cluster)
+    chain = ChainedEquations(original.columns, _outcome(bound, data, id), case_weights, clusters)
+    draws, moments, notes = _run(chain, m, iterations, donors, seed, n_jobs, progress)
+    for note in notes:
+        warn(note)
 
     frames, keys = [lazy_copy(data) for _ in draws], column_names(data)
     for completed, draw in zip(frames, draws, strict=True):
         for name in draw:
             completed[keys[name]] = data[keys[name]].array.take(chain.sources(name, draw))
         record_filling(completed, draw, bound.variables)
-    imputer = Imputer(original, bound.response is not None, m, moments.shape[1] - 1, donors, seed)
+    settings = bound.response is not None, m, moments.shape[1] - 1, donors, seed
+    imputer = Imputer(original, *settings, case_weights, clusters is not None, notes)
     return Imputations(frames, imputer, table, draws, _trace(chain, moments))
 
 
@@ -321,6 +376,24 @@ def _checked(frame: Frame, formula: Formula) -> Frame:
             row = frame.row_name(np.isinf(column).argmax())
             raise DataError(f"{name} is infinite in {row}. Correct it, or make it missing.")
     return frame
+
+
+def _sampling(
+    data: pd.DataFrame, weights: Any, cluster: Any
+) -> tuple[Floats | None, Integers | None]:
+    """Read the weights and clusters. A row that lacks one, which no model uses, is still filled."""
+    values, codes = None, None
+    if name := as_column(data, weights, "weights"):
+        values = as_numbers(read_frame(data, [name]).columns[name], name)
+        values = np.where(np.isnan(values), 0, values)
+        if not (np.isfinite(values).all() and values.min() >= 0 and values.any()):
+            raise DataError(
+                f"{name} runs from {values.min():g} to {values.max():g}, but weights must be "
+                "finite, at least 0 and not all 0. Correct it."
+            )
+    if name := as_column(data, cluster, "cluster"):
+        codes = pd.factorize(read_labels(data, name).codes)[0]
+    return values, codes
 
 
 def _outcome(formula: Formula, data: pd.DataFrame, id: str | None) -> Floats | None:
@@ -356,8 +429,8 @@ def _run(
     seed: int,
     n_jobs: int | None,
     progress: bool,
-) -> tuple[list[Donors], Floats]:
-    """Return each chain's donors, and its moments after every pass."""
+) -> tuple[list[Donors], Floats, tuple[str, ...]]:
+    """Return each chain's donors, its moments after every pass, and any warning."""
     automatic = isinstance(iterations, str) and not chain.is_monotone
     totals = _AUTOMATIC_CYCLES if automatic else [0 if isinstance(iterations, str) else iterations]
     draws: list[Donors] = [{} for _ in range(m)]
@@ -373,13 +446,13 @@ def _run(
         history.append(np.array([moments for _, moments in results]))
         moments = np.concatenate(history, axis=1)
         if not automatic or (settled := has_settled(moments, gaps)).all():
-            return draws, moments
+            return draws, moments, ()
     drifting = listing(name for name, fine in zip(chain.gaps, settled, strict=True) if not fine)
-    warn(
+    note = (
         f"The values filled into {drifting} were still drifting after {total} cycles. Look at "
         "plot_trace(), and raise iterations= or leave out a column that repeats another."
     )
-    return draws, moments
+    return draws, moments, (note,)
 
 
 def _trace(chain: ChainedEquations, moments: Floats) -> pd.DataFrame:

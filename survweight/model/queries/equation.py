@@ -41,11 +41,13 @@ class Equation(Displayable):
     risk <- function(age, sex) {...
     """
 
-    def __init__(self, fitted: Fitted) -> None:
+    def __init__(self, fitted: Fitted, patient_data: bool = False) -> None:
+        check_flag("patient_data", patient_data)
         steps, question, model = Steps(), fitted.question, fitted.risk_model
         self._question, self._imputations = question, len(imputations(model))
         self._title = f"{fitted.procedure.title}: {question.phrase}"
         self._holds_patient_data = any(part.holds_patient_data for part in model.models)
+        self._holds_patient_data &= not patient_data
         risks = steps.risks(model)
         self._indexes = [steps.index(model.at(j)) for j in range(len(risks))]
         self._program = Program(

@@ -10,7 +10,8 @@ Methodol 2001, 27:85). Random starting values would not do: two close measures t
 together would copy each other's noise for hundreds of cycles. If the gaps are nested, that pass is
 already a draw from the right distribution.
 
-Matching several columns at once on their canonical variates, and `has_settled`, are our own.
+Sampling weights and clusters enter as further predictors: see `_sampling_features`. Those, matching
+several columns at once on their canonical variates, and `has_settled`, are our own.
 """
 
 from collections.abc import Mapping
@@ -23,13 +24,17 @@ import scipy
 
 from survweight.errors import FitError
 from survweight.formula.values import Column, Factor, is_missing
-from survweight.numerics.arrays import Flags, Floats, Integers
+from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
 from survweight.numerics.linalg import independent_columns, weighted_gram
 
 Donors: TypeAlias = dict[str, Integers]
 """For each incomplete column, the row that gives its value to each of its gaps."""
 
+DONORS = 5
+
 _MOST_MATCHED_DIMENSIONS = 3
+_MOST_SITES = 30  # that get an indicator each
+_SWAY, _SWAY_PVALUE = 0.02, 1e-3  # a share of a column's residual variance that matters
 _RIDGE = 1e-5  # keeps a nearly collinear regression stable
 _MOST_OFFERED = 2_000  # donors for new rows, which are searched once for each pattern of gaps
 _DRIFT = 3.5  # standard errors
@@ -84,15 +89,23 @@ class _Coding:
 class ChainedEquations:
     """The imputation problem of some columns, given features of the outcome or none.
 
+    The rows may have sampling `weights`, and codes from 0 of their `clusters`.
+
     Attributes
     ----------
     X
-        The columns as numbers, then the features, then ones.
+        The columns as numbers, then what stands for the sampling, the features, and ones.
     gaps
         The rows that each incomplete column lacks, from the column with fewest.
     """
 
-    def __init__(self, columns: Mapping[str, Column], features: Floats | None) -> None:
+    def __init__(
+        self,
+        columns: Mapping[str, Column],
+        features: Floats | None,
+        weights: Floats | None = None,
+        clusters: Integers | None = None,
+    ) -> None:
         missing = {name: is_missing(column) for name, column in columns.items()}
         for name, rows in missing.items():
             if rows.all():
@@ -102,10 +115,16 @@ class ChainedEquations:
         blocks = [self._codings[name].numbers(column) for name, column in columns.items()]
         edges = np.cumsum([0, *(block.shape[1] for block in blocks)])
         self._places = {n: slice(*ends) for n, ends in zip(columns, pairwise(edges), strict=True)}
+        outcome = np.empty((len(blocks[0]), 0))
         if features is not None and not np.isnan(features).all():
-            blocks.append(_Coding.learn(features).numbers(features))
-        self.X = np.hstack([*blocks, np.ones((len(blocks[0]), 1))])
-        self._outcome = slice(edges[-1], -1)
+            outcome = _Coding.learn(features).numbers(features)
+        pairs = zip(blocks, missing.values(), strict=True)
+        incomplete = [(block, ~rows) for block, rows in pairs if rows.any()]
+        sampling = _sampling_features(weights, clusters, outcome, incomplete)
+        self.X = np.hstack([*blocks, sampling, outcome, np.ones((len(outcome), 1))])
+        self._weights = None if weights is None else weights / weights.mean()
+        self._sampling = slice(edges[-1], edges[-1] + sampling.shape[1])
+        self._outcome = slice(self._sampling.stop, -1)
         by_count = sorted(missing, key=lambda name: missing[name].sum())
         self._observed = {name: ~missing[name] for name in by_count if missing[name].any()}
         self.gaps = {name: np.flatnonzero(~rows) for name, rows in self._observed.items()}
@@ -151,6 +170,22 @@ class ChainedEquations:
                 moments.append([self._moments(X, name) for name in self.gaps])
         return donors, np.array(moments)
 
+    def swayed(self) -> list[str]:
+        """Name the incomplete columns that the weights or clusters tell of, given all else."""
+        X = self._completed(self.run({}, 1, np.random.default_rng(0), DONORS, watch=False)[0])
+        sampling, names = np.zeros(X.shape[1], bool), []
+        sampling[self._sampling] = True
+        for name, observed in self._observed.items():
+            gram, own = weighted_gram(X, observed.astype(float)), self._mask([name])
+            (plain, fewer), (full, more) = (
+                _residual(gram, own, ~own & used) for used in (~sampling, np.ones_like(sampling))
+            )
+            added, left = own.sum() * (more - fewer), own.sum() * (observed.sum() - more)
+            if min(added, left, full) > 0 and plain - full > _SWAY * plain > 1e-9 * len(X):
+                pvalue = scipy.special.fdtrc(added, left, (plain / full - 1) * left / added)
+                names += [name] if pvalue < _SWAY_PVALUE else []
+        return names
+
     def _moments(self, X: Floats, name: str) -> Floats:
         """Return the mean products of the filled values with each column of X, then their own.
 
@@ -190,8 +225,12 @@ class ChainedEquations:
         the imputations thus cover the donors evenly.
         """
         X, names = self._completed(donors), list(new)
-        gram, seed = weighted_gram(X, np.ones(len(X))), rng.integers(2**32)
-        pool = rng.permutation(len(X))[:_MOST_OFFERED]
+        weights = np.ones(len(X)) if self._weights is None else self._weights
+        gram, seed = weighted_gram(X, weights), rng.integers(2**32)
+        if self._weights is None:
+            pool = rng.permutation(len(X))[:_MOST_OFFERED]
+        else:  # new rows come from the population
+            pool = rng.choice(len(X), _MOST_OFFERED, p=weights / len(X))
         X, known = X[pool], np.column_stack([self._codings[n].known(new[n]) for n in names])
         Z = np.ones((len(known), X.shape[1]))
         for name in names:
@@ -216,6 +255,43 @@ class ChainedEquations:
         if name in donors:
             rows[self.gaps[name]] = donors[name]
         return rows
+
+
+def _sampling_features(
+    weights: Floats | None,
+    clusters: Integers | None,
+    outcome: Floats,
+    incomplete: list[tuple[Floats, Flags]],
+) -> Floats:
+    """Return predictors that stand for how the rows were sampled.
+
+    They are the weight, its log, and that times each feature of the `outcome`. A few clusters have
+    an indicator each. With more, each `incomplete` column, given with its observed rows, has the
+    best linear prediction from the other members of a row's cluster.
+    """
+    parts = [outcome[:, :0]]
+    if weights is not None and np.ptp(weights):
+        logs = np.log(np.maximum(weights, weights[weights > 0].min()))
+        parts += [np.c_[weights, logs], (logs - logs.mean())[:, None] * outcome]
+    if clusters is not None and clusters.max() < _MOST_SITES:
+        parts.append(clusters[:, None] == np.arange(1, clusters.max() + 1))
+    elif clusters is not None:
+        count = clusters.max() + 1
+        for values, observed in ((x, rows) for block, rows in incomplete for x in block.T):
+            mates = sums_by(clusters, observed * 1.0, count)[clusters] - observed
+            total = sums_by(clusters, values, count)[clusters] - values  # a gap holds 0, the mean
+            alike = np.clip(values @ total / max(observed @ mates, 1), 0, 0.99)  # correlation
+            parts.append((total * alike / (1 + (mates - 1) * alike))[:, None])
+    features = np.hstack(parts)
+    return _Coding.learn(features).numbers(features) if features.size else features
+
+
+def _residual(gram: Floats, own: Flags, others: Flags) -> tuple[float, int]:
+    """Return the residual sum of squares of some columns on others, and the rank of those."""
+    kept = np.flatnonzero(others)[independent_columns(gram[np.ix_(others, others)], 1e-8)]
+    shared = gram[np.ix_(kept, own)]
+    explained = np.sum(shared * np.linalg.solve(gram[np.ix_(kept, kept)], shared))
+    return float(gram.diagonal()[own].sum() - explained), len(kept)
 
 
 def has_settled(moments: Floats, gaps: Floats) -> Flags:
