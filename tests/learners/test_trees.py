@@ -404,6 +404,12 @@ class TestForest:
         for risk in (trained.held_out(), trained.model.risk(simulated(4_000, seed=1)[0].X)):
             assert np.mean(risk) == pytest.approx(np.mean(odds / (1 + odds)), rel=0.06)
 
+    def test_a_low_risk_region_is_not_fenced_off_at_zero(self):
+        data, truth = simulated(6_000, risk=lambda x, flag: np.where(x < 1, 0.02, 0.3))
+        risk = Forest(trees=90, min_leaf=48).fit(data).held_out()
+        assert np.mean(risk < truth / 5) < 0.01
+        assert np.average(risk, weights=data.w) == pytest.approx(data.mean_risk, rel=0.05)
+
     def test_tuning_follows_the_sharpness_of_the_truth(self):
         sharp, _ = simulated(5_000, risk=lambda x, flag: expit(9 * np.sin(20 * x)))
         flat, _ = simulated(5_000, risk=lambda x, flag: np.full(len(x), 0.3))

@@ -1,6 +1,6 @@
 """Trees grown on random parts of the subjects, each judged on the other parts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from survweight.numerics.compiled import kernel
 _ROWS_PER_BATCH = 200_000
 _MOST_TREES_PER_BATCH = 50
 _BATCHES_PER_THREAD = 8  # at a time, which bounds the out-of-bag sums in memory
+_FEW_EVENTS = 2.0  # in a node whose split keeps half its effect
 
 
 @dataclass(frozen=True)
@@ -80,12 +81,15 @@ class Bagging:
         rng, data = np.random.default_rng([*seed, batch.start]), self.data
         count = batch.stop - batch.start
         in_bag = self._deal(-(-count // self.parts), rng)[:count]
-        nodes, _, _, cut = grow(data, rules, in_bag & self.known, int(rng.integers(2**63)))
+        nodes, _, in_node, cut = grow(data, rules, in_bag & self.known, int(rng.integers(2**63)))
         leaves = nodes.leaves(data.ranks, ~in_bag, cut)
-        risk, vote = np.append(nodes.risk, 0), np.append(nodes.vote, 0)
-        sums, weight, events = _tally(leaves, risk, vote, data.w, data.wy)
+        evidence = (in_node * nodes.risk * (1 - nodes.risk)) ** 2
+        few = min(_FEW_EVENTS, rules.min_weight / 8)  # very small leaves mean a sharp truth
+        risk = nodes.shrunk(evidence / (evidence + few**2 + 1e-300))
+        padded = np.append(risk, 0), np.append(nodes.vote, 0)
+        sums, weight, events = _tally(leaves, *padded, data.w, data.wy)
         gains = _confirmed_gains(nodes, nodes.totals(weight), nodes.totals(events))
-        return nodes, sums, nodes.sum_by_column(gains, len(data.ranks))
+        return replace(nodes, risk=risk), sums, nodes.sum_by_column(gains, len(data.ranks))
 
     def _deal(self, deals: int, rng: np.random.Generator) -> Flags:
         """Return the rows in each part of each deal, leaving no part without weight."""

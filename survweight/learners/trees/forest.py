@@ -1,12 +1,17 @@
 """The weighted random forest (Breiman, Mach Learn 2001, 45:5), on the trees of `tree`.
 
-Let tree t put x in a leaf that holds L_t, a set of n_t of its training rows of known status. Then
+Let tree t put x in a leaf with the risk r_t, whose rows of known status have the mean weight v_t:
 
-    risk(x) = sum_t (sum of w y over L_t) / n_t  /  sum_t (sum of w over L_t) / n_t
+    risk(x) = sum_t v_t r_t / sum_t v_t
 
-With equal weights this is the plain mean of the leaves' risks. Censoring weights are smaller for
-events, so the plain mean would be too high. That vote, the tuning of the leaf size and the dealing
-of subjects into parts (`bagging`) are our own.
+Censoring weights are smaller for events, so the plain mean would be too high. A tree can fence off
+its few events and leave a wide region at 0. So in a node of weight W and mean outcome m, a split
+moves its children's risks by only a share of the differences in their mean outcomes:
+
+    share = 1 / (1 + (2 / E)^2),    E = W m (1 - m), which is about its number of events.
+
+The 2 falls in proportion where a tree's least leaf is under 16. These rules, the tuning of the leaf
+size and the dealing of subjects into parts (`bagging`) are our own.
 """
 
 import math
@@ -70,7 +75,7 @@ class ForestModel(Model):
     bounds: tuple[float, float] = (0.0, 1.0)
 
     def risk(self, X: Floats) -> Floats:
-        """Return the weighted mean outcome of the training rows that share each row's leaves."""
+        """Return the mean risk of each row's leaves, by their votes."""
         return np.clip(self.nodes.mean_risk(X), *self.bounds)
 
     def importance(self) -> dict[str, float]:
@@ -98,8 +103,8 @@ class ForestModel(Model):
             f"A random forest of {len(self.nodes.roots):,} probability trees was grown by weighted "
             f"{criterion}, each on a random 1/{self.parts} of the subjects, with {self.mtry} of "
             f"{len(self.gains)} predictors drawn at each split and a least leaf weight of "
-            f"{self.min_leaf:g}{tuned}. Leaf risks were averaged in proportion to the mean weight "
-            "of each leaf's subjects."
+            f"{self.min_leaf:g}{tuned}. Splits of nodes with very few events were shrunk, and leaf "
+            "risks were averaged in proportion to the mean weight of each leaf's subjects."
         )
 
 

@@ -47,7 +47,7 @@ class Nodes:
     subsets
         One bit for each level, lowest bit first, set if the level goes right.
     risk
-        A node's risk. In a forest it is the plain weighted mean outcome, which may leave [0, 1].
+        A node's risk. In a forest it may leave [0, 1].
     vote
         What a leaf counts for in a mean over trees: the mean weight of its rows. Events have
         smaller censoring weights than non-events, so equal votes would overstate the risk.
@@ -142,6 +142,10 @@ class Nodes:
     def totals(self, at_leaves: Floats | Integers | Flags) -> Floats:
         """Return, for each node, the sum of a quantity over the leaves beneath it."""
         return _sum_upwards(self.left, at_leaves.astype(np.float64))
+
+    def shrunk(self, share: Floats) -> Floats:
+        """Return the risks if each node's split has only its `share` of its effect."""
+        return _shrink_downwards(self.left, self.risk, share)
 
     def sum_by_column(self, at_splits: Floats, width: int) -> Floats:
         """Add up a value for each of `splits` by the column that is split."""
@@ -270,3 +274,14 @@ def _sum_upwards(left: Integers, totals: Floats) -> Floats:
         if left[node] >= 0:
             totals[node] = totals[left[node]] + totals[left[node] + 1]
     return totals
+
+
+@kernel
+def _shrink_downwards(left: Integers, mean: Floats, share: Floats) -> Floats:
+    """Do the work of `Nodes.shrunk`, given its `left` and each node's `mean` outcome."""
+    risk = mean.copy()
+    for node in range(len(left)):
+        if left[node] >= 0:
+            for child in range(left[node], left[node] + 2):
+                risk[child] = risk[node] + share[node] * (mean[child] - mean[node])
+    return risk

@@ -57,7 +57,7 @@ class GrownTree:
 
     def shrunk(self, shrinkage: float, mean_risk: float) -> Floats:
         """Return each node's risk: shrunk, then held to what its subjects can vouch for."""
-        risk = _shrunk_risks(self.nodes.left, self.nodes.risk, self.weight, float(shrinkage))
+        risk = self.nodes.shrunk(self.weight / (self.weight + shrinkage))
         return np.clip(risk, *risk_bounds(self.weight, mean_risk))
 
     def inherited(self, risk: Floats, penalty: float) -> Floats:
@@ -131,15 +131,3 @@ def _pruned_risks(left: Integers, collapse: Floats, risk: Floats, penalty: float
         if left[node] >= 0 and collapse[node] <= penalty:
             pruned[left[node]] = pruned[left[node] + 1] = pruned[node]
     return pruned
-
-
-@kernel
-def _shrunk_risks(left: Integers, mean: Floats, weight: Floats, shrinkage: float) -> Floats:
-    """Apply the equation above from the root down, given each node's `mean` and `weight`."""
-    risk = mean.copy()
-    for node in range(len(left)):
-        if left[node] >= 0:
-            share = weight[node] / (weight[node] + shrinkage)
-            for child in range(left[node], left[node] + 2):
-                risk[child] = risk[node] + share * (mean[child] - mean[node])
-    return risk
