@@ -7,6 +7,7 @@ import numpy as np
 from survweight.learners.trees.nodes import Nodes
 from survweight.learners.trees.splitting import (
     ROUNDING,
+    TABLE_RANKS,
     Growth,
     Limits,
     Ranked,
@@ -114,7 +115,6 @@ def _seedlings(
         pending=pending,
         seeds=np.random.SeedSequence(seed).generate_state(count, np.uint64),
         least_gain=np.zeros(1),
-        random_state=np.zeros(1, np.uint64),
     )
 
 
@@ -122,6 +122,8 @@ def _workspace(data: Ranked) -> Workspace:
     width, size = data.ranks.shape
     distinct = np.diff(data.starts).max()
     return Workspace(
+        table=np.zeros(2 * max(distinct, TABLE_RANKS)),
+        places=np.empty((width, 2), np.uint64),
         sums=np.zeros((distinct, 2)),
         marks=np.zeros(distinct // 64 + 1, np.uint64),
         marked_words=np.zeros(distinct // 4096 + 1, np.uint64),
@@ -130,4 +132,5 @@ def _workspace(data: Ranked) -> Workspace:
         node_w=np.empty(2 * size),
         spare=np.empty(size, np.uint32),
         order=np.empty(width, np.int64),
+        random_state=np.zeros(1, np.uint64),
     )

@@ -17,6 +17,10 @@ ROUNDING = 1e-10
 
 _SCATTERED = 16  # a node with less than one row in this many
 _SMALL_NODE = 8  # least leaves
+_DENSE = 8  # a node with a row for every so many ranks tallies them all
+
+TABLE_RANKS = 2_048
+"""Columns are tallied together while their ranks add up to no more, and so stay in the cache."""
 
 
 class Ranked(NamedTuple):
@@ -60,13 +64,14 @@ class Growth(NamedTuple):
     rows: Integers  # each node owns a stretch of these
     pending: Integers  # a stack of (node, start, stop, depth)
     seeds: Integers  # one for each tree, so that no tree depends on another's outcomes
-    least_gain: Floats  # this and the next are for the tree in hand
-    random_state: Integers
+    least_gain: Floats  # for the tree in hand
 
 
 class Workspace(NamedTuple):
-    """Scratch arrays. `sums`, `marks` and `marked_words` are zero between uses."""
+    """Scratch arrays. `table`, `sums`, `marks` and `marked_words` are zero between uses."""
 
+    table: Floats  # w and wy at every rank of some columns, one column after another
+    places: Integers  # where each of those columns starts, in the ranks and in `table`
     sums: Floats  # w and wy at each of `present`
     marks: Integers  # a bit for each rank in use
     marked_words: Integers  # a bit for each word of `marks` in use
@@ -75,6 +80,7 @@ class Workspace(NamedTuple):
     node_w: Floats  # w and wy of a node's rows, side by side
     spare: Integers
     order: Integers  # of the predictors
+    random_state: Integers
 
 
 @kernel
@@ -107,27 +113,30 @@ def grow_some(
         trees.left[node] = trees.column[node] = trees.subset[node] = -1
         trees.threshold[node] = trees.cut[node] = trees.gain[node] = 0.0
         if depth == 0:
-            trees.random_state[0] = trees.seeds[node]
+            space.random_state[0] = trees.seeds[node]
             for k in range(len(space.order)):
                 space.order[k] = k
             trees.least_gain[0] = limits.min_gain * _impurity(weight, events, limits.information)
         if depth == limits.max_depth or weight < 2 * limits.min_weight or not 0 < events < weight:
             continue
-        j, gain, below, above = _best_split(data, limits, trees, space, rows, weight, events, sets)
+        bits = trees.subsets[sets]
+        j, gain, below, above = _best_split(
+            data, limits, space, rows, weight, events, trees.least_gain[0], bits
+        )
         if j < 0:
             continue
         trees.left[node], trees.column[node], trees.gain[node] = size, j, gain
         ranks = _column(data.ranks, data.by_row, j, len(rows))
         if data.is_factor[j]:
             trees.subset[node] = sets
-            middle = start + _part(rows, ranks, -1, trees.subsets[sets], space.spare)
+            middle = start + _part(rows, ranks, -1, bits, space.spare)
             sets += 1
         else:
             values = data.values[data.starts[j] : data.starts[j + 1]]
             trees.cut[node], trees.threshold[node] = _halfway(
                 values, below, above, data.is_binned[j]
             )
-            middle = start + _part(rows, ranks, above, trees.subsets[sets], space.spare)
+            middle = start + _part(rows, ranks, above, bits, space.spare)
         for child, first, last in ((size + 1, middle, stop), (size, start, middle)):
             pending[waiting, 0], pending[waiting, 1] = child, first
             pending[waiting, 2], pending[waiting, 3] = last, depth + 1
@@ -140,35 +149,41 @@ def grow_some(
 def _best_split(
     data: Ranked,
     limits: Limits,
-    trees: Growth,
     space: Workspace,
     rows: Integers,
     weight: float,
     events: float,
-    sets: int,
+    least_gain: float,
+    bits: Integers,
 ) -> tuple[int, float, int, int]:
     """Return the best column (or -1), its gain, and the ranks on either side of its cut.
 
-    The node holds `rows`, whose w sum to `weight` and wy to `events`. A factor's levels are left in
-    ``trees.subsets[sets]``. If no predictor drawn can split the node, more are drawn until one can,
-    unless the node is small and so loses little as a leaf.
+    The node holds `rows`, whose w sum to `weight` and wy to `events`. A split must gain at least
+    `least_gain`, and a factor's levels are left in `bits`. If no predictor drawn can split the
+    node, more are drawn until one can, unless the node is small and so loses little as a leaf.
     """
     order, sums, present = space.order, space.sums, space.present
     variance = events / weight * (1 - events / weight)
     best, best_gain, below, above = -1, 0.0, 0, 0
-    to_beat = max(trees.least_gain[0] * (1 - ROUNDING), weight * variance * ROUNDING**2)
+    to_beat = max(least_gain * (1 - ROUNDING), weight * variance * ROUNDING**2)
+    drawn = tallied = place = 0
     for tried in range(len(order)):
         if tried >= limits.tries and (best >= 0 or weight < _SMALL_NODE * limits.min_weight):
             break
-        if limits.tries < len(order):
-            drawn = tried + _draw(trees.random_state, len(order) - tried)
-            order[tried], order[drawn] = order[drawn], order[tried]
+        while drawn < max(limits.tries, tried + 1):
+            if limits.tries < len(order):
+                other = drawn + _draw(space.random_state, len(order) - drawn)
+                order[drawn], order[other] = order[other], order[drawn]
+            drawn += 1
         j = order[tried]
-        ranks = _column(data.ranks, data.by_row, j, len(rows))
         distinct = data.starts[j + 1] - data.starts[j]
-        if distinct <= 8 * len(rows):
-            count = _tally_dense(ranks, rows, distinct, space.node_w, sums, present)
+        if distinct <= _DENSE * len(rows):
+            if tried >= tallied:
+                tallied, place = tried + _tally_dense(data, order[tried:drawn], rows, space), 0
+            count = _collect(space.table[place : place + 2 * distinct], sums, present)
+            place += 2 * distinct
         else:
+            ranks = _column(data.ranks, data.by_row, j, len(rows))
             count = _tally_sparse(ranks, rows, distinct, space)
         cost = 0.0
         if data.is_factor[j] and count > 2:
@@ -180,7 +195,7 @@ def _best_split(
             below, above = present[cut - 1], present[cut]
             if data.is_factor[j]:
                 right_is_heavier = 2 * left_weight < weight * (1 - ROUNDING)
-                _write_subset(trees.subsets[sets], present[:count], cut, right_is_heavier)
+                _write_subset(bits, present[:count], cut, right_is_heavier)
         for k in range(count):
             sums[k, 0] = sums[k, 1] = 0.0
     return best, best_gain, below, above
@@ -224,21 +239,41 @@ def _gather(w: Floats, wy: Floats, rows: Integers, node_w: Floats) -> tuple[floa
 
 
 @kernel
-def _tally_dense(
-    ranks: Integers, rows: Integers, distinct: int, node_w: Floats, sums: Floats, present: Integers
-) -> np.int64:
-    """Fill `present` and `sums` for a node's `rows`, and return the number of ranks present.
+def _tally_dense(data: Ranked, columns: Integers, rows: Integers, space: Workspace) -> int:
+    """Add a node's `rows` into `space.table` for the first few `columns`, and say how many.
 
-    `ranks` is one column, with `distinct` values; the last three are those of `Workspace`.
+    Those with too many ranks for the node are passed over. Alone, a column with few values would
+    wait on each sum before it could make the next.
     """
+    table, places, node_w = space.table, space.places, space.node_w
+    by_row = len(rows) * _SCATTERED < len(data.by_row)  # as in `_column`
+    ranks = data.by_row.reshape(-1) if by_row else data.ranks.reshape(-1)
+    step = np.uint64(len(data.ranks) if by_row else 1)
+    passed = count = used = 0
+    for j in columns:
+        distinct = data.starts[j + 1] - data.starts[j]
+        if distinct <= _DENSE * len(rows):
+            if count and used + distinct > TABLE_RANKS:
+                break
+            places[count, 0], places[count, 1] = j if by_row else j * len(data.by_row), 2 * used
+            count, used = count + 1, used + distinct
+        passed += 1
     for i in range(len(rows)):
-        rank = ranks[rows[i]]
-        sums[rank, 0] += node_w[2 * i]
-        sums[rank, 1] += node_w[2 * i + 1]
+        first, a, b = rows[i] * step, node_w[2 * i], node_w[2 * i + 1]
+        for k in range(count):
+            place = places[k, 1] + np.uint64(2) * ranks[first + places[k, 0]]
+            table[place] += a
+            table[place + np.uint64(1)] += b
+    return passed
+
+
+@kernel
+def _collect(table: Floats, sums: Floats, present: Integers) -> np.int64:
+    """Move one column's part of the `table` into `present` and `sums`, and count its ranks."""
     count = np.uint64(0)
-    for rank in range(distinct):
-        weight, events = sums[rank, 0], sums[rank, 1]
-        sums[rank, 0] = sums[rank, 1] = 0.0
+    for rank in range(len(table) // 2):
+        weight, events = table[2 * rank], table[2 * rank + 1]
+        table[2 * rank] = table[2 * rank + 1] = 0.0
         present[count], sums[count, 0], sums[count, 1] = rank, weight, events
         count += np.uint64(weight > 0)
     return np.int64(count)
@@ -246,8 +281,9 @@ def _tally_dense(
 
 @kernel
 def _tally_sparse(ranks: Integers, rows: Integers, distinct: int, space: Workspace) -> np.int64:
-    """Do the same for a node that holds few of the ranks, skipping up to 4,096 at a time.
+    """Fill `present` and `sums` for a node's `rows`, and return the number of ranks present.
 
+    `ranks` is one column, with `distinct` values, of which it skips up to 4,096 at a time.
     A rank's place in `present` is the number of marks before its own, so nothing as long as
     the list of all ranks has to pass through the cache.
     """
