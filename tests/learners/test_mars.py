@@ -57,7 +57,9 @@ def test_running_sums_equal_direct_products(seed):
     grid = KnotGrid.learn(X, TERMS)
     parent = np.maximum(X[:, 0], 0)
     H, columns = candidates(grid, X), np.column_stack([y, w])
-    assert_allclose(grid.products(parent, columns), H.T * parent @ columns, atol=1e-9)
+    for width in (1, 2):
+        expected = H.T * parent @ columns[:, :width]
+        assert_allclose(grid.products(parent, columns, width), expected, atol=1e-9)
     u, inside = w * parent**2, H.T * parent > 0
     expected = [u @ H, u @ H**2, inside @ y, inside @ w]
     assert_allclose(grid.moments(parent, w, columns), expected, atol=1e-9)
@@ -74,7 +76,7 @@ def test_each_forward_step_is_the_best_by_least_squares(seed, hold_weights):
         if hold_weights:  # so that every sum comes from updating
             forward.moved = -np.inf
         root = np.sqrt(forward.variance)
-        basis, response = forward.basis() * root[:, None], forward.residual / root
+        basis, response = forward.basis * root[:, None], forward.residual / root
 
         def profit(columns, charge, basis=basis, response=response, root=root):
             matrix = np.column_stack([basis, columns * root[:, None]])

@@ -23,6 +23,7 @@ _FEWEST_OUTCOMES = 10  # events, and non-events, on each side of a knot and unde
 _FEWEST_IN_LEVEL = 3  # the same, for a level or a flag on its own
 _STALE = 0.3  # root mean square change in the log odds at which the weights are renewed
 _MOST_OPENED = 8
+_SPARE_COLUMNS = 8
 _LEAST_VARIANCE = 1e-3  # relative to that at the mean risk; keeps separated rows in the fit
 _ALIASED = 1e-8  # the share of a candidate's sum of squares that must be new
 _THREADED_ENTRIES = 30_000
@@ -52,7 +53,7 @@ class ForwardPass:
 
     eta: Floats  # the log odds at the last refit
     variance: Floats  # the working weights there
-    axes: Floats  # the terms, made orthonormal under those weights; one row each
+    turn: Floats  # triangular; the axes, ``turn @ basis.T``, are orthonormal under those weights
     residual: Floats  # of the least squares, times the working weights
     outcomes: Floats  # each row's count of events and of non-events
     moved: float  # the weighted sum of squared changes in the log odds since they were set
@@ -70,7 +71,7 @@ class ForwardPass:
         self.X, self.y, self.w = X, y, w
         self.grid, self.complexity, self.degree = grid, complexity, degree
         self.products: list[PieceProduct] = [()]
-        self.columns: list[Floats] = [np.ones(len(X))]
+        self._room = np.ones((len(X), _SPARE_COLUMNS))  # `basis`, then columns to write in
         self.coef: Floats | None = None
         self._refit()
         self.branches = self._sprout(0)
@@ -113,9 +114,15 @@ class ForwardPass:
             return None
         return np.pad(self.coef, (0, len(self.products) - len(self.coef)))
 
+    @property
     def basis(self) -> Floats:
-        """Return one column for each term."""
-        return np.array(self.columns).T.copy()
+        """A view with one column for each term."""
+        return self._room[:, : len(self.products)]
+
+    def _write(self, column: int, values: Floats) -> None:
+        if column == self._room.shape[1]:
+            self._room = np.pad(self._room, [(0, 0), (0, _SPARE_COLUMNS)])
+        self._room[:, column] = values
 
     def _best(self, branch: _Branch, pairs: bool) -> tuple[float, list[PieceProduct]]:
         """Return the gain less the charge of a branch's best step, and the terms of that step."""
@@ -145,16 +152,19 @@ class ForwardPass:
 
     def _add(self, products: list[PieceProduct]) -> bool:
         """Put terms into the model, and return whether any was new to it."""
-        before = len(self.products)
+        before, axes = len(self.products), []
         for product in products:
             values = evaluate(product, self.X)
-            rest = values - (self.variance * values) @ self.axes.T @ self.axes
+            coef = self.turn @ ((self.variance * values) @ self.basis) @ self.turn
+            rest = values - self.basis @ coef
             square = self.variance @ rest**2
             if square > 1e-2 * _ALIASED * (self.variance @ values**2):
+                self._write(len(self.products), values)
                 self.products.append(product)
-                self.columns.append(values)
-                self.axes = np.vstack([self.axes, rest / np.sqrt(square)])
-        added = self.axes[before:]
+                self.turn = np.pad(self.turn, (0, 1))
+                self.turn[-1] = np.append(-coef, 1) / np.sqrt(square)
+                axes.append(rest / np.sqrt(square))
+        added = np.reshape(axes, (-1, len(self.X)))
         steps = added @ self.residual
         self.moved += float(steps @ steps)
         if self.moved > _STALE**2 * self.variance.sum():
@@ -176,25 +186,27 @@ class ForwardPass:
         true knot is pulled towards the high risks.
         """
         *parent, piece = self.products[first]
-        kept, last = self.axes[:first], self.axes[first:]
         if not parent and piece.shape in ("line", "level"):
             return
+        last = self.turn[first:] @ self.basis.T
         residual = self.residual + self.variance * (last @ (self.variance * self.eta) @ last)
-        weighted, steps = self._weighted(kept, residual), []
+        self._write(len(self.products), residual / self.variance)
+        steps = []
         for term in sorted({0, self.products.index(tuple(parent))}):
-            branch = self._branch(term, weighted)
+            branch = self._branch(term, self.turn[:first])
             branch.allowed &= self.grid.column == piece.column
             steps.append(self._best(branch, pairs=len(last) > 1))
         _, products = max(steps, key=lambda step: step[0])
         if products and products != self.products[first:]:
             self.products[first:] = products
-            self.columns[first:] = [evaluate(product, self.X) for product in products]
+            for column, product in enumerate(products, first):
+                self._write(column, evaluate(product, self.X))
             self.coef = start
             self._refit()
 
     def _refit(self) -> None:
         """Refit the logistic model, and take the working weights and residuals from it."""
-        basis, y, w = self.basis(), self.y, self.w
+        basis, y, w = self.basis.copy(), self.y, self.w
         likelihood = LogisticLikelihood(basis, y, w)
         self.coef = likelihood.maximise(None, self.start, 0.5, most_steps=8).coef
         self.eta = basis @ self.coef
@@ -205,9 +217,10 @@ class ForwardPass:
         self.outcomes = np.column_stack([w * (y + p) / 2, w * (2 - y - p) / 2])
         gram = weighted_gram(basis, self.variance)
         root = np.linalg.cholesky(gram + 1e-13 * np.diag(np.diag(gram)))
-        self.axes = scipy.linalg.lapack.dtrtri(root, lower=True)[0] @ basis.T
+        self.turn = scipy.linalg.lapack.dtrtri(root, lower=True)[0]
         residual = w * (y - p)
-        self.residual = residual - self.variance * (self.axes @ residual @ self.axes)
+        step = self.turn @ (residual @ basis) @ self.turn
+        self.residual = residual - self.variance * (basis @ step)
         self.moved = 0.0
 
     def _sprout(self, first: int) -> list[_Branch]:
@@ -216,18 +229,12 @@ class ForwardPass:
         parents = [j for j in terms if len(self.products[j]) < self.degree]
         if not parents:
             return []
-        weighted = self._weighted(self.axes, self.residual)
-        return self._each(lambda j: self._branch(j, weighted), parents)
+        self._write(len(self.products), self.residual / self.variance)
+        return self._each(lambda j: self._branch(j, self.turn), parents)
 
-    def _weighted(self, axes: Floats, residual: Floats) -> Floats:
-        """Return the axes times the working weights, then the residual, as columns."""
-        weighted = np.empty((len(self.X), len(axes) + 1))
-        np.multiply(axes.T, self.variance[:, None], out=weighted[:, :-1])
-        weighted[:, -1] = residual
-        return weighted
-
-    def _branch(self, term: int, weighted: Floats) -> _Branch:
-        grid, product, values = self.grid, self.products[term], self.columns[term]
+    def _branch(self, term: int, turn: Floats) -> _Branch:
+        """Work out a term's sums on some axes. The working residual must follow the basis."""
+        grid, product, values = self.grid, self.products[term], self._room[:, term].copy()
         moments = grid.moments(values, self.variance, self.outcomes)
         total, square, above = moments[0], moments[1], moments[2:]
         below = ((values != 0) @ self.outcomes)[:, None] - above
@@ -237,8 +244,8 @@ class ForwardPass:
         allowed = np.where(grid.is_continuous_line, whole, sides)
         for piece in product:
             allowed &= grid.column != piece.column
-        sums = grid.products(values, weighted)
-        along = sums[:, :-1]
+        sums = grid.products(values * self.variance, self._room, len(self.products) + 1)
+        along = sums[:, :-1] @ turn.T
         with_line = square + (grid.knot - grid.knot[grid.line]) * total
         search = self.complexity.search_cost(product)[grid.column]
         return _Branch(
@@ -255,7 +262,7 @@ class ForwardPass:
 
     def _project(self, branch: _Branch, weighted: Floats, steps: Floats) -> None:
         """Take the new terms' part out of a branch's sums."""
-        along = self.grid.products(branch.values, weighted)
+        along = self.grid.products(branch.values, weighted, len(steps))
         branch.square -= np.einsum("ij,ij->i", along, along)
         branch.with_line -= np.einsum("ij,ij->i", along, along[self.grid.line])
         branch.with_residual -= along @ steps

@@ -66,9 +66,10 @@ class KnotGrid:
         knots = self.knot[self.line == candidate]
         return Piece(column, "line", float(knots[len(knots) // 2]))
 
-    def products(self, parent: Floats, columns: Floats) -> Floats:
-        """Return the inner product of `parent` times each candidate with each of `columns`."""
-        return _products(self.row_starts, self.cells, self.heights, self.gap, parent, columns)
+    def products(self, parent: Floats, columns: Floats, width: int) -> Floats:
+        """Return inner products of `parent` times each candidate with `width` of the `columns`."""
+        filed = self.row_starts, self.cells, self.heights
+        return _products(*filed, self.gap, parent, columns, width)
 
     def moments(self, parent: Floats, weight: Floats, counts: Floats) -> Floats:
         """Return four rows: with h a candidate, sums of u h and u h^2 for u = weight parent^2,
@@ -129,11 +130,17 @@ def _products(
     gap: Floats,
     parent: Floats,
     columns: Floats,
+    width: int,
 ) -> Floats:
     """Do the work of `KnotGrid.products`. The first four arguments are the grid's fields."""
-    width = columns.shape[1]
     flat, sloped = np.zeros((len(gap), width)), np.zeros((len(gap), width))
-    for i in np.flatnonzero(parent):
+    for i in _not_zero(parent):
+        if width == 1:  # the commonest case, which a loop over columns would slow by half
+            value = parent[i] * columns[i, 0]
+            for entry in range(row_starts[i], row_starts[i + 1]):
+                flat[cells[entry], 0] += value
+                sloped[cells[entry], 0] += value * heights[entry]
+            continue
         for entry in range(row_starts[i], row_starts[i + 1]):
             cell, scale = cells[entry], parent[i]
             height = scale * heights[entry]
@@ -161,7 +168,7 @@ def _moments(
 ) -> Floats:
     """Return `KnotGrid.moments`, transposed. The first four arguments are the grid's fields."""
     sums = np.zeros((len(gap), 5))
-    for i in np.flatnonzero(parent):
+    for i in _not_zero(parent):
         u, first, second = weight[i] * parent[i] ** 2, counts[i, 0], counts[i, 1]
         for entry in range(row_starts[i], row_starts[i + 1]):
             cell, height = cells[entry], heights[entry]
@@ -177,3 +184,13 @@ def _moments(
             sums[cell, 1] += gap[cell] * sums[cell + 1, 0]
             sums[cell, 2] += gap[cell] * (2 * sums[cell + 1, 1] + gap[cell] * sums[cell + 1, 0])
     return sums[:, 1:]
+
+
+@kernel
+def _not_zero(values: Floats) -> Integers:
+    """Do what `flatnonzero` does with `values`, faster for having no branches."""
+    rows, count = np.empty(len(values) + 1, np.uint32), np.uint64(0)
+    for i in range(len(values)):
+        rows[count] = i
+        count += np.uint64(values[i] != 0)
+    return rows[:count]

@@ -105,7 +105,7 @@ class MARS(Learner):
         complexity = Complexity(self.penalty, rivals, subjects)
         forward = ForwardPass(X, y, counts, grid, complexity, self.degree)
         forward.run(self.max_terms)
-        full = TermSubset.fit(forward.products, forward.basis(), y, counts, forward.start)
+        full = TermSubset.fit(forward.products, forward.basis.copy(), y, counts, forward.start)
         return prune(full, y, counts, complexity)
 
 
