@@ -136,6 +136,16 @@ def test_the_tuning_score_is_that_of_the_held_out_risks_or_the_validation_rows(r
     assert model.tuning.score.min() == pytest.approx(error(model, validation, validation.y) ** 2)
 
 
+def test_few_events_limit_the_rounds_unless_there_are_validation_rows():
+    def band(rows):
+        X = np.random.default_rng(rows).random((rows, 4)) * [1, 0, 0, 0]
+        return TrainingSet(X, 1.0 * (np.abs(X[:, 0] - 0.5) < 0.1), np.ones(rows), TERMS)
+
+    training, boost = band(100), Boost(min_leaf=5)
+    assert 2 * training.y.sum() - 5 < boost.fit(training).model.rounds <= 2 * training.y.sum()
+    assert boost.fit(replace(training, validation=band(500))).model.rounds > 2 * training.y.sum()
+
+
 def test_copies_of_a_subject_do_not_predict_each_other():
     rng = np.random.default_rng(0)
     subject = np.repeat(np.arange(150), 10)

@@ -56,7 +56,7 @@ def error(risk, data):
 def test_it_is_the_mean_of_members_that_can_be_fitted_alone(fit):
     texts, table = formulas(fit), fit.model.to_frame()
     events = (DATA["event"] * (DATA["time"] <= 1)).sum()
-    plain = 30 / (30 + events)
+    plain = 1 / (1 + (events / 80) ** 1.5)
     assert list(table.index) == ["Cox", "plain Cox", "GAM", "forest", "boosting"]
     assert_allclose(table["share"], np.where(table.index == "plain Cox", plain, (1 - plain) / 4))
     assert "ns(" not in texts["plain Cox"]
@@ -67,7 +67,7 @@ def test_it_is_the_mean_of_members_that_can_be_fitted_alone(fit):
     }
     forest = fit.model.members["forest"].risks(inside(fit).rows_to_predict(NEW))[:, 0]
     total = forest + sum(member.predict(NEW) for member in alone.values())
-    straight = sw.cox(texts["plain Cox"], DATA, tau=1, ridge=1).predict(NEW)
+    straight = sw.cox(texts["plain Cox"], DATA, tau=1, ridge=5 / 4).predict(NEW)
     assert_allclose(fit.predict(NEW), plain * straight + (1 - plain) * total / 4, atol=1e-5)
     scores = [sw.cross_validate(alone[name], 5).brier.estimate for name in ("Cox", "GAM")]
     scores.append(alone["boosting"].summary().brier.estimate)
@@ -90,14 +90,36 @@ def test_shares_go_to_the_trees_when_the_regressions_are_wrong():
     pull = np.average((risks.T - y) ** 2, axis=1, weights=w).mean() * (w @ w) / w.sum() ** 2
     best = minimize(
         lambda a: (
-            np.average((risks @ a - y) ** 2, weights=w) + pull * np.sum((a - 0.25) ** 2) / 0.15**2
+            np.average((risks @ a - y) ** 2, weights=w) + pull * np.sum((a - 0.2) ** 2) / 0.15**2
         ),
-        np.full(4, 0.25),
-        bounds=[(0, 1)] * 4,
+        np.full(5, 0.2),
+        bounds=[(0, 1)] * 5,
         constraints={"type": "eq", "fun": lambda a: a.sum() - 1},
         tol=1e-14,
     )
     assert_allclose(fit.model.shares, best.x, atol=1e-4)
+
+
+def test_with_few_events_it_keeps_up_with_a_cox_model_that_is_right():
+    def skewed(rows, seed):
+        rng = np.random.default_rng(seed)
+        data = pd.DataFrame(np.exp(0.7 * rng.normal(size=(rows, 3))), columns=list("abc"))
+        hazard = np.exp(data @ [0.8, 0.5, -0.5] - 3)
+        time = rng.exponential(1 / hazard)
+        return data.assign(time=time.clip(max=2), event=time < 2, truth=1 - np.exp(-hazard))
+
+    new, formula, errors = skewed(2_000, 99), "Surv(time, event) ~ a + b + c", []
+    for data in (skewed(200, seed) for seed in range(8)):
+        fits = sw.ipcw_ensemble(formula, data, tau=1), sw.cox(formula, data, tau=1)
+        errors.append([error(fit.predict(new), new) for fit in fits])
+    ours, cox = np.mean(errors, axis=0)
+    assert ours < 1.1 * cox
+
+
+def test_a_wild_value_cannot_flatten_the_plain_cox_member(fit):
+    wild = fit.update(data=DATA.assign(a=DATA["a"].mask(DATA.index == DATA["time"].idxmax(), 999)))
+    risk = wild.model.members["plain Cox"].risks(inside(wild).rows_to_predict(NEW))[:, 0]
+    assert error(risk, NEW) < 0.7 * NEW["truth"].std()
 
 
 def test_log_rank_scores_by_hand():
@@ -146,11 +168,11 @@ def test_terms_reach_the_members_that_can_use_them():
 def test_the_library_suits_the_data():
     wide = DATA[:150].assign(**{f"x{j}": np.roll(DATA["c"][:150], j + 1) for j in range(30)})
     texts = formulas(sw.ipcw_ensemble("Surv(time, event) ~ . - truth", wide, tau=1))
-    assert list(texts) == ["Cox", "naive Bayes", "forest", "boosting"]
+    assert list(texts) == ["Cox", "plain Cox", "naive Bayes", "forest", "boosting"]
     assert "ns(" not in texts["Cox"]
     sites = NEW.assign(site=pd.Categorical(np.arange(1_000) % 120))
     texts = formulas(sw.ipcw_ensemble("Surv(time, event) ~ a + site", sites, tau=1))
-    assert ["site" in text for text in texts.values()] == [False, False, True, True]
+    assert ["site" in text for text in texts.values()] == [False, False, False, True, True]
     for binary in (
         sw.ipcw_ensemble("event ~ a + b", DATA),
         sw.ipcw_ensemble(FORMULA, DATA, tau=1, strategy="zero"),
@@ -168,7 +190,7 @@ def test_several_horizons_and_causes():
     one = fit.at(1, cause=2)
     assert_allclose(one.predict(NEW), risks[:, 1, 1])
     scores = one.model.to_frame()["held-out Brier"]
-    assert scores.min() - 0.01 < one.summary().brier.estimate < scores.mean()
+    assert scores.min() - 0.01 < one.summary().brier.estimate < scores @ one.model.shares
 
 
 def test_update_resampling_and_saving(fit, tmp_path):
@@ -209,7 +231,7 @@ def test_a_member_that_fails_is_left_out_with_a_warning(monkeypatch):
 
     monkeypatch.setattr(sw.GAM, "fit", refuse)
     monkeypatch.setattr(sw.GAM, "fit_targets", refuse)
-    monkeypatch.setattr(learner, "_EVENTS_FOR_SHARES", 0)
+    monkeypatch.setattr(learner, "EVENTS_FOR_SHARES", 0)
     with pytest.warns(sw.SurvweightWarning, match="GAM could not be fitted.*No curve fits"):
         fit = sw.ipcw_ensemble(FORMULA, DATA, tau=1)
     assert list(fit.model.members) == ["Cox", "plain Cox", "forest", "boosting"]

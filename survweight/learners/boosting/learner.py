@@ -9,8 +9,9 @@ Newton's step in each leaf for the loss w (log(1 + e^z) - y z):
 Ernst and Wehenkel 2006). The loss is convex for any y, so an augmented outcome needs no change.
 
 One such sequence is grown for each fold, without that fold's rows, and all stop at the round with
-the least held-out Brier score, which may be round 0. The model is the mean of their log odds. That
-is our own rule: it costs no refit, and the mean is steadier than one sequence would be.
+the least held-out Brier score, which may be round 0, and is at most 0.4 events / `rate`. The model
+is the mean of their log odds. These rules are our own: the mean costs no refit, and is steadier
+than one sequence would be.
 """
 
 from collections.abc import Mapping
@@ -38,6 +39,7 @@ from survweight.numerics.logistic import expit, outcome_worth
 _MOST_ROUNDS = 10_000
 _ROUNDS_PER_LOOK = 5
 _PATIENCE = 4  # looks without a better score, or a fifth of those made if that is more
+_STEPS_PER_EVENT = 0.4  # rounds times rate
 _LEAF_RANGE = (4, 31)
 _FREE_LEVELS = 3
 _ROWS_WORTH_THREADS = 2_000
@@ -150,6 +152,11 @@ class _Sequences:
         self.bounds = risk_bounds(subjects, mean_risk)
         events = subjects * min(mean_risk, 1 - mean_risk)
         self.leaves = int(settings.leaves or np.clip(round(np.sqrt(events) / 8), *_LEAF_RANGE))
+        # Among a few dozen events, held-out scores can follow a chance pattern for ever.
+        affordable = (
+            _STEPS_PER_EVENT * events / self._rate if training.validation is None else np.inf
+        )
+        self.most_rounds = int(np.clip(affordable, _ROUNDS_PER_LOOK, _MOST_ROUNDS))
         # Rows of known status are dealt out first, so their folds are the lowest numbers.
         held = folds[known] == np.unique(folds[known])[:, None]
         if len(held) < 2:
@@ -222,7 +229,7 @@ def _tune(sequences: _Sequences) -> TuningPath:
     """Grow the sequences until their held-out score has stopped improving."""
     scores, best = [sequences.brier_score()], 0
     with progress_bar("Boosting", None) as bar:
-        for look in range(1, _MOST_ROUNDS // _ROUNDS_PER_LOOK + 1):
+        for look in range(1, sequences.most_rounds // _ROUNDS_PER_LOOK + 1):
             sequences.grow(_ROUNDS_PER_LOOK)
             bar.update(_ROUNDS_PER_LOOK)
             scores.append(sequences.brier_score())

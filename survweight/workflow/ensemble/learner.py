@@ -30,12 +30,11 @@ from survweight.errors import FitError, SurvweightError
 from survweight.model.recipe import Composite, HeldOut, Recipe, Run
 from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.logistic import outcome_worth
-from survweight.workflow.ensemble.library import fixed_shares, library
+from survweight.workflow.ensemble.library import EVENTS_FOR_SHARES, fixed_shares, library
 from survweight.workflow.ensemble.model import EnsembleModel
 from survweight.workflow.folds import Jobs, Resampler
 from survweight.workflow.stacking import error_products, least_on_simplex
 
-_EVENTS_FOR_SHARES = 500
 _SHARE_SD = 0.15
 _MANY_ROWS = 20_000
 _BASIS = "held-out predictions"
@@ -81,7 +80,7 @@ class Ensemble(Composite):
         with serial_blas():
             working.fit()
         events = _events(sample, question)
-        recipes = library(recipe, sample, events, self.seed)
+        recipes, reserved = library(recipe, sample, events, self.seed)
         resampler = Resampler(sample, working, question)
         usual = min(5 if len(sample) < _MANY_ROWS else 3, resampler.units)
         folds = resampler.folds(self.folds or usual, self.seed)
@@ -89,8 +88,8 @@ class Ensemble(Composite):
         fitted = [recipes[name] for name in runs]
         risks = _MemberRisks(fitted, list(runs.values()), resampler, folds)
 
-        estimated = events >= _EVENTS_FOR_SHARES or risks.trees_are_far_ahead()
-        shares = risks.shares() if estimated else fixed_shares(runs, events)
+        estimated = events >= EVENTS_FOR_SHARES or risks.trees_are_far_ahead()
+        shares = risks.shares() if estimated else fixed_shares(runs, reserved)
         members = {name: run.risk_model for name, run in runs.items()}
         return Run(
             EnsembleModel(members, shares, risks.brier_scores, estimated),

@@ -39,9 +39,12 @@ _SAMPLED_ROWS = 10_000
 _TREES, _TREE_ROWS = (50, 200), 10_000_000  # in a large sample, few trees are steady enough
 # Events for each column, or for each curve:
 _GAM_FROM, _BAYES_UP_TO, _BEND_FROM, _FULL_BASIS_FROM = 4, 12, 10, 40
-_PLAIN_FROM = 3
+EVENTS_FOR_SHARES = 500
 # The other members all shrink and bend, and with few events they often err together.
-_PLAIN, _PLAIN_BELOW, _PLAIN_WORTH = "plain Cox", 150, 30  # events
+_PLAIN, _PLAIN_HALF = "plain Cox", 80  # the events at which its share is a half
+_PLAIN_FROM, _PLAIN_IN_FULL = 1, 4  # events for each column
+_PLAIN_SD = 2.0  # of the log hazard from all columns, under its ridge
+_FENCE = 4.0  # times as far from the median as the 5th or 95th percentile
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class _Number:
 
     median: float
     reach: float
+    fences: tuple[float, float]
     can_bend: bool
 
 
@@ -104,7 +108,9 @@ class _Predictors:
             if np.isfinite(x).all() and (distinct := len(np.unique(x))) > 2:
                 (lower, median, upper), reach = robust_scales(x)
                 spread = distinct >= _MANY_VALUES and lower < median < upper
-                found[node] = _Number(float(median), float(reach), bool(spread))
+                low, high = np.maximum(_FENCE * abs(np.quantile(x, [0.05, 0.95]) - median), reach)
+                fences = float(median - low), float(median + high)
+                found[node] = _Number(float(median), float(reach), fences, bool(spread))
         return found if len(found) <= _MOST_CURVES else {}
 
     @cached_property
@@ -118,6 +124,14 @@ class _Predictors:
         for node, number in self.numbers.items():
             text = f"np.tanh(({node.text} - {number.median!r}) / {number.reach:.3g})"
             texts[node] = f"ns({text}, 2)" if bend and number.can_bend else text
+        return self._without_smooths(texts)
+
+    def plain(self) -> Formula:
+        """Return a formula of straight lines, which end only at wild values."""
+        fences = {node: "{:.15g}, {:.15g}".format(*x.fences) for node, x in self.numbers.items()}
+        return self._without_smooths({n: f"np.clip({n.text}, {fences[n]})" for n in fences})
+
+    def _without_smooths(self, texts: Mapping[Node, str]) -> Formula:
         straight = covariates_of([_written(self.formula, self.terms)]).terms
         return _written(self.formula, [term for term in straight if term], texts)
 
@@ -145,18 +159,24 @@ def _written(
     return replace(formula, text=f"{formula.response.text} ~ {' + '.join(parts) or 1}")
 
 
-def library(recipe: Recipe, sample: Sample, events: int, seed: int) -> dict[str, Recipe]:
-    """Return the members for an ensemble's recipe, given the events to learn from."""
+def library(
+    recipe: Recipe, sample: Sample, events: int, seed: int
+) -> tuple[dict[str, Recipe], dict[str, float]]:
+    """Return the members that suit so many events, and the shares of any that are not equal."""
     predictors = _Predictors(recipe.formula, sample.frame)
     columns, curves = max(predictors.columns, 1), len(predictors.curves)
     has_times = recipe.question.horizon is not None and recipe.strategy == "ipcw"
     members: dict[str, tuple[Learner, Formula]] = {}
+    reserved = {}
     if predictors.terms:
         formula = predictors.regression(bend=events >= _BEND_FROM * curves)
         if has_times:
             members["Cox"] = CoarseCox(ridge="auto"), formula
-            if _PLAIN_FROM * columns <= events < _PLAIN_BELOW:
-                members[_PLAIN] = CoarseCox(ridge=1.0), predictors.regression(bend=False)
+            if _PLAIN_FROM * columns <= events < EVENTS_FOR_SHARES:
+                ridge = max(columns / _PLAIN_SD**2, 1.0)
+                members[_PLAIN] = CoarseCox(ridge=ridge), predictors.plain()
+                trust = min(events / (_PLAIN_IN_FULL * columns), 1)
+                reserved[_PLAIN] = trust / (1 + (events / _PLAIN_HALF) ** 1.5)
         else:
             members["ridge GLM"] = GLM(ridge="auto"), formula
         rich = events >= _FULL_BASIS_FROM * curves and columns + 9 * curves <= _MOST_GAM_COLUMNS
@@ -169,14 +189,15 @@ def library(recipe: Recipe, sample: Sample, events: int, seed: int) -> dict[str,
     forest = LogRankForest(trees, seed) if has_times else Forest(trees=trees, seed=seed)
     members["forest"] = forest, predictors.raw
     members["boosting"] = Boost(seed=seed), predictors.raw
-    return {
+    recipes = {
         name: replace(recipe, learner=learner, formula=formula)
         for name, (learner, formula) in members.items()
     }
+    return recipes, reserved
 
 
-def fixed_shares(members: Collection[str], events: int) -> Floats:
-    """Return equal shares, but for plain Cox regression, whose share falls as events accrue."""
-    plain = np.array([name == _PLAIN for name in members])
-    shares = np.where(plain, _PLAIN_WORTH, max(events, 1) / max(len(members) - 1, 1))
+def fixed_shares(members: Collection[str], reserved: Mapping[str, float]) -> Floats:
+    """Give some members their `reserved` shares, and the others equal parts of the rest."""
+    shares = np.array([reserved.get(name, 0.0) for name in members])
+    shares[shares == 0] = (1 - shares.sum()) / max(np.sum(shares == 0), 1)
     return shares / shares.sum()

@@ -20,8 +20,8 @@ _SQUASHED = (
 # The regressions' own descriptions would speak of standard errors, which no member has.
 _REGRESSIONS = {
     "Cox": f"A Cox regression on all follow-up, {_SQUASHED}",
-    "plain Cox": "A Cox regression on all follow-up, with a ridge penalty of 1 on standardised "
-    "coefficients. Numeric main effects were bounded by a hyperbolic tangent.",
+    "plain Cox": "A Cox regression on all follow-up, with a light, fixed ridge penalty. Numeric "
+    "main effects were straight, with only wild values pulled in.",
     "ridge GLM": f"A weighted logistic regression, {_SQUASHED}",
     "GAM": "An additive logistic model, with penalised cubic splines of the continuous predictors "
     "and the other terms shrunk. The penalties were chosen by restricted maximum likelihood.",
