@@ -34,7 +34,7 @@ from survweight.survival.hazard import NEARLY_ONE, Hazard, Influence
 _INTERVALS = 32
 _COARSE_INTERVALS = 6  # for the derivatives; standard errors are within 1% of those from 40
 _BLOCK_ROWS = 8_192
-_MOST_KEPT_CELLS = 1 << 25  # of derivatives; more are worked out again for each statistic
+_MOST_EXACT_CELLS = 1 << 22  # of kept derivatives; more are rounded to 3 digits, and averaged
 _FAIR_CHANCE = 0.05
 _MOST_WEIGHTING = 0.9  # of the blend, so that no row of unknown status is wasted
 
@@ -48,7 +48,8 @@ class OutcomeModel:
     @cached_property
     def relative(self) -> Floats:
         """Each row's relative hazard of each cause."""
-        return np.column_stack([hazard.relative for hazard in self.hazards.values()])
+        columns = [hazard.relative for hazard in self.hazards.values()]
+        return np.column_stack(columns) if len(columns) > 1 else columns[0][:, None]
 
     @cached_property
     def drops(self) -> Floats:
@@ -73,14 +74,14 @@ class Augmented(Response):
         The working models.
     bound
         B.
-    imputed
-        Y* as it is with B = 1.
+    reused
+        Whether several statistics will need its derivatives.
     """
 
     censoring: Hazard
     outcome: OutcomeModel
     bound: float
-    imputed: Floats
+    reused: bool
 
     @classmethod
     def of(
@@ -90,27 +91,19 @@ class Augmented(Response):
         censoring: Hazard,
         outcome: OutcomeModel,
         bound: float | None = None,
+        reused: bool = False,
     ) -> "Augmented":
         """Work out Y* for a target that has events."""
         if bound is None:
             bound = weight_bound(follow_up, target, censoring)
         rows = len(follow_up)
-        result = cls(
-            follow_up,
-            target,
-            np.empty(rows),
-            np.ones(rows),
-            censoring,
-            outcome,
-            bound,
-            np.empty(rows),
-        )
+        y, ones = np.empty(rows), follow_up.ones
+        result = cls(follow_up, target, y, ones, censoring, outcome, bound, reused)
         shared = not any(hazard.is_cox for hazard in (censoring, *outcome.hazards.values()))
         intervals = result._intervals(None if shared else _INTERVALS)
 
         def fill(block: slice) -> None:
-            outputs = result.y[block], result.imputed[block]
-            augment(*result._arguments(block, intervals, shared, *outputs))
+            augment(*result._arguments(block, intervals, shared, y[block]))
 
         thread_map(fill, row_blocks(rows, rows if shared else _BLOCK_ROWS))
         return result
@@ -124,10 +117,6 @@ class Augmented(Response):
     def is_augmented(self) -> bool:
         """True."""
         return True
-
-    @cached_property
-    def _weighted(self) -> Weighted:
-        return Weighted.of(self.follow_up, self.target, self.censoring)
 
     def _reach(self) -> Floats:
         """Return B G(tau): below 1, a subject's weight would be cut before tau.
@@ -144,15 +133,17 @@ class Augmented(Response):
     def as_labels(self) -> Response:
         """Blend weighting with imputation, in shares that depend on x alone and so add no bias."""
         share = _MOST_WEIGHTING * np.clip(self._reach() - 0.5, 0, 1)
-        weighted = np.where(share > 0, self._weighted.ipc, 0) * share
+        plain = Weighted.of(self.follow_up, self.target, self.censoring)
+        imputed = Augmented.of(self.follow_up, self.target, self.censoring, self.outcome, 1.0).y
+        weighted = np.where(share > 0, plain.ipc, 0) * share
         ipc = weighted + 1 - share
-        y = (weighted * self._weighted.y + (1 - share) * self.imputed) / ipc
+        y = (weighted * plain.y + (1 - share) * imputed) / ipc
         return Response(self.follow_up, self.target, np.clip(y, 0, 1), ipc)
 
     def as_weights(self) -> Response:
         """Return the plain weights of those who had a fair chance to reach tau."""
-        least = min(1 / self.bound, _FAIR_CHANCE)
-        return self._weighted.among(chance_to_reach(self.censoring, self.target) >= least)
+        fair = chance_to_reach(self.censoring, self.target) >= min(1 / self.bound, _FAIR_CHANCE)
+        return Weighted.of(self.follow_up, self.target, self.censoring).among(fair)
 
     @cached_property
     def _ending(self) -> Integers:
@@ -189,12 +180,14 @@ class Augmented(Response):
     def _sensitivities(self, rows: slice) -> Floats:
         """Return dY* / d log(hazard in an interval) by row, model (censoring last), interval."""
         if rows.start in self._kept:
-            return self._kept[rows.start]
+            return self._kept[rows.start].astype(float, copy=False)
         out = np.zeros((rows.stop - rows.start, len(self.outcome.hazards) + 1, _COARSE_INTERVALS))
         sensitivities(*self._arguments(rows, self._coarse, out))
-        if len(self.y) * out[0].size <= _MOST_KEPT_CELLS:
-            self._kept[rows.start] = out
-        return out
+        if not self.reused:
+            return out
+        exact = len(self.y) * out[0].size <= _MOST_EXACT_CELLS
+        self._kept[rows.start] = out if exact else out.clip(-6e4, 6e4).astype(np.float16)
+        return self._sensitivities(rows)
 
     def _through_models(
         self, Z: Floats, r: Floats, slope: Floats, rows: Integers | slice
@@ -202,28 +195,24 @@ class Augmented(Response):
         hazards = [h.for_columns(Z) for h in (*self.outcome.hazards.values(), self.censoring)]
         line, coarse, width = self.censoring.timeline, self._coarse, Z.shape[1]
 
-        def derivatives(block: slice) -> tuple[dict[int, Floats], Floats]:
+        by_eta = np.empty((len(hazards), Z.shape[0]))
+
+        def derivatives(block: slice) -> dict[int, Floats]:
             by_y, table = scaled_rows(Z[block], slope[block]), self._sensitivities(block)
             flat, stratum = table.reshape(len(table), -1), line.stratum[block]
-            if line.is_stratified:
-                by_scale = {
-                    s: flat[stratum == s].T @ by_y[stratum == s] for s in np.unique(stratum)
-                }
-            else:
-                by_scale = {0: flat.T @ by_y}
-            by_eta = (flat.reshape(-1, _COARSE_INTERVALS) @ np.ones(_COARSE_INTERVALS)).reshape(
-                len(table), -1
-            )
-            return by_scale, by_eta * slope[block, None]
+            totals = flat.reshape(-1, _COARSE_INTERVALS) @ np.ones(_COARSE_INTERVALS)
+            by_eta[:, block] = totals.reshape(len(table), -1).T * slope[block]
+            if not line.is_stratified:
+                return {0: flat.T @ by_y}
+            return {s: flat[stratum == s].T @ by_y[stratum == s] for s in np.unique(stratum)}
 
         by_scale = np.zeros((len(line.starts) - 1, len(hazards) * _COARSE_INTERVALS, width))
-        blocks, by_eta = row_blocks(Z.shape[0], _BLOCK_ROWS), []
+        blocks = row_blocks(Z.shape[0], _BLOCK_ROWS)
         for batch in row_blocks(len(blocks), 32):
-            for scales, etas in thread_map(derivatives, blocks[batch]):
+            for scales in thread_map(derivatives, blocks[batch]):
                 for stratum, part in scales.items():
                     by_scale[stratum] += part
-                by_eta.append(etas)
-        pairs = zip(hazards, np.vstack(by_eta).T, strict=True)
+        pairs = zip(hazards, by_eta, strict=True)
         by_coef = [cross_products(hazard.X, eta, Z) for hazard, eta in pairs]
         by_model = by_scale.reshape(len(by_scale), len(hazards), _COARSE_INTERVALS, width)
         return [
@@ -241,7 +230,7 @@ def _by_period(hazard: Hazard, coarse: Intervals, by_scale: Floats) -> Floats:
     failures = periods.sums(hazard.failures * coarse.active)
     share = failures / np.maximum(sums_by(interval, failures)[interval], 1e-300)
     if not hazard.is_cox:
-        share *= periods.sums(hazard.drop_slope) / np.maximum(periods.sums(hazard.drop), 1e-300)
+        share *= hazard.period_slopes / np.maximum(periods.sums(hazard.drop), 1e-300)
     return by_scale[stratum, interval - coarse.starts[stratum]] * share[:, None]
 
 

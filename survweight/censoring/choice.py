@@ -27,11 +27,11 @@ from survweight.formula.values import as_factor, as_numbers
 from survweight.numerics.arrays import Floats
 from survweight.numerics.linalg import independent_columns, inverse_symmetric, solve_symmetric
 from survweight.survival.cox import CoxLikelihood
-from survweight.survival.hazard import Hazard, Periods
+from survweight.survival.hazard import Hazard
 from survweight.survival.timeline import Timeline
 
 TEST_LEVEL = 0.01
-WORKING_PERIODS = 1_024  # a working model's information need not be exact
+WORKING_PERIODS = 1_024  # of time, in a stratum; a working model need not be exact
 WORKING_TOLERANCE = 0.03  # of the last Newton step, whose error is about its square
 
 _CENSORINGS_TO_TEST, _CENSORINGS_TO_FIT = 5, 2  # without the ridge, for each coefficient
@@ -59,20 +59,18 @@ def fit_censoring(
         return marginal
     try:
         covariates = Covariates.learn(plan.formula, sample.frame, bool(plan.augment), built)
-        likelihood = _likelihood(baseline, covariates, plan, _CENSORINGS_TO_TEST)
+        _check_censorings(baseline, covariates, plan, _CENSORINGS_TO_TEST)
     except SurvweightError as error:
         why = f"Kaplan-Meier; dependence on the predictors not tested: {error}"
         return replace(marginal, description=why.rstrip("."))
-    pvalue = dependence_pvalue(likelihood, covariates, follow_up)
+    pvalue = dependence_pvalue(_likelihood(baseline, covariates, plan), covariates, follow_up)
     if pvalue >= TEST_LEVEL:
         why = f"Kaplan-Meier; dependence on the predictors not shown at 1% ({p_phrase(pvalue)})"
         return replace(marginal, description=why, pvalue=pvalue)
     why = f"Cox model {plan.formula.text}; dependence shown by a score test ({p_phrase(pvalue)})"
-    model = EstimatedCensoring(
-        sample, plan.resolved(plan.formula), why, pvalue, hazard=baseline, covariates=covariates
-    )
+    model = EstimatedCensoring(sample, plan.resolved(plan.formula), why, pvalue, hazard=baseline)
     try:
-        return _with_cox(model, likelihood)
+        return _with_cox(model, covariates)
     except CensoringError as error:  # only under augment=False, which has no ridge
         why = "Kaplan-Meier, as the Cox model for censoring failed"
         note = f"{error} Kaplan-Meier weights were used, and may be biased."
@@ -84,14 +82,11 @@ def _as_given(
 ) -> CensoringModel:
     baseline = _kaplan_meier(sample, tau, covariates)
     description = f"{'Cox model' if covariates.terms else 'Kaplan-Meier'} {plan.formula.text}"
-    model = EstimatedCensoring(sample, plan, description, hazard=baseline, covariates=covariates)
-    if not covariates.X.shape[1]:
-        return model
     try:
-        likelihood = _likelihood(baseline, covariates, plan, _CENSORINGS_TO_FIT)
+        _check_censorings(baseline, covariates, plan, _CENSORINGS_TO_FIT)
     except CensoringError as error:
         raise _cannot_fit(plan, str(error)) from None
-    return _with_cox(model, likelihood)
+    return _with_cox(EstimatedCensoring(sample, plan, description, hazard=baseline), covariates)
 
 
 def _kaplan_meier(sample: Sample, tau: float, covariates: Covariates | None) -> Hazard:
@@ -103,33 +98,41 @@ def _kaplan_meier(sample: Sample, tau: float, covariates: Covariates | None) -> 
         parts[covariates.strata_name] = covariates.strata
     combined = strata(*parts.values()) if len(parts) > 1 else next(iter(parts.values()), None)
     line = Timeline.of(follow_up, tau).stratified(None if combined is None else combined.codes)
-    hazard = Hazard.kaplan_meier(line, follow_up.unknown(tau), follow_up.weights)
+    hazard = Hazard.kaplan_meier(line, follow_up.unknown(tau), follow_up.case_weights)
     if combined is not None:
         check_strata(hazard, tau, " and ".join(parts), combined.levels)
     return hazard
 
 
-def _likelihood(
+def _check_censorings(
     baseline: Hazard, covariates: Covariates, plan: CensoringPlan, per_column: int
-) -> CoxLikelihood:
+) -> None:
     censorings, columns = int(baseline.failed.sum()), covariates.X.shape[1]
     least = per_column * columns if not plan.augment else per_column if plan.tested else 0
     if censorings < least:
         raise CensoringError(
             f"{censorings:,} censoring(s) before tau are too few for {columns:,} coefficient(s)"
         )
-    if not plan.augment:
-        return CoxLikelihood(baseline.for_columns(covariates.X), covariates.X)
-    periods = Periods.along(baseline.timeline, WORKING_PERIODS)
-    return CoxLikelihood(replace(baseline, periods=periods), covariates.X, RIDGE)
 
 
-def _with_cox(model: EstimatedCensoring, likelihood: CoxLikelihood) -> CensoringModel:
-    if not likelihood.X.shape[1]:
+def _likelihood(baseline: Hazard, covariates: Covariates, plan: CensoringPlan) -> CoxLikelihood:
+    return CoxLikelihood(
+        baseline.for_columns(covariates.X), covariates.X, RIDGE if plan.augment else 0
+    )
+
+
+def _with_cox(model: EstimatedCensoring, covariates: Covariates) -> CensoringModel:
+    """Add covariates to a Kaplan-Meier model."""
+    covariates, baseline = covariates.held(model.sample.frame), model.hazard
+    model = replace(model, covariates=covariates)
+    if not covariates.X.shape[1]:
         return model
     if model.plan.augment:
+        line = baseline.timeline.coarsened(model.sample.follow_up, WORKING_PERIODS)
+        baseline = Hazard.kaplan_meier(line, baseline.failed, baseline.weights)
+        likelihood = _likelihood(baseline, covariates, model.plan)
         return replace(model, hazard=likelihood.maximise(WORKING_TOLERANCE)[0])
-    hazard, ascent = likelihood.maximise()
+    hazard, ascent = _likelihood(baseline, covariates, model.plan).maximise()
     if not (ascent.converged or ascent.unbounded):
         raise _cannot_fit(model.plan, "its Cox fit did not converge")
     log_weights = hazard.expected()[~hazard.failed]
@@ -154,7 +157,7 @@ def dependence_pvalue(
     likelihood: CoxLikelihood, covariates: Covariates, follow_up: FollowUp
 ) -> float:
     """Test that no term affects censoring. Without a ridge, this is the plain score test."""
-    point, kept, _ = likelihood.null
+    point, kept = likelihood.null
     variance = point.information
     if follow_up.clusters is not None or follow_up.case_weights is not None:
         variance = likelihood.score_variance(follow_up.clusters) * np.outer(kept, kept)

@@ -9,6 +9,7 @@ a factor is clipped and scaled as a whole, and not centred, which would fill it.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from survweight.formula.functions import strata
 from survweight.formula.values import Factor
 from survweight.numerics.arrays import Floats, Integers
 from survweight.numerics.compiled import kernel, vector_kernel
+from survweight.numerics.computed import Computed
 from survweight.numerics.linalg import task_blocks
 from survweight.numerics.sparse import Matrix, dense, is_sparse, less_centre, side_by_side
 
@@ -40,6 +42,10 @@ class Covariates:
         Those that have columns in `X`, numbered as there.
     limits
         For each column its lower and upper bound, centre and scale, as four rows.
+    X
+        If it is dense, it is `Computed` from the `model_matrix`, which suits a single test.
+    model_matrix
+        None once they are `held`.
     """
 
     design: Design
@@ -47,6 +53,7 @@ class Covariates:
     limits: Floats
     X: Matrix
     strata: Factor | None
+    model_matrix: "Matrix | None"
 
     @classmethod
     def learn(
@@ -62,16 +69,31 @@ class Covariates:
         def limits_of(term: Term) -> list[tuple[float, ...]]:
             if term.kind == "factor":  # left as they are, which keeps them sparse
                 return [(-np.inf, np.inf, 0.0, 1.0)] * len(term.labels)
-            columns = by_column[:, term.columns]
             if term in design.many_levelled:
-                return [_shared_limits(np.asarray(columns.data), guarded)] * len(term.labels)
+                values = np.asarray(by_column[:, term.columns].data)
+                return [_shared_limits(values, guarded)] * len(term.labels)
             fenced = term.kind == "numeric" and len(term.labels) == 1
-            return [_limits(column, guarded, fenced) for column in dense(columns).T]
+            return [_limits(one, guarded, fenced) for one in _columns(term, frame, by_column)]
 
         found = thread_map(limits_of, used, light=len(task_blocks(X)) == 1)
         limits = np.array([column for term in found for column in term]).reshape(-1, 4).T.copy()
         terms = tuple(replace(term, start=term.start - 1) for term in used)
-        return cls(design, terms, limits, _scaled(X, 1, limits), _strata(design, X))
+        return cls(design, terms, limits, _scaled(X, 1, limits), _strata(design, X), X)
+
+    def held(self, frame: Frame) -> "Covariates":
+        """Return them for a model to keep, without the model matrix of their `frame`.
+
+        A large `X` is then computed from single columns, most of which the frame already has.
+        """
+        X, raw = self.X, self.model_matrix
+        if isinstance(X, Computed) and raw is not None:
+            if X.is_small:
+                X = X.whole()
+            else:
+                used = (replace(term, start=term.start + 1) for term in self.terms)
+                columns = [_compact(one) for term in used for one in _columns(term, frame, raw)]
+                X = Computed(X.shape, partial(_stacked_rows, columns, self.limits))
+        return replace(self, X=X, model_matrix=None)
 
     def replay(self, frame: Frame) -> tuple[Matrix, Factor | None]:
         """Return the columns and the strata of other complete rows."""
@@ -84,13 +106,19 @@ class Covariates:
         return " + ".join(term.name for term in self.design.terms if term.kind == "strata")
 
     def with_scores(self, scores: Floats) -> Matrix:
-        """Return `X` and the scores under judgement, each risk on the scale of a log hazard."""
-        scores = scores.astype(float, order="C")
+        """Return `X` and the scores under judgement, which are overwritten.
+
+        A risk is put on the scale of a log hazard.
+        """
         for score in scores.T:
             if score.min() >= 0 and score.max() <= 1:
                 score[:] = np.log(-np.log1p(-np.clip(score, 1e-4, 1 - 1e-4)))
         limits = np.array([_limits(score, True, False) for score in scores.T]).T.copy()
-        return side_by_side([self.X, _scaled(scores, 0, limits)])
+        _scale(scores, 0, limits, scores)
+        if not isinstance(self.X, Computed):
+            return side_by_side([self.X, scores])
+        shape = len(scores), self.X.shape[1] + scores.shape[1]
+        return Computed(shape, partial(_joined_rows, self.X, scores))
 
 
 def _serves(design: Design, formula: Formula) -> bool:
@@ -103,6 +131,22 @@ def _strata(design: Design, X: Matrix) -> Factor | None:
     terms = [term for term in design.terms if term.kind == "strata"]
     factors = [Factor(dense(X[:, t.columns])[:, 0].astype(np.int64), t.levels) for t in terms]
     return strata(*factors) if factors else None
+
+
+def _columns(term: Term, frame: Frame, X: Matrix) -> list[Floats]:
+    """Return a term's columns of the model matrix: the frame's own, if it is a plain number."""
+    own = frame.columns.get(term.name)
+    if term.variables == (term.name,) and term.kind == "numeric" and isinstance(own, np.ndarray):
+        return [own]
+    return list(dense(X[:, term.columns]).T)
+
+
+def _compact(column: Floats) -> np.ndarray:
+    """Return a column that refers to no matrix, and a dummy in one byte a row."""
+    if column.flags.c_contiguous:
+        return column
+    flags = column == 1
+    return flags if (flags == column).all() else column.copy()
 
 
 def _limits(column: Floats, guarded: bool, fenced: bool) -> tuple[float, ...]:
@@ -141,9 +185,21 @@ def _scaled(X: Matrix, first: int, limits: Floats) -> Matrix:
         shift = np.where(is_full, centre, np.clip(0, low, high))  # so that a 0 stays 0
         _scale_entries(X.data, X.indices, np.array([low, high, shift, scale]))
         return less_centre(X, (centre - shift) / scale)
-    out = np.empty((len(X), limits.shape[1]))
-    thread_map(lambda rows: _scale(X[rows], first, limits, out[rows]), task_blocks(X))
-    return out
+    return Computed((len(X), limits.shape[1]), partial(_scaled_rows, X, first, limits))
+
+
+def _scaled_rows(X: Floats, first: int, limits: Floats, rows: slice | Integers) -> Floats:
+    block = X[rows]
+    return _scale(block, first, limits, np.empty((len(block), limits.shape[1])))
+
+
+def _stacked_rows(columns: list[np.ndarray], limits: Floats, rows: slice | Integers) -> Floats:
+    block = np.stack([column[rows] for column in columns], axis=1, dtype=float)
+    return _scale(block, 0, limits, block)
+
+
+def _joined_rows(X: Computed, scores: Floats, rows: slice | Integers) -> Floats:
+    return np.hstack([X[rows], scores[rows]])
 
 
 @kernel
@@ -154,10 +210,11 @@ def _scale_entries(values: Floats, columns: Integers, limits: Floats) -> None:
 
 
 @vector_kernel
-def _scale(X: Floats, first: int, limits: Floats, out: Floats) -> None:
+def _scale(X: Floats, first: int, limits: Floats, out: Floats) -> Floats:
     """Fill `out` with the columns of X from `first`, clipped and scaled by `Covariates.limits`."""
     inverse = 1 / limits[3]
     for i in range(len(X)):
         for j in range(out.shape[1]):
             value = min(max(X[i, first + j], limits[0, j]), limits[1, j])
             out[i, j] = (value - limits[2, j]) * inverse[j]
+    return out

@@ -123,9 +123,8 @@ def augment(
     log_bound: float,
     shared: bool,
     out: Floats,
-    imputed: Floats,
 ) -> None:
-    """Fill `out` with Y*, and `imputed` with its value for a bound of 1.
+    """Fill `out` with Y*.
 
     The first five arguments are by row: `ending` is y after an event by tau and otherwise -1, and
     `relative` has a column for each cause, of which `cause` is wanted. The next seven are
@@ -157,10 +156,8 @@ def augment(
         rest = relative[i, cause] * (within[ends[own], cause] - within[s, cause])
         at_exit = _earlier_risk(risk[own + 1] if own + 1 < stop else 0.0, rest, total)
         out[i] = passed[own] + _weight(e * mean_loss[s], log_bound) * (at_exit - risk[own])
-        imputed[i] = at_exit
         if ending[i] >= 0:
             out[i] += _weight(e * loss_before[s], log_bound) * (ending[i] - at_exit)
-            imputed[i] = ending[i]
 
 
 @kernel

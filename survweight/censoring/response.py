@@ -15,8 +15,9 @@ from typing import Any
 
 import numpy as np
 
+from survweight.base.parallel import thread_map
 from survweight.data.follow_up import FollowUp, Target
-from survweight.numerics.arrays import Flags, Floats, Integers
+from survweight.numerics.arrays import Flags, Floats, Integers, chosen
 from survweight.numerics.linalg import add_rows, cross_products
 from survweight.numerics.sparse import Matrix, is_sparse, scaled_rows
 from survweight.survival.covariance import covariance_of, influence_blocks
@@ -95,11 +96,11 @@ class Response:
 
         A term is w times a linear function of y, and `slope` is its derivative with respect to y.
         """
-        return self._matrix(np.ones((len(terms), 1)), terms, slope, None)[:, 0]
+        return self._matrix(self.follow_up.ones[:, None], terms, slope, slice(None))[:, 0]
 
     def covariance(self, Z: Floats, terms: Floats, slope: Floats) -> Floats:
         """Return the covariance of the sum of ``terms[i] * Z[i]``; see `influence`."""
-        blocks = self._influences(Z, terms, slope, None)
+        blocks = self._influences(Z, terms, slope, slice(None))
         return covariance_of(blocks, len(self.y), Z.shape[1], self.follow_up.clusters)
 
     def score_influence(self, Z: Matrix, r: Floats) -> Any:
@@ -107,32 +108,36 @@ class Response:
 
         Both hold only the `known` rows. The result is an array, or `Factored` if Z is sparse.
         """
+        rows = chosen(self.ipc > 0)
         if not is_sparse(Z):
-            return self._matrix(Z, r, self.w[self.known], self.known)
+            return self._matrix(Z, r, self.w[rows], rows)
         direct = Factored(placed(scaled_rows(Z, r), self.known, len(self.y)))
-        indirect = self._through_models(Z, r, self.w[self.known], self.known)
+        indirect = self._through_models(Z, r, self.w[rows], rows)
         return sum((part.factored() for part in indirect), direct)
 
     def score_covariance(self, Z: Matrix, r: Floats) -> Floats:
         """Return the covariance of the sum in `score_influence`."""
         if is_sparse(Z):
             return self.score_influence(Z, r).covariance(self.follow_up.clusters)
-        blocks = self._influences(Z, r, self.w[self.known], self.known)
+        rows = chosen(self.ipc > 0)
+        blocks = self._influences(Z, r, self.w[rows], rows)
         return covariance_of(blocks, len(self.y), Z.shape[1], self.follow_up.clusters)
 
-    def _matrix(self, Z: Floats, r: Floats, slope: Floats, rows: Integers | None) -> Floats:
-        influences = self._influences(Z, r, slope, rows)
-        return np.vstack([*map(influences, influence_blocks(len(self.y), Z.shape[1]))])
+    def _matrix(self, Z: Floats, r: Floats, slope: Floats, rows: Integers | slice) -> Floats:
+        influences, out = self._influences(Z, r, slope, rows), np.empty((len(self.y), Z.shape[1]))
+        thread_map(
+            lambda block: np.copyto(out[block], influences(block)), influence_blocks(*out.shape)
+        )
+        return out
 
     def _influences(
-        self, Z: Floats, r: Floats, slope: Floats, rows: Integers | None
+        self, Z: Floats, r: Floats, slope: Floats, rows: Integers | slice
     ) -> Callable[[slice], Floats]:
-        """Return what gives any block of influences. The arguments hold `rows`, or else all."""
-        rows = None if len(Z) == len(self.y) else rows
-        indirect = self._through_models(Z, r, slope, slice(None) if rows is None else rows)
+        """Return what gives any block of influences. The arguments hold only `rows`."""
+        indirect = self._through_models(Z, r, slope, rows)
 
         def influences(block: slice) -> Floats:
-            if rows is None:
+            if isinstance(rows, slice):
                 out = Z[block] * r[block, None]
             else:
                 out = np.zeros((block.stop - block.start, Z.shape[1]))
@@ -162,16 +167,19 @@ class Weighted(Response):
         """Weight by a hazard that was fitted at least as far as the target's horizon."""
         assert target.tau is not None
         line = hazard.timeline
-        last = line.last_before(target.tau)
-        step = np.minimum(line.step, last[line.stratum] if line.is_stratified else last[0])
-        ipc = np.exp(np.minimum(hazard.total_drop[step] * hazard.relative, 690))
+        step, last = line.step, line.last_before(target.tau)
+        if (hazard.total_drop[line.starts[1:] - 1] > hazard.total_drop[last]).any():
+            step = np.minimum(step, last[line.stratum] if line.is_stratified else last[0])
+        ipc = hazard.total_drop.take(step)
+        ipc *= hazard.relative
+        np.exp(np.minimum(ipc, 690, out=ipc), out=ipc)
         ipc *= ~follow_up.unknown(target.tau)
         return cls(follow_up, target, follow_up.event(target).astype(float), ipc, hazard, step)
 
     @classmethod
     def kaplan_meier(cls, follow_up: FollowUp, target: Target, line: Timeline) -> "Weighted":
         """Weight by Kaplan-Meier within the strata of a timeline."""
-        hazard = Hazard.kaplan_meier(line, follow_up.unknown(target.tau), follow_up.weights)
+        hazard = Hazard.kaplan_meier(line, follow_up.unknown(target.tau), follow_up.case_weights)
         return cls.of(follow_up, target, hazard)
 
     @property
@@ -190,10 +198,11 @@ class Weighted(Response):
         hazard, step = self.hazard.for_columns(Z), self.step[rows]
         factor = r * hazard.relative[rows] if hazard.is_cox else r
         by_log_jump = hazard.at_risk_sums(Z, factor, step)
-        by_log_jump *= hazard.periods.sums(hazard.drop_slope)[:, None]
+        by_log_jump *= hazard.period_slopes[:, None]
         by_coef = None
         if hazard.is_cox:
-            X, by_eta = hazard.X[rows], factor * hazard.total_drop[step]
+            X = hazard.X if isinstance(rows, slice) else hazard.X[rows]
+            by_eta = factor * hazard.total_drop[step]
             by_coef = cross_products(X, by_eta, Z)
         return [hazard.influence(by_log_jump, by_coef)]
 

@@ -44,7 +44,7 @@ class WorkingModels:
     plan: CensoringPlan
     horizon: float | None
     formulas: list[Formula]
-    scores: Floats | None = None
+    scores: tuple[Floats, ...] = ()
     parent: "WorkingModels | None" = None
     _censoring: CensoringModel | None = field(default=None, init=False)
     _responses: dict[Target, Response] = field(default_factory=dict, init=False)
@@ -67,7 +67,7 @@ class WorkingModels:
 
     def judging(self, scores: Iterable[Floats]) -> "WorkingModels":
         """Return those by which to judge some predictions, each a matrix of rows by targets."""
-        return replace(self, scores=_joined(scores), parent=self.parent or self)
+        return replace(self, scores=tuple(scores), parent=self.parent or self)
 
     def on(self, sample: Sample) -> "WorkingModels":
         """Return those of other rows, with the choice of censoring model kept."""
@@ -85,11 +85,18 @@ class WorkingModels:
                 and follow_up.event(target).any()
                 and follow_up.unknown(target.tau).any()
             ):
-                response: Response = Augmented.of(follow_up, target, censoring.hazard, self.outcome)
+                response: Response = Augmented.of(
+                    follow_up, target, censoring.hazard, self.outcome, reused=bool(self.scores)
+                )
             else:
                 response = censoring.weights(target)
             self._responses[target] = response
         return self._responses[target]
+
+    def release(self) -> None:
+        """Forget the augmented outcomes of a finished fit. Its predictions are judged by others."""
+        self._responses = {key: one for key, one in self._responses.items() if not one.is_augmented}
+        vars(self).pop("outcome", None)
 
     def diagnostics(self, target: Target) -> Diagnostics:
         """Return the record of the censoring model."""
@@ -111,19 +118,24 @@ class WorkingModels:
         if own is not None and own.design.formula.terms == formula.terms:
             return own
         terms = [term for term in formula.terms if not any(map(special_kind, term))]
-        return Covariates.learn(formula.with_terms(terms), self.sample.frame, True, None)
+        frame = self.sample.frame
+        return Covariates.learn(formula.with_terms(terms), frame, True, None).held(frame)
 
     @cached_property
     def outcome(self) -> OutcomeModel:
         """A Cox model for each cause, within the strata of the censoring model."""
         censoring, follow_up = self.censoring, self.sample.follow_up
         assert isinstance(censoring, EstimatedCensoring)
-        X = self._covariates.X if self.scores is None else self._covariates.with_scores(self.scores)
+        X = (
+            self._covariates.with_scores(_joined(self.scores))
+            if self.scores
+            else self._covariates.X
+        )
         ended, line, hazards = follow_up.ended_by(self.horizon), censoring.hazard.timeline, {}
         for code in range(1, len(follow_up.causes) + 1):
             failed = ended & (follow_up.status == code)
             if failed.any():
-                hazard = Hazard.kaplan_meier(line, failed, follow_up.weights, WORKING_PERIODS)
+                hazard = Hazard.kaplan_meier(line, failed, follow_up.case_weights, WORKING_PERIODS)
                 if X.shape[1]:
                     hazard = CoxLikelihood(hazard, X, RIDGE).maximise(WORKING_TOLERANCE)[0]
                 hazards[code] = hazard
@@ -132,5 +144,5 @@ class WorkingModels:
 
 def _joined(scores: Iterable[Floats]) -> Floats:
     """Put scores side by side. Of very many, as in tuning, an even spread stands for all."""
-    matrix = np.hstack(list(scores))
-    return matrix[:, :: -(-matrix.shape[1] // _MOST_SCORES)]
+    matrix = np.hstack(list(scores), dtype=float)
+    return np.ascontiguousarray(matrix[:, :: -(-matrix.shape[1] // _MOST_SCORES)])

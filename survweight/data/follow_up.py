@@ -76,9 +76,14 @@ class FollowUp:
         )
 
     @cached_property
+    def ones(self) -> Floats:
+        """A 1 for each row, for all to share."""
+        return np.ones(len(self))
+
+    @property
     def weights(self) -> Floats:
         """The case weights, or ones."""
-        return np.ones(len(self)) if self.case_weights is None else self.case_weights
+        return self.ones if self.case_weights is None else self.case_weights
 
     def variance(self, influence: Floats) -> float:
         """Return the variance of an estimate, given each row's influence on it."""

@@ -86,10 +86,10 @@ def read_sample(
     Columns named in `carried` come along, whether or not they are complete.
     """
     covariates = list(covariates)
-    parts = list(response_parts(outcome).values())
+    parts = response_parts(outcome)
     sampling = [] if question.weights is None else [question.weights]
     predictors = [name for formula in covariates for name in formula.predictors]
-    names = [*outcome.columns_in(*parts), *predictors, *sampling, *carried]
+    names = [*outcome.columns_in(*parts.values()), *predictors, *sampling, *carried]
     stacked, dropped = None, Dropped()
     if question.landmarks:
         visits = Visits.read(data, names, outcome, question)
@@ -102,7 +102,7 @@ def read_sample(
     if not (total := len(frame)):
         raise DataError("The data has no rows.")
 
-    gaps = outcome.incomplete_rows(frame, parts)
+    gaps = outcome.incomplete_rows(frame, list(parts.values()))
     for formula in covariates:
         found = formula.incomplete_rows(frame, formula.factors)
         gaps |= {name: rows | gaps.get(name, False) for name, rows in found.items()}
@@ -132,8 +132,10 @@ def read_sample(
         case_weights=None if weights is None else weights / weights.mean(),
         clusters=_clusters(frame, question, labels, follow_up.clusters),
     )
+    status = set(outcome.columns_in(parts["event"])) - {*predictors, *sampling, *carried}
+    frame = replace(frame, columns={n: c for n, c in frame.columns.items() if n not in status})
     sample = Sample(frame, follow_up, dropped.plus(total - len(frame), reasons))
-    _check_blank_status(sample, outcome.columns_in(response_parts(outcome)["event"]))
+    _check_blank_status(sample, outcome.columns_in(parts["event"]))
     return sample
 
 

@@ -125,7 +125,10 @@ class Source:
         return [name for name in names if name in filled]
 
     def detach(self, names: Iterable[str]) -> None:
-        """Copy some columns in full, out of reach of the arrays that the user made them from."""
+        """Copy some columns in full, out of reach of the arrays that the user made them from.
+
+        Small whole numbers take one byte, since they are read as floats in any case.
+        """
         names = set(names)
         for frame in self.frames:
             frame.index = frame.index.copy(deep=True)
@@ -134,12 +137,18 @@ class Source:
                 column = frame.iloc[:, position]
                 if isinstance(column.dtype, pd.ArrowDtype):  # a copy would share its buffer
                     frame.isetitem(position, column.array.take(np.arange(len(column))))
+                elif column.dtype == np.int64 and _fits_a_byte(column.to_numpy()):
+                    frame.isetitem(position, column.astype(np.int8))
                 else:
                     frame.isetitem(position, column.copy())
 
     def only(self, names: Iterable[str]) -> "Source":
         """Return one without any other columns."""
         return replace(self, frames=[only_columns(frame, names) for frame in self.frames])
+
+
+def _fits_a_byte(values: Integers) -> bool:
+    return bool(len(values) and values.min() >= -128 and values.max() < 128)
 
 
 def outcome_columns(formula: Formula) -> tuple[str, ...]:

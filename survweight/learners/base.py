@@ -150,7 +150,8 @@ class Deferred:
     @cached_property
     def value(self) -> Any:
         """What was built."""
-        return self.build()
+        built = self.build()
+        return built.value if isinstance(built, Deferred) else built
 
 
 @dataclass(frozen=True)
@@ -173,7 +174,8 @@ class Trained:
     converged
         False makes a resample count as failed.
     statsmodels
-        The results object, for models that statsmodels fits. It may be `Deferred`.
+        The results object, for models that statsmodels fits. It may be `Deferred`. Since it holds
+        `X`, it is not kept: if the user asks for it, the learner is fitted again.
 
     Examples
     --------

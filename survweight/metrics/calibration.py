@@ -11,6 +11,7 @@ correlation under an augmented outcome, where groups share the errors of one out
 """
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -24,8 +25,9 @@ from survweight.data.follow_up import FollowUp
 from survweight.metrics.loss import in_doubt, weighted_mean
 from survweight.metrics.records import ROUNDING, CalibrationTest, Linearised, Unsupported
 from survweight.metrics.smooth import weighted_quantiles
-from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
+from survweight.numerics.arrays import Flags, Floats, Integers, chosen, sums_by
 from survweight.numerics.compiled import kernel
+from survweight.numerics.computed import Computed
 from survweight.numerics.linalg import solve_symmetric
 from survweight.numerics.logistic import LogisticLikelihood, logit
 from survweight.numerics.ranks import count_below
@@ -133,10 +135,15 @@ def _group_means(codes: Integers, response: Response, values: Floats) -> tuple[F
     means = sums_by(codes, share * values)
     terms, covariance = share * (values - means[codes]), np.zeros((len(total),) * 2)
     for part in row_blocks(len(total), _GROUPS_AT_ONCE):
-        indicators = (codes[:, None] == np.arange(part.start, part.stop)).astype(float)
+        table = np.eye(len(total))[:, part].copy()
+        indicators = Computed((len(codes), table.shape[1]), partial(_looked_up, table, codes))
         covariance[part, part] = response.covariance(indicators, terms, share)
     means[total == 0] = covariance[total == 0, total == 0] = np.nan
     return means, covariance
+
+
+def _looked_up(table: Floats, codes: Integers, rows: slice | Integers) -> Floats:
+    return table.take(codes[rows], axis=0)
 
 
 def _kaplan_meier_risks(codes: Integers, response: Response) -> tuple[Floats, Floats]:
@@ -279,43 +286,57 @@ def observed_expected(risk: Floats, observed: Linearised, follow_up: FollowUp) -
 
 def calibration_slope(risk: Floats, response: Response) -> Linearised:
     """Return the slope of a weighted logistic regression of the outcome on the logit of risk."""
-    rows = np.flatnonzero(in_doubt(risk, response))  # a right certainty says nothing
-    score = logit(risk[rows])
-    if not len(rows) or np.ptp(score) < 1e-10:
+    value, terms, slope = _slope(risk, response)
+    return Linearised(value, response.influence(terms, slope))
+
+
+def _slope(risk: Floats, response: Response) -> tuple[float, Floats, Floats]:
+    rows = chosen(in_doubt(risk, response))  # a right certainty says nothing
+    X = np.stack(np.broadcast_arrays(1.0, logit(risk[rows])), axis=1)
+    if not len(X) or np.ptp(X[:, 1]) < 1e-10:
         raise Unsupported("all predictions are equal")
-    centre = score.mean()
-    X = np.ones((len(rows), 2))
-    X[:, 1] = score - centre
+    X[:, 1] -= (centre := X[:, 1].mean())
     likelihood = LogisticLikelihood(X, response.y[rows], response.w[rows])
     ascent = likelihood.maximise(start=np.array([centre, 1.0]))
     if not ascent.converged:
         raise Unsupported("the predictions separate events from non-events")
-    terms, slope = np.zeros((2, len(risk)))
-    leverage = X @ solve_symmetric(ascent.point.information, np.array([0.0, 1.0]))
-    terms[rows], slope[rows] = likelihood.residual * leverage, response.w[rows] * leverage
-    return Linearised(float(ascent.coef[1]), response.influence(terms, slope))
+    terms, slope = np.zeros(len(risk)), np.zeros(len(risk))
+    slope[rows] = X @ solve_symmetric(ascent.point.information, np.array([0.0, 1.0]))
+    terms[rows] = likelihood.residual
+    terms *= slope
+    slope *= response.w
+    return float(ascent.coef[1]), terms, slope
 
 
 def calibration_intercept(risk: Floats, response: Response) -> Linearised:
     """Return the shift of the log odds that makes the mean risk equal the observed one."""
+    value, terms, slope = _intercept(risk, response)
+    return Linearised(value, response.influence(terms, slope))
+
+
+def _intercept(risk: Floats, response: Response) -> tuple[float, Floats, Floats]:
     w = response.w * in_doubt(risk, response)
     total, events = float(w.sum()), float(w @ response.y)
     if not 0 < events < total:
         raise Unsupported("there are too few events or non-events to estimate the risk")
     # Newton's method on the logit of the mean risk, which is nearly straight in the shift.
     inner = np.where(w > 0, risk, 0.5)
-    shift, goal, rest = 0.0, np.log(events / (total - events)), 1 - inner
+    shift, goal, odds = (
+        0.0,
+        np.log(events / (total - events)),
+        np.divide(inner, 1 - inner, out=inner),
+    )
     low, high = -np.inf, np.inf
     for _ in range(_MOST_STEPS):
-        moved = inner * np.exp(shift)
-        both = moved + rest
-        moved /= both
-        mean, information = float(w @ moved), float(w @ (moved * rest / both))
+        moved = odds * np.exp(shift)
+        rest = 1 / (1 + moved)
+        moved *= rest
+        mean, information = float(w @ moved), float(w @ np.multiply(moved, rest, out=rest))
         spread = mean * (total - mean) / total
         step = (goal - np.log(mean / (total - mean))) * spread / information if spread > 0 else -1
         if abs(step) < 1e-7:
-            terms = w * (response.y - moved) / information
-            return Linearised(float(shift + step), response.influence(terms, w / information))
+            w /= information
+            return float(shift + step), w * (response.y - moved), w
         low, high = (shift, high) if step > 0 else (low, shift)
         shift += min(max(step, -_LONGEST_STEP), _LONGEST_STEP)
         shift = shift if low < shift < high else (low + high) / 2

@@ -17,7 +17,7 @@ import numpy as np
 from survweight.censoring.response import Response
 from survweight.data.follow_up import FollowUp, Target
 from survweight.metrics.records import Linearised, Unsupported
-from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
+from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.compiled import kernel
 
 _NO_PAIRS = "no pair of subjects is comparable"
@@ -28,10 +28,7 @@ def harrell_c(
     ranks: Integers, follow_up: FollowUp, target: Target, folds: Integers | None = None
 ) -> Linearised:
     """Return the concordance over all follow-up."""
-    pairs = _Pairs.over_follow_up(ranks, follow_up, target, folds)
-    influence = pairs.as_partner()
-    influence[pairs.event_rows] += pairs.as_event()
-    return Linearised(pairs.concordance, influence)
+    return _Pairs.over_follow_up(ranks, follow_up, target, folds).linearised()
 
 
 def harrell_c_value(
@@ -49,7 +46,7 @@ def uno_c(ranks: Integers, response: Response, folds: Integers | None = None) ->
     response = response.as_weights()
     follow_up, target, w = response.follow_up, response.target, response.w
     sequence, event = follow_up.sequence(target), response.y > 0
-    fixed_outcome = np.zeros(len(ranks))
+    fixed_outcome = np.broadcast_to(0.0, len(ranks))
     if response.is_marginal and not follow_up.competing(target).any():
         pairs = _Pairs(ranks, sequence, folds, event, w * response.ipc, follow_up.weights)
         own = np.zeros(len(ranks))
@@ -57,39 +54,58 @@ def uno_c(ranks: Integers, response: Response, folds: Integers | None = None) ->
         influence = 2 * response.influence(own, fixed_outcome) - own + pairs.as_partner()
         return Linearised(pairs.concordance, influence)
     # The partner's chance of being seen is its own, so only pairs of known status are used.
-    pairs = _Pairs(ranks, sequence, folds, event, w, w)
-    terms = pairs.as_partner()
-    terms[pairs.event_rows] += pairs.as_event()
-    return Linearised(pairs.concordance, response.influence(terms, fixed_outcome))
+    direct = _Pairs(ranks, sequence, folds, event, w, w).linearised()
+    return Linearised(direct.value, response.influence(direct.influence, fixed_outcome))
 
 
 def auc(ranks: Integers, response: Response, folds: Integers | None = None) -> Linearised:
     """Return the chance that a subject with the event by tau outranks one without."""
-    cases = response.w * response.y
-    controls = response.w - cases
     if folds is not None:  # each fold gets a run of ranks to itself
-        ranks = np.unique(folds * (ranks.max() + 1) + ranks, return_inverse=True)[1]
-    (lower_controls, all_controls), (lower_cases, all_cases) = (
-        _others_below(ranks, mass, folds) for mass in (controls, cases)
-    )
-    pairs = float(cases @ all_controls)
-    if not pairs > 1e-9:
+        ranks = np.unique(folds * np.int64(ranks.max() + 1) + ranks, return_inverse=True)[1]
+    fold = np.broadcast_to(np.int64(0), len(ranks)) if folds is None else folds
+    terms, slope = np.empty(len(ranks)), np.empty(len(ranks))
+    value = _auc(ranks, fold, int(fold.max()) + 1, response.y, response.w, terms, slope)
+    if np.isnan(value):
         raise Unsupported(_NO_PAIRS if folds is None else _NONE_IN_A_FOLD)
-    value = float(cases @ lower_controls) / pairs
-    as_case = (lower_controls - value * all_controls) / pairs
-    as_control = ((1 - value) * all_cases - lower_cases) / pairs
-    terms = cases * as_case + controls * as_control
-    return Linearised(value, response.influence(terms, response.w * (as_case - as_control)))
+    return Linearised(value, response.influence(terms, slope))
 
 
-def _others_below(ranks: Integers, mass: Floats, folds: Integers | None) -> tuple[Floats, Floats]:
-    """Return the mass of the other rows of each row's fold: that ranked lower, and all of it."""
-    at_rank = sums_by(ranks, mass)
-    lower = (np.cumsum(at_rank) - at_rank / 2)[ranks] - mass / 2
-    if folds is None:
-        return lower, mass.sum() - mass
-    in_fold = sums_by(folds, mass)
-    return lower - (np.cumsum(in_fold) - in_fold)[folds], in_fold[folds] - mass
+@kernel
+def _auc(
+    ranks: Integers, fold: Integers, folds: int, y: Floats, w: Floats, terms: Floats, slope: Floats
+) -> float:
+    """Return the AUC, or NaN without pairs, and fill the arguments of `Response.influence`.
+
+    A row is a case with mass w y and a control with mass w (1 - y), but is never its own partner.
+    Each of the `folds` has higher `ranks` than the one before.
+    """
+    below, before = np.zeros((ranks.max() + 2, 2)), np.zeros((folds + 1, 2))  # cases, controls
+    for i in range(len(y)):
+        for kind, mass in enumerate((w[i] * y[i], w[i] * (1 - y[i]))):
+            below[ranks[i] + 1, kind] += mass
+            before[fold[i] + 1, kind] += mass
+    for table in (below, before):
+        for row in range(1, len(table)):
+            for kind in range(2):
+                table[row, kind] += table[row - 1, kind]
+
+    ordered = pairs = 0.0
+    for i in range(len(y)):  # for now, keep the other cases and controls of the fold that are lower
+        r, f, case, control = ranks[i], fold[i], w[i] * y[i], w[i] * (1 - y[i])
+        terms[i] = (below[r, 0] + below[r + 1, 0] - case) / 2 - before[f, 0]
+        slope[i] = (below[r, 1] + below[r + 1, 1] - control) / 2 - before[f, 1]
+        ordered += case * slope[i]
+        pairs += case * (before[f + 1, 1] - before[f, 1] - control)
+    if not pairs > 1e-9:
+        return np.nan
+
+    value = ordered / pairs
+    for i in range(len(y)):
+        f, case, control = fold[i], w[i] * y[i], w[i] * (1 - y[i])
+        as_case = (slope[i] - value * (before[f + 1, 1] - before[f, 1] - control)) / pairs
+        as_control = ((1 - value) * (before[f + 1, 0] - before[f, 0] - case) - terms[i]) / pairs
+        terms[i], slope[i] = case * as_case + control * as_control, w[i] * (as_case - as_control)
+    return value
 
 
 class _Pairs:
@@ -131,6 +147,12 @@ class _Pairs:
         """Return Harrell's pairs."""
         event, weight = follow_up.status == follow_up.code(target), follow_up.weights
         return cls(ranks, follow_up.sequence(target), folds, event, weight, weight)
+
+    def linearised(self) -> Linearised:
+        """Return the concordance, with the weights taken as known."""
+        influence = self.as_partner()
+        influence[self.event_rows] += self.as_event()
+        return Linearised(self.concordance, influence)
 
     def as_event(self) -> Floats:
         """Return the influence of each of `event_rows`, as the earlier of its pairs."""

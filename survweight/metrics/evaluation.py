@@ -165,7 +165,7 @@ class Evaluation:
         if name in self._shared:
             return self._shared[name]
         result = self._compute(name)
-        if name in ("observed_risk", "brier", "auc"):  # others are built from these
+        if name in ("observed_risk", "brier"):  # others are built from these
             self._shared[name] = result
         return result
 

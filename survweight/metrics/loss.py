@@ -26,9 +26,11 @@ def weighted_mean(
     share = response.w if members is None else response.w * members
     if not share.any():
         return Linearised(np.nan, np.full(len(share), np.nan))
-    share, values = share / share.sum(), base + slope * response.y
-    mean = float(share @ values)
-    return Linearised(mean, response.influence(share * (values - mean), share * slope))
+    share, terms = share / share.sum(), base + slope * response.y
+    terms -= (mean := float(share @ terms))
+    terms *= share
+    share *= slope
+    return Linearised(mean, response.influence(terms, share))
 
 
 def brier(risk: Floats, response: Response) -> Linearised:
@@ -47,9 +49,9 @@ def scaled_brier(brier: Linearised, observed: Linearised) -> Linearised:
 def cross_entropy(risk: Floats, response: Response) -> Linearised:
     """Return the mean negative log likelihood."""
     doubtful = in_doubt(risk, response)
-    risk = np.where(doubtful, risk, 0.5)
-    without, with_event = -np.log1p(-risk) * doubtful, -np.log(risk) * doubtful
-    return weighted_mean(response, without, with_event - without)
+    with np.errstate(divide="ignore"):
+        without = np.where(doubtful, -np.log1p(-risk), 0)
+        return weighted_mean(response, without, np.where(doubtful, -np.log(risk) - without, 0))
 
 
 def in_doubt(risk: Floats, response: Response) -> Flags:

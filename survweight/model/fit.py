@@ -14,7 +14,6 @@ from survweight.data.source import Data, Source
 from survweight.errors import NotAvailableError, SettingError
 from survweight.formula.formula import callers_scope, data_from_scope, updated_text
 from survweight.formula.frame import Frame, as_data_frame
-from survweight.learners.base import Deferred
 from survweight.learners.linear.coefficients import Coefficients
 from survweight.metrics.evaluation import Grouping
 from survweight.model.arguments import read_recipe
@@ -119,11 +118,8 @@ class Fit(Displayable):
     @property
     def statsmodels(self) -> Any:
         """The statsmodels results of a GLM or GAM, carrying this package's covariance."""
-        by_run = [
-            [one.value if isinstance(one, Deferred) else one for one in run.statsmodels]
-            for run in self._fitted.runs
-        ]
-        if not by_run[0] or by_run[0][0] is None:
+        by_run = [[one.value for one in run.statsmodels] for run in self._fitted.runs]
+        if not by_run[0]:
             raise NotAvailableError(
                 "Only a GLM or a GAM is fitted through statsmodels, and not with lasso= or firth=."
             )

@@ -97,6 +97,8 @@ class Fitted:
         notes = tuple(dict.fromkeys([*notes, *(n for run in runs for n in run.notes), *censoring]))
         for note in notes:
             warn(note)
+        for run in runs:
+            run.working.release()
         risk_model = runs[0].risk_model
         if len(runs) > 1:
             risk_model = Pooled(tuple(run.risk_model for run in runs), len(runs[0].sample))

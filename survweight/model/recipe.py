@@ -21,7 +21,7 @@ from survweight.data.sample import Sample, read_sample
 from survweight.errors import FitError, FormulaError, SettingError, warn
 from survweight.formula.design import Design, special_kind
 from survweight.formula.formula import Formula
-from survweight.learners.base import Learner, TrainingSet
+from survweight.learners.base import Deferred, Learner, Trained, TrainingSet
 from survweight.learners.tuning import TuningPath
 from survweight.metrics.discrimination import harrell_c_value
 from survweight.model.coherence import coherent
@@ -59,7 +59,7 @@ class Run:
     held_out: HeldOut | None = None
     notes: tuple[str, ...] = ()
     converged: bool = True
-    statsmodels: tuple[Any, ...] = ()
+    statsmodels: tuple[Deferred, ...] = ()
 
     @property
     def sample(self) -> Sample:
@@ -231,14 +231,11 @@ class Recipe(Procedure):
             if not shared and not self.defers_censoring:
                 working.fit((design, X))
             responses = [self._response(working, target, self.strategy) for target in targets]
-        pairs = zip(responses, self._validation_sets(design), strict=True)
-        trainings = [
-            replace(_training_set(design, X, sample, response, inference), validation=validation)
-            for response, validation in pairs
-        ]
-        with nullcontext() if self.learner.threads_itself else serial_blas():
-            trained = self.learner.fit_targets(trainings)
+        trained = self._fit(design, X, sample, responses, inference)
 
+        again = Deferred(partial(self._fit_again, design, working))
+        has_results = trained[0].statsmodels is not None
+        results = [Deferred(partial(_results, again, j)) for j in range(len(targets))]
         causes, first = len(self.question.causes), trained[0]
         columns = [part.held_out for part in trained if part.held_out]
         held_out = HeldOut(partial(_side_by_side, columns, causes), first.basis, first.folds)
@@ -249,8 +246,25 @@ class Recipe(Procedure):
             held_out if len(columns) == len(targets) else None,
             self._notes([part.notes for part in trained]),
             all(part.converged for part in trained),
-            tuple(part.statsmodels for part in trained),
+            tuple(results) if has_results else (),
         )
+
+    def _fit(
+        self, design: Design, X: Floats, sample: Sample, responses: list[Response], inference: bool
+    ) -> list[Trained]:
+        pairs = zip(responses, self._validation_sets(design), strict=True)
+        trainings = [
+            replace(_training_set(design, X, sample, response, inference), validation=validation)
+            for response, validation in pairs
+        ]
+        with nullcontext() if self.learner.threads_itself else serial_blas():
+            return self.learner.fit_targets(trainings)
+
+    def _fit_again(self, design: Design, working: WorkingModels) -> list[Trained]:
+        """Repeat a fit, for the by-products that are too large to keep."""
+        sample = working.sample
+        responses = [self._response(working, one, self.strategy) for one in self.question.targets]
+        return self._fit(design, design.coded(sample.frame)[0], sample, responses, True)
 
     def runs(self, samples: list[Sample]) -> list[Run]:
         """Fit to each imputation. They share the first one's design and censoring formula."""
@@ -313,6 +327,10 @@ def _training_set(
         target=response.target,
         influence=response.score_influence if inference else None,
     )
+
+
+def _results(trained: Deferred, target: int) -> Any:
+    return trained.value[target].statsmodels
 
 
 def _concordance(follow_up: FollowUp, target: Target, rows: Integers, risk: Floats) -> float:

@@ -15,6 +15,11 @@ def any_in_row(matrix: NDArray[Any]) -> Flags:
     return np.asarray(matrix.any(axis=1))
 
 
+def chosen(flags: Flags) -> Integers | slice:
+    """Return what picks out the marked rows, without a copy if they are all."""
+    return slice(None) if flags.all() else np.flatnonzero(flags)
+
+
 def sums_by(codes: Integers, values: Floats, size: int = 0) -> Floats:
     """Return the sum of `values` for each code from 0, with at least `size` entries."""
     return np.bincount(codes, values, size).astype(float, copy=False)

@@ -1,5 +1,10 @@
 """Cross-products of tall matrices, dense or sparse, and their rank."""
 
+from collections.abc import Callable, Iterable
+from functools import reduce
+from operator import add
+from typing import Any
+
 import numpy as np
 import scipy
 
@@ -16,6 +21,7 @@ from survweight.numerics.sparse import (
 
 _CACHED_CELLS = 1 << 15  # a scaled copy of this many cells stays in the processor's cache
 _TASK_CELLS = 1 << 18  # enough work to be worth handing to a thread
+_MOST_TASKS = 64  # each returns a matrix
 _NARROW = 32  # columns; BLAS is slow on fewer
 _SPARSE = 0.08  # the share of entries not 0 below which skipping the others pays
 _FAR_FROM_ZERO = 30  # standard deviations
@@ -27,15 +33,31 @@ def task_blocks(X: Matrix) -> list[slice]:
     """Split the rows of X evenly into pieces that are each worth a thread."""
     if is_sparse(X):  # a piece would be a copy
         return [slice(0, X.shape[0])]
-    most = max(_TASK_CELLS // max(X.shape[1], 1), 8 * _FEWEST_ROWS, len(X) // 64)
-    tasks = max(-(-len(X) // most), 1)
+    tasks = min(max(-(-len(X) // _task_rows(X)), 1), _MOST_TASKS)
     return row_blocks(len(X), max(-(-len(X) // tasks), 1))
+
+
+def _task_rows(X: Matrix) -> int:
+    return max(_TASK_CELLS // max(X.shape[1], 1), 8 * _FEWEST_ROWS)
+
+
+def block_sums(X: Matrix, terms: Callable[[slice, Any], tuple[Any, ...]]) -> tuple[Any, ...]:
+    """Add up each of ``terms(rows, X[rows])`` over blocks of rows, on several threads."""
+
+    def total(parts: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
+        return reduce(lambda sums, part: tuple(map(add, sums, part)), parts)
+
+    def over(task: slice) -> tuple[Any, ...]:
+        size = task.stop if is_sparse(X) else _task_rows(X)
+        blocks = (slice(at, min(at + size, task.stop)) for at in range(task.start, task.stop, size))
+        return total(terms(rows, rows_of(X, rows)) for rows in blocks)
+
+    return total(thread_map(over, task_blocks(X))) if X.shape[0] else terms(slice(0), X)
 
 
 def weighted_gram(X: Matrix, w: Floats) -> Floats:
     """Return X' diag(w) X for w >= 0."""
-    parts = thread_map(lambda rows: block_gram(rows_of(X, rows), w[rows]), task_blocks(X))
-    return sum(parts, np.zeros((X.shape[1],) * 2))
+    return block_sums(X, lambda rows, block: (block_gram(block, w[rows]),))[0]
 
 
 def block_gram(X: Matrix, w: Floats) -> Floats:
@@ -146,21 +168,17 @@ def add_rows(sums: Floats, codes: Integers, X: Floats, factor: Floats) -> None:
 
 def cross_products(X: Matrix, factor: Floats, Z: Matrix) -> Floats:
     """Return X' diag(factor) Z."""
-    if not (isinstance(X, np.ndarray) or isinstance(Z, np.ndarray)):
+    if is_sparse(X) and is_sparse(Z):
         out = np.zeros((X.shape[1], Z.shape[1]))
         _add_outer(out, factor, X.data, X.indices, X.indptr, Z.data, Z.indices, Z.indptr)
         return out
     if is_sparse(X):
-        return scaled_rows(X, factor).T @ Z
+        return scaled_rows(X, factor).T @ Z[:]
     if is_sparse(Z):
         return cross_products(Z, factor, X).T
-    blocks = row_blocks(len(Z), max(2 * _CACHED_CELLS // max(Z.shape[1], 1), 4 * _FEWEST_ROWS))
-    empty = np.zeros((X.shape[1], Z.shape[1]))
-
-    def over(some: slice) -> Floats:
-        return sum((X[rows].T @ (Z[rows] * factor[rows, None]) for rows in blocks[some]), empty)
-
-    return sum(thread_map(over, row_blocks(len(blocks), max(len(blocks) // 16, 4))), empty)
+    if X.shape[1] < Z.shape[1]:
+        return cross_products(Z, factor, X).T
+    return block_sums(X, lambda rows, block: (block.T @ (Z[rows] * factor[rows, None]),))[0]
 
 
 @kernel

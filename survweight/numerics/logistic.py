@@ -14,15 +14,13 @@ That slope still rises with z, so the loss is convex. It is the logistic loss fo
 """
 
 from dataclasses import dataclass
-from functools import cached_property, reduce
-from operator import add
+from functools import cached_property, partial
 
 import numpy as np
 
-from survweight.base.parallel import thread_map
 from survweight.numerics.arrays import Flags, Floats, weight_worth
 from survweight.numerics.compiled import kernel, vector_kernel
-from survweight.numerics.linalg import block_gram, solve_symmetric, task_blocks, weighted_gram
+from survweight.numerics.linalg import block_gram, block_sums, solve_symmetric, weighted_gram
 from survweight.numerics.newton import Ascent, Point, ascend
 from survweight.numerics.sparse import Matrix, dense, is_sparse, rows_of
 
@@ -105,14 +103,11 @@ class LogisticLikelihood:
     def at(self, coef: Floats) -> Point:
         """Evaluate the likelihood and its derivatives."""
         if self._last is None or not np.array_equal(coef, self._last.coef):
-            parts = thread_map(lambda rows: self._on(rows, coef), task_blocks(self.X))
-            deviance, score, information = (reduce(add, part) for part in zip(*parts, strict=True))
-            self._last = Point(coef, deviance, score, information)
+            self._last = Point(coef, *block_sums(self.X, partial(self._on, coef)))
         return self._last
 
-    def _on(self, rows: slice, coef: Floats) -> tuple[float, Floats, Floats]:
+    def _on(self, coef: Floats, rows: slice, X: Matrix) -> tuple[float, Floats, Floats]:
         deviance, curvature = self.row_terms(self.eta(coef, rows), rows)
-        X = rows_of(self.X, rows)
         return deviance, self.residual[rows] @ X, block_gram(X, curvature)
 
     def restrained(self, point: Point, step: Floats, penalty: Floats) -> Floats:

@@ -11,9 +11,9 @@ def dense_ranks(values: Floats, tolerance: float = 0.0) -> Integers:
     order = np.argsort(values)
     ordered = values[order]
     floor = ordered[:-1] + tolerance * np.abs(ordered[:-1]) if tolerance else ordered[:-1]
-    ranks = np.empty(len(values), np.int64)
+    ranks = np.empty(len(values), np.int32)
     ranks[order[:1]] = 0
-    ranks[order[1:]] = np.cumsum(ordered[1:] > floor)
+    ranks[order[1:]] = np.cumsum(ordered[1:] > floor, dtype=np.int32)
     return ranks
 
 
@@ -33,7 +33,7 @@ def _split_ties(
 ) -> tuple[Integers, Integers]:
     """Finish `order_by_time`, given the `order` by time alone, and `time` and `censored` in it."""
     size = len(order)
-    split, key = np.empty(size, np.int64), np.empty(size, np.int64)
+    split, key = np.empty(size, np.int32), np.empty(size, np.int32)
     start = 0
     while start < size:
         stop, events = start + 1, 1 - censored[start]

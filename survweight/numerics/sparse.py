@@ -12,6 +12,7 @@ import scipy
 
 from survweight.base.parallel import row_blocks
 from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
+from survweight.numerics.computed import Computed
 
 Sparse: TypeAlias = "scipy.sparse.csr_array"
 Matrix: TypeAlias = "Floats | Sparse"
@@ -20,8 +21,8 @@ Entries: TypeAlias = tuple[Integers, Floats]
 
 
 def is_sparse(X: Matrix) -> bool:
-    """Return whether it is not a NumPy array."""
-    return not isinstance(X, np.ndarray)
+    """Return whether it is a CSR array."""
+    return not isinstance(X, np.ndarray | Computed)
 
 
 def dense(X: Matrix) -> Floats:
@@ -59,6 +60,8 @@ def side_by_side(parts: Sequence[Matrix]) -> Matrix:
 
 def rows_of(X: Matrix, rows: Integers | slice) -> Matrix:
     """Return some rows. If they are all of them, as a slice, nothing is copied."""
+    if isinstance(X, Computed):
+        return X[rows]
     if isinstance(rows, slice):
         return X if rows.indices(X.shape[0]) == (0, X.shape[0], 1) else X[rows]
     return X[rows] if is_sparse(X) else X.take(rows, axis=0)

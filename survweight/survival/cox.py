@@ -13,9 +13,9 @@ from functools import cached_property
 import numpy as np
 
 from survweight.numerics.arrays import Flags, Floats, Integers
-from survweight.numerics.linalg import block_gram, independent_columns, weighted_gram
+from survweight.numerics.linalg import block_gram, block_sums, independent_columns
 from survweight.numerics.newton import Ascent, Point, ascend
-from survweight.numerics.sparse import is_sparse
+from survweight.numerics.sparse import Matrix, is_sparse
 from survweight.survival.covariance import covariance_of
 from survweight.survival.hazard import Hazard
 
@@ -36,22 +36,21 @@ class CoxLikelihood:
     ridge: float = 0.0
 
     @cached_property
-    def null(self) -> tuple[Point, Flags, Hazard]:
-        """The likelihood at 0, the columns that can be estimated, and the hazard there."""
+    def null(self) -> tuple[Point, Flags]:
+        """The likelihood at 0, and the columns that can be estimated."""
         coef = np.zeros(self.X.shape[1])
-        hazard = replace(self.baseline, X=self.X, coef=coef)
-        point, gram = self._point(hazard, 0.0)
+        point, gram = self._point(replace(self.baseline, coef=coef), 0.0)
         kept = estimable(point.information, gram.diagonal(), penalised=bool(self.ridge))
-        return restricted(point, kept), kept, hazard
+        return restricted(point, kept), kept
 
     def score_variance(self, clusters: Integers | None) -> Floats:
         """Return the variance of the score at 0, robustly (Lin and Wei, JASA 1989, 84:1074)."""
-        residuals = self.null[2].score_residuals()
+        residuals = replace(self.baseline, X=self.X).score_residuals()
         if is_sparse(self.X):
             return residuals.factored().covariance(clusters)
 
         def influences(rows: slice) -> Floats:
-            out = np.zeros(self.X[rows].shape)
+            out = np.zeros((rows.stop - rows.start, self.X.shape[1]))
             residuals.add_to(out, rows)
             return out
 
@@ -59,7 +58,7 @@ class CoxLikelihood:
 
     def maximise(self, tolerance: float = 1e-4) -> tuple[Hazard, Ascent]:
         """Return the fitted hazard. A level that never fails rightly gets a hazard near 0."""
-        null, kept, _ = self.null
+        null, kept = self.null
 
         def evaluate(coef: Floats) -> Point:
             return restricted(self._point(*self._hazard(coef))[0], kept) if coef.any() else null
@@ -73,19 +72,23 @@ class CoxLikelihood:
 
     def _hazard(self, coef: Floats) -> tuple[Hazard, float]:
         """Return the hazard at some coefficients, and the failures' sum of s x'b."""
-        eta = np.clip(self.X @ coef, -LARGEST_LOG_HAZARD, LARGEST_LOG_HAZARD)
-        return self.baseline.given(self.X, coef, np.exp(eta)), float(self._observed @ eta)
-
-    @cached_property
-    def _observed(self) -> Floats:
-        return self.baseline.weights * self.baseline.failed
+        eta, baseline = self.X @ coef, self.baseline
+        eta.clip(-LARGEST_LOG_HAZARD, LARGEST_LOG_HAZARD, out=eta)
+        of_failures = float((baseline.weights * baseline.failed) @ eta)
+        return baseline.given(self.X, coef, np.exp(eta, out=eta)), of_failures
 
     def _point(self, hazard: Hazard, of_failures: float) -> tuple[Point, Floats]:
-        expected = hazard.expected() * hazard.weights
-        gram = weighted_gram(self.X, expected)
-        information = gram - block_gram(hazard.means, hazard.periods.sums(hazard.failures))
+        """Return the likelihood there, and the information without the risk sets' means."""
+
+        def terms(rows: slice, X: Matrix) -> tuple[Floats, Floats, Floats]:
+            weights = hazard.weights[rows]
+            expected = hazard.expected(rows) * weights
+            leavers = hazard.leavers(X, weights * hazard.relative[rows], hazard.timeline.step[rows])
+            return (weights * hazard.failed[rows] - expected) @ X, block_gram(X, expected), leavers
+
+        score, gram, leavers = block_sums(self.X, terms)
+        information = gram - block_gram(hazard.means_from(leavers), hazard.period_failures)
         of_risk_sets = hazard.failures @ np.log(np.maximum(hazard.at_risk, 1e-300))
-        score = (self._observed - expected) @ self.X
         return Point(hazard.coef, 2 * float(of_risk_sets - of_failures), score, information), gram
 
 

@@ -21,13 +21,14 @@ from functools import cached_property
 import numpy as np
 
 from survweight.numerics.arrays import Flags, Floats, Integers
-from survweight.numerics.compiled import vector_kernel
-from survweight.numerics.linalg import cross_products, solve_symmetric
+from survweight.numerics.compiled import kernel, vector_kernel
+from survweight.numerics.linalg import block_sums, cross_products, solve_symmetric
 from survweight.numerics.sparse import Matrix, Sparse, from_entries, is_sparse, scaled_rows
 from survweight.survival.factored import Factored
 from survweight.survival.timeline import Timeline, running_sums
 
-_MOST_PERIODS = 1 << 13  # in a stratum; merging beyond it moves a standard error by about 1e-9
+_MOST_STEPS = 1 << 13  # in a stratum; beyond it they are merged
+_MOST_PERIODS = 1 << 11  # which moves a standard error by about 1e-8
 _SPARSE_PERIODS = 256  # beside a many-level factor, when a table has very many columns
 NEARLY_ONE = 1 - 1e-16
 
@@ -48,12 +49,12 @@ class Periods:
     starts: Integers
 
     @classmethod
-    def along(cls, line: Timeline, most: int = _MOST_PERIODS) -> "Periods":
+    def along(cls, line: Timeline, most: int | None = None) -> "Periods":
         """Give each stratum's opening step a period, and its other steps at most `most`."""
         sizes = np.diff(line.starts)
-        if sizes.max() <= most:
+        if sizes.max() <= (most or _MOST_STEPS):
             return cls(np.arange(len(line.time) + 1), line.starts)
-        stride = -(-sizes // most)
+        stride = -(-sizes // (most or _MOST_PERIODS))
         starts = np.r_[0, np.cumsum(1 - (1 - sizes) // stride)]
         stratum = np.repeat(np.arange(len(sizes)), np.diff(starts))
         place = np.arange(starts[-1]) - starts[stratum]
@@ -102,11 +103,12 @@ class Hazard:
 
     @classmethod
     def kaplan_meier(
-        cls, line: Timeline, failed: Flags, weights: Floats, most_periods: int = _MOST_PERIODS
+        cls, line: Timeline, failed: Flags, weights: Floats | None, most_periods: int | None = None
     ) -> "Hazard":
         """Estimate one curve for each stratum."""
+        ones, no_columns = np.broadcast_to(1.0, len(failed)), np.empty((len(failed), 0))
+        weights = ones if weights is None else weights
         counts = line.leaving(weights * failed), line.at_risk(weights)
-        ones, no_columns = np.ones(len(failed)), np.empty((len(failed), 0))
         periods = Periods.along(line, most_periods)
         return cls(line, periods, failed, weights, ones, *counts, no_columns)
 
@@ -126,17 +128,17 @@ class Hazard:
         """Whether it has covariates."""
         return self.X.shape[1] > 0
 
-    @cached_property
+    @property
     def jump(self) -> Floats:
         """The baseline hazard at each step."""
         return self.failures / np.maximum(self.at_risk, 1e-300)
 
-    @cached_property
+    @property
     def drop(self) -> Floats:
         """The fall in the log of the baseline survival curve at each step."""
         return self.jump if self.is_cox else -np.log1p(-np.minimum(self.jump, NEARLY_ONE))
 
-    @cached_property
+    @property
     def drop_slope(self) -> Floats:
         """The derivative of `drop` with respect to the log of `jump`."""
         return self.jump if self.is_cox else self.jump / (1 - np.minimum(self.jump, NEARLY_ONE))
@@ -146,32 +148,48 @@ class Hazard:
         """Minus the log of the baseline survival curve, just after each step."""
         return self.timeline.cumulative(self.drop)
 
-    def expected(self) -> Floats:
-        """Return each row's cumulative hazard over its time at risk."""
-        return self.timeline.cumulative(self.jump)[self.timeline.step] * self.relative
+    @cached_property
+    def _total_jump(self) -> Floats:
+        return self.total_drop if self.is_cox else self.timeline.cumulative(self.jump)
+
+    def expected(self, rows: slice = slice(None)) -> Floats:
+        """Return some rows' cumulative hazards over their time at risk."""
+        return self._total_jump.take(self.timeline.step[rows]) * self.relative[rows]
+
+    @cached_property
+    def period_failures(self) -> Floats:
+        """The sum of the failures' weights in each period."""
+        return self.periods.sums(self.failures)
+
+    @cached_property
+    def period_slopes(self) -> Floats:
+        """The sum of `drop_slope` in each period."""
+        return self.periods.sums(self.drop_slope)
+
+    @cached_property
+    def _period_jumps(self) -> Floats:
+        return self.periods.sums(self.jump)
 
     @cached_property
     def _share(self) -> Floats:
         """The share of its period's hazard that has passed by the end of each step."""
-        if self.periods.are_steps:
-            return np.ones(len(self.jump))
-        firsts = self.periods.first_steps
-        passed = running_sums(self.jump.copy(), firsts)
-        whole = np.repeat(passed[firsts[1:] - 1], np.diff(firsts))
-        return np.divide(passed, whole, out=np.ones(len(whole)), where=whole > 0)
+        return _shares_passed(self.jump, self.periods.first_steps)
 
     def at_risk_sums(self, Z: Matrix, factor: Floats, step: Integers) -> Floats:
         """Sum ``factor[i] * Z[i]`` over each period's risk set, for rows that leave at `step`."""
-        sums = np.zeros((self.periods.starts[-1], Z.shape[1]))
-        if is_sparse(Z):
-            sums += cross_products(self._leavers(factor, step), np.ones(len(step)), Z)
-        else:
-            _add_leavers(sums, *self._places(step), Z, factor)
+        (sums,) = block_sums(Z, lambda rows, Z: (self.leavers(Z, factor[rows], step[rows]),))
         return running_sums(sums, self.periods.starts, backward=True)
 
+    def leavers(self, Z: Matrix, factor: Floats, step: Integers) -> Floats:
+        """Return the table by period whose backward running sums are `at_risk_sums`."""
+        if is_sparse(Z):
+            return cross_products(self._leavers(factor, step), np.ones(len(step)), Z)
+        sums = np.zeros((self.periods.starts[-1], Z.shape[1]))
+        _add_leavers(sums, *self._places(step), Z, factor)
+        return sums
+
     def _places(self, step: Integers) -> tuple[Integers, Floats]:
-        """Return each step's period and share. In a kernel, every row would wait for memory."""
-        return self.periods.of_step.take(step), self._share.take(step)
+        return _look_up(step, self.periods.of_step, self._share)
 
     def _leavers(self, factor: Floats, step: Integers) -> Sparse:
         """Return a matrix of rows by periods that shares out `factor` as `_add_leavers` does."""
@@ -183,11 +201,17 @@ class Hazard:
     def means(self) -> Floats:
         """The mean of X over each period's risk set, or 0 in a period without failures."""
         sums = self.at_risk_sums(self.X, self.weights * self.relative, self.timeline.step)
-        sums *= self._per_failure(self.periods.sums(self.jump))[:, None]
+        sums *= self._per_failure(self._period_jumps)[:, None]
+        return sums
+
+    def means_from(self, leavers: Floats) -> Floats:
+        """Return `means`, given the `leavers` of X, which are overwritten."""
+        sums = running_sums(leavers, self.periods.starts, backward=True)
+        sums *= self._per_failure(self._period_jumps)[:, None]
         return sums
 
     def _per_failure(self, by_period: Floats | float) -> Floats:
-        failures = self.periods.sums(self.failures)
+        failures = self.period_failures
         return np.divide(by_period, failures, out=np.zeros(len(failures)), where=failures > 0)
 
     def influence(self, by_log_jump: Floats, by_coef: Floats | None = None) -> "Influence":
@@ -209,14 +233,12 @@ class Hazard:
     def _integral(self, on_failure: Floats, effect: Floats | None) -> "Influence":
         if effect is not None:
             on_failure -= self.means @ effect
-        jumps = self.periods.sums(self.jump)
-        compensator = running_sums(on_failure * jumps[:, None], self.periods.starts)
-        residual = None if effect is None else self._martingale_residual
-        return Influence(self, on_failure, compensator, effect, residual)
+        compensator = running_sums(on_failure * self._period_jumps[:, None], self.periods.starts)
+        return Influence(self, on_failure, compensator, effect)
 
-    @cached_property
-    def _martingale_residual(self) -> Floats:
-        return self.weights * (self.failed - self.expected())
+    def _residuals(self, rows: slice = slice(None)) -> Floats:
+        """Return some rows' s M."""
+        return self.weights[rows] * (self.failed[rows] - self.expected(rows))
 
 
 @dataclass(frozen=True, eq=False)
@@ -227,15 +249,14 @@ class Influence:
     ----------
     on_failure, compensator
         By period: a / d - m'E, and its cumulative sum weighted by the jumps.
-    effect, residual
-        For a Cox model, E and each row's s M.
+    effect
+        For a Cox model, E.
     """
 
     hazard: Hazard
     on_failure: Floats
     compensator: Floats
     effect: Floats | None
-    residual: Floats | None
 
     def add_to(self, out: Floats, rows: slice) -> None:
         """Add the influences of some rows to `out`, which has a row for each."""
@@ -243,8 +264,8 @@ class Influence:
         own = hazard.failed[rows], hazard.weights[rows], hazard.relative[rows]
         places = hazard._places(hazard.timeline.step[rows])
         _add_martingale(out, *own, *places, self.on_failure, self.compensator)
-        if self.residual is not None and self.effect is not None:
-            out += (hazard.X[rows] @ self.effect) * self.residual[rows, None]
+        if self.effect is not None:
+            out += (hazard.X[rows] @ self.effect) * hazard._residuals(rows)[:, None]
 
     def factored(self) -> Factored:
         """Return the influences of all rows, without multiplying out the tables."""
@@ -254,9 +275,31 @@ class Influence:
             (from_entries([observed], len(self.on_failure)), self.on_failure),
             (hazard._leavers(-hazard.weights * hazard.relative, step), self.compensator),
         ]
-        if self.residual is not None and self.effect is not None:
-            products.append((scaled_rows(hazard.X, self.residual), self.effect))
+        if self.effect is not None:
+            products.append((scaled_rows(hazard.X[:], hazard._residuals()), self.effect))
         return Factored.of(*products)
+
+
+@kernel
+def _shares_passed(jump: Floats, first_steps: Integers) -> Floats:
+    """Replace each step's `jump` by `Hazard._share`, which is 1 in a period without hazard."""
+    for period in range(len(first_steps) - 1):
+        first, stop, passed = first_steps[period], first_steps[period + 1], 0.0
+        for step in range(first, stop):
+            passed += jump[step]
+            jump[step] = passed
+        for step in range(first, stop):
+            jump[step] = jump[step] / passed if passed > 0 else 1.0
+    return jump
+
+
+@kernel
+def _look_up(step: Integers, period: Integers, share: Floats) -> tuple[Integers, Floats]:
+    """Return each row's period and share. Within the kernels below, each would wait for memory."""
+    periods, shares = np.empty(len(step), np.int32), np.empty(len(step))
+    for i in range(len(step)):
+        periods[i], shares[i] = period[np.uint32(step[i])], share[np.uint32(step[i])]
+    return periods, shares
 
 
 @vector_kernel

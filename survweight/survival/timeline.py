@@ -57,6 +57,41 @@ class Timeline:
         step, source, starts = _split(self.order, self.step, strata, int(strata.max()) + 1)
         return Timeline(step, self.time[source], starts, strata)
 
+    def coarsened(self, follow_up: FollowUp, most: int) -> "Timeline":
+        """Merge neighbouring steps, until no stratum has more than `most`.
+
+        The rule is our own. Each stratum is cut where its risk set has shrunk by equal ratios.
+        Events move to the middle of their cell and censorings to its nearer edge, so that as many
+        pairs change order in one direction as in the other. A large tie keeps a step to itself.
+        """
+        if np.diff(self.starts).max() <= most:
+            return self
+        steps, inner, span = len(self.time), np.isfinite(self.time), (most - 4) // 2 * 2
+        is_censoring = np.zeros(steps, np.int8)
+        is_censoring[self.step] = follow_up.status == CENSORED
+        leaving = np.bincount(self.step, minlength=steps).astype(float)
+        at_risk = running_sums(leaving.copy(), self.starts, backward=True) + 0.5
+
+        # Where each step opens and closes, on a scale from 0 to `span` with cells 2 wide.
+        opens, closes = np.log(at_risk), np.log(at_risk - leaving * inner)
+        first, last = opens[self.starts[:-1]], closes[self.starts[1:] - 1]
+        scale, top = self.for_steps(span / np.maximum(first - last, 1e-9)), self.for_steps(first)
+        opens, closes = (top - opens) * scale, (top - closes) * scale
+        place = ((opens + closes) / 2 + is_censoring).astype(int) // 2 * 2 + 1 - is_censoring
+        place = np.where(inner, place, np.where(self.time < 0, -1, span + 2))
+
+        offset = self.for_steps(np.arange(len(first)) * (span + 4) + 1)
+        used = np.bincount(offset + place) > 0
+        merged = (np.cumsum(used) - 1).astype(np.int32)[offset + place]
+        moments = (offset + closes)[inner].searchsorted(np.flatnonzero(used), "right")
+        member = np.empty(len(moments), int)  # any one of those merged
+        member[merged] = np.arange(steps)
+        final = np.cumsum(inner)[self.starts[1:] - 1] - 1
+        moments = np.minimum(moments, self.for_steps(final)[member])
+        time = np.where(inner[member], self.time[inner][moments], self.time[member])
+        starts = np.r_[merged[self.starts[:-1]], len(time)]
+        return Timeline(merged[self.step], time, starts, self.stratum)
+
     @cached_property
     def order(self) -> Integers:
         """The rows, by step."""

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 import survweight as sw
 from survweight.censoring.augmented import Augmented
 from survweight.model.fit import inside
+from survweight.survival.timeline import Timeline
 
 NULL = "Surv(time, event) ~ 1"
 BY_HAND = pd.DataFrame({"time": [1, 2, 2, 3, 4, 5, 6, 7], "event": [1, 0, 1, 0, 1, 0, 1, 0]})
@@ -43,8 +44,7 @@ def test_by_hand():
     assert_allclose(sw.pseudo_outcomes(NULL, competing, tau=5.5, cause=1), expected, atol=1e-15)
     own = response_of(sw.ipcw_glm(NULL, BY_HAND, tau=5.5, augment=True))
     bounded = Augmented.of(own.follow_up, own.target, own.censoring, own.outcome, bound=1.0)
-    for values in (own.imputed, bounded.y):
-        assert_allclose(values, [1, 0.25, 1, 0.25, 1, 0, 0, 0], atol=1e-15)
+    assert_allclose(bounded.y, [1, 0.25, 1, 0.25, 1, 0, 0, 0], atol=1e-15)
 
 
 def test_without_covariates_it_is_rs_pseudo_value(mgus2, spaced):
@@ -85,12 +85,16 @@ def exact_sum(data, response, tau):
 
 
 @pytest.mark.parametrize("competing", [False, True])
-def test_the_intervals_stay_near_the_exact_sum(competing):
-    data = registry(1_500, 1, competing)
+def test_the_intervals_and_merged_times_stay_near_the_exact_sum(competing, monkeypatch):
+    data = registry(3_000, 1, competing)
     fit = sw.ipcw_glm("Surv(time, event) ~ x + entry", data, tau=5, cause=1)
+    ours = response_of(fit)
+    monkeypatch.setattr(Timeline, "coarsened", lambda line, *_: line)
+    fit = fit.update()
     response, working = response_of(fit), inside(fit).runs[0].working
+    assert len(ours.censoring.timeline.time) < len(response.censoring.timeline.time) / 2
     vars(response)["G"] = lambda times: working.censoring.uncensored(working.sample.frame, times)
-    error = pd.Series(response.y - exact_sum(data, response, 5))
+    error = pd.Series(ours.y - exact_sum(data, response, 5))
     for name in ("x", "entry"):
         assert error.groupby(pd.qcut(data[name], 5), observed=True).mean().abs().max() < 1e-3
 

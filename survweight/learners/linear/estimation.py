@@ -39,9 +39,9 @@ class LinearFit:
     Attributes
     ----------
     statsmodels_model
-        The model that took the last step, if any did.
+        The model that took the last step, if it was kept.
     build_model
-        For a sparse fit, builds that model, which is dense, if it is ever asked for.
+        Otherwise builds it, with a dense matrix, if it is ever asked for.
     """
 
     predictor: LinearPredictor
@@ -52,11 +52,8 @@ class LinearFit:
 
     def trained(self, model: Model) -> Trained:
         """Return a learner's `model` with statsmodels' results, which carry our covariance."""
-        results = None
-        if self.statsmodels_model is not None:
-            results = self._results()
-        elif self.build_model is not None:
-            results = Deferred(self._results)
+        has_results = self.statsmodels_model is not None or self.build_model is not None
+        results = Deferred(self._results) if has_results else None
         return Trained(model, notes=self.notes, converged=self.converged, statsmodels=results)
 
     def _results(self) -> Any:
@@ -95,9 +92,11 @@ class Solution:
         evaluate = partial(_raw_point, problem, optimum)
         params, model = problem.raw(optimum.coef), None
         if finished_by_statsmodels and not is_sparse(regression.X):
-            build = statsmodels_model or partial(_glm, regression, bool(problem.penalty.any()))
+            unlabelled = replace(regression, index=None)
+            build = statsmodels_model or partial(_glm, unlabelled, bool(problem.penalty.any()))
             model = build(problem.kept)
             params = model.finish(params, evaluate)
+            model = model if statsmodels_model else None  # a GLM is cheap to build again
         elif optimum.is_interior:
             point = evaluate(params)
             params = params + solve_symmetric(point.information, point.score)

@@ -131,10 +131,10 @@ class WeightedGLM(FinishedByStatsmodels):
     @classmethod
     def of(cls, regression: Regression, kept: Flags, penalised: bool) -> Self:
         """Build it on the `kept` columns."""
-        X, y, w = regression.X, regression.y, regression.w
+        X, y, w, index = regression.X, regression.y, regression.w, regression.index
         check_cells(*X.shape)
         model = cls(
-            pd.Series(y, regression.index, name="y", copy=False),
+            y if index is None else pd.Series(y, index, name="y", copy=False),
             dense(columns_of(X, kept)),
             family=family_of(y, w, penalised),
             offset=regression.offset,
