@@ -131,17 +131,13 @@ class Hazard:
     @property
     def jump(self) -> Floats:
         """The baseline hazard at each step."""
-        return self.failures / np.maximum(self.at_risk, 1e-300)
+        at_risk = np.maximum(self.at_risk, 1e-300)
+        return np.divide(self.failures, at_risk, out=at_risk)
 
     @property
     def drop(self) -> Floats:
         """The fall in the log of the baseline survival curve at each step."""
         return self.jump if self.is_cox else -np.log1p(-np.minimum(self.jump, NEARLY_ONE))
-
-    @property
-    def drop_slope(self) -> Floats:
-        """The derivative of `drop` with respect to the log of `jump`."""
-        return self.jump if self.is_cox else self.jump / (1 - np.minimum(self.jump, NEARLY_ONE))
 
     @cached_property
     def total_drop(self) -> Floats:
@@ -163,8 +159,9 @@ class Hazard:
 
     @cached_property
     def period_slopes(self) -> Floats:
-        """The sum of `drop_slope` in each period."""
-        return self.periods.sums(self.drop_slope)
+        """By period, the derivative of `drop` with respect to the log of `jump`."""
+        jump = self.jump
+        return self.periods.sums(jump if self.is_cox else jump / (1 - jump.clip(0, NEARLY_ONE)))
 
     @cached_property
     def _period_jumps(self) -> Floats:

@@ -92,7 +92,7 @@ class Solution:
         evaluate = partial(_raw_point, problem, optimum)
         params, model = problem.raw(optimum.coef), None
         if finished_by_statsmodels and not is_sparse(regression.X):
-            unlabelled = replace(regression, index=None)
+            unlabelled = replace(regression, all_labels=None)
             build = statsmodels_model or partial(_glm, unlabelled, bool(problem.penalty.any()))
             model = build(problem.kept)
             params = model.finish(params, evaluate)

@@ -19,14 +19,18 @@ from survweight.numerics.sparse import Matrix, columns_of, less_centre, marked, 
 
 @dataclass(frozen=True)
 class Regression:
-    """The rows that have weight, with the offsets set apart from `X` and `terms`."""
+    """The rows that have weight, with the offsets set apart from `X` and `terms`.
+
+    They are the `weighted` among rows that the user knows as `all_labels`.
+    """
 
     terms: tuple[Term, ...]
     X: Matrix
     y: Floats
     w: Floats
     offset: Floats | None
-    index: pd.Index | None
+    all_labels: pd.Index | None
+    weighted: Flags
 
     @classmethod
     def of(cls, training: TrainingSet) -> Self:
@@ -34,14 +38,15 @@ class Regression:
         terms = tuple(term for term in training.terms if term.kind != "offset")
         if not terms:
             raise FitError("The model has no coefficient to estimate. Add a term or an intercept.")
-        X, y, w, index = training.X, training.y, training.w, training.index
-        if not (positive := w > 0).all():
-            count = np.count_nonzero(positive)
-            known = slice(count) if positive[:count].all() else np.flatnonzero(positive)
-            X, y, w = rows_of(X, known), y[known], w[known]
-            index = None if index is None else index[known]
-        X, offset = split_offset(X, training.terms)
-        return cls(terms, X, y, w, offset, index)
+        count = np.count_nonzero(weighted := training.w > 0)
+        rows = slice(count) if weighted[:count].all() else np.flatnonzero(weighted)
+        X, offset = split_offset(rows_of(training.X, rows), training.terms)
+        return cls(terms, X, training.y[rows], training.w[rows], offset, training.index, weighted)
+
+    @property
+    def index(self) -> pd.Index | None:
+        """The user's label for each row."""
+        return None if self.all_labels is None else self.all_labels[self.weighted]
 
     @property
     def has_intercept(self) -> bool:
