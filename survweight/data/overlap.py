@@ -73,10 +73,10 @@ class Fingerprints:
         if np.array_equal(self.values, other.values):
             return np.arange(len(self.values))
         distinct, first, counts = self._distinct
+        if np.diff(np.sort(np.r_[distinct.to_numpy(), other.values])).all():  # quicker than hashing
+            return np.full(len(other.values), -1)
         place = distinct.get_indexer(other.values)
         found = np.where(place < 0, -1, first[place])
-        if (found < 0).all():
-            return found
         labelled = np.full(len(found), -1)
         if self.labels.is_unique:
             labelled = self.labels.get_indexer(other.labels)

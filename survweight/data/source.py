@@ -9,7 +9,7 @@ import pandas as pd
 
 from survweight.errors import DataError, SettingError, listing
 from survweight.formula.formula import Formula, Scope, check_text, data_from_scope
-from survweight.formula.frame import as_data_frame, column_names
+from survweight.formula.frame import as_data_frame, column_names, snapshot
 from survweight.numerics.arrays import Integers
 
 Data: TypeAlias = pd.DataFrame | Mapping[str, Any] | list[pd.DataFrame]
@@ -124,31 +124,13 @@ class Source:
         filled = {*self.filling["filled"], *self.varying(names)}
         return [name for name in names if name in filled]
 
-    def detach(self, names: Iterable[str]) -> None:
-        """Copy some columns in full, out of reach of the arrays that the user made them from.
-
-        Small whole numbers take one byte, since they are read as floats in any case.
-        """
-        names = set(names)
-        for frame in self.frames:
-            frame.index = frame.index.copy(deep=True)
-            keys = {key for name, key in column_names(frame).items() if name in names}
-            for position in (j for j, key in enumerate(frame.columns) if key in keys):
-                column = frame.iloc[:, position]
-                if isinstance(column.dtype, pd.ArrowDtype):  # a copy would share its buffer
-                    frame.isetitem(position, column.array.take(np.arange(len(column))))
-                elif column.dtype == np.int64 and _fits_a_byte(column.to_numpy()):
-                    frame.isetitem(position, column.astype(np.int8))
-                else:
-                    frame.isetitem(position, column.copy())
+    def detach(self, names: list[str]) -> None:
+        """Put some columns out of reach of the arrays that the user made them from."""
+        self.frames[:] = [snapshot(frame, names) for frame in self.frames]
 
     def only(self, names: Iterable[str]) -> "Source":
         """Return one without any other columns."""
         return replace(self, frames=[only_columns(frame, names) for frame in self.frames])
-
-
-def _fits_a_byte(values: Integers) -> bool:
-    return bool(len(values) and values.min() >= -128 and values.max() < 128)
 
 
 def outcome_columns(formula: Formula) -> tuple[str, ...]:

@@ -20,6 +20,8 @@ from survweight.formula.screening import MOST_LEVELS
 from survweight.formula.values import Column, Factor, labelled
 from survweight.numerics.arrays import Integers
 
+_SMALL_TABLE = 1 << 19  # cells; copying them all is quicker than picking columns
+
 
 @runtime_checkable
 class ForeignTable(Protocol):
@@ -117,13 +119,22 @@ def as_data_frame(data: object, what: str = "data") -> pd.DataFrame:
     )
 
 
-def snapshot(data: pd.DataFrame) -> pd.DataFrame:
-    """Return a copy that no later change can reach, not even to an array behind `data`."""
-    copy = data.copy(deep=True)
+def snapshot(data: pd.DataFrame, names: list[str] | None = None) -> pd.DataFrame:
+    """Return a copy that no later change can reach, not even to an array behind `data`.
+
+    Of a large table only the named columns are copied, and small whole numbers take one byte.
+    """
+    whole = names is None or data.size <= _SMALL_TABLE
+    copy = data.copy(deep=whole)
     copy.index = data.index.copy(deep=True)
-    for position, dtype in enumerate(data.dtypes):
-        if isinstance(dtype, pd.ArrowDtype):  # pandas shares its buffer, which may be NumPy's
+    keys = {key for name, key in column_names(data).items() if not whole and name in (names or ())}
+    for position, (key, dtype) in enumerate(data.dtypes.items()):
+        if isinstance(dtype, pd.ArrowDtype) and (whole or key in keys):  # a copy shares its buffer
             copy.isetitem(position, data.iloc[:, position].array.take(np.arange(len(data))))
+        elif key in keys:
+            column = data.iloc[:, position]
+            is_small = dtype == np.int64 and column.min() >= -128 and column.max() < 128
+            copy.isetitem(position, column.astype(np.int8) if is_small else column.copy())
     return copy
 
 

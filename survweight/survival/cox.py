@@ -2,7 +2,7 @@
 
 With case weights s, and d failures and a mean m of x in the risk set of each step:
 
-    log likelihood = sum over failures of s x'b - sum over steps of d log(sum at risk of s exp(x'b))
+    log likelihood = sum over failures of s x'b + sum over steps of d log(jump), up to a constant
     score          = sum over rows of s M x,  M being the martingale residual
     information    = sum over rows of s (cumulative hazard) x x' - sum over steps of d m m'
 """
@@ -88,8 +88,8 @@ class CoxLikelihood:
 
         score, gram, leavers = block_sums(self.X, terms)
         information = gram - block_gram(hazard.means_from(leavers), hazard.period_failures)
-        of_risk_sets = hazard.failures @ np.log(np.maximum(hazard.at_risk, 1e-300))
-        return Point(hazard.coef, 2 * float(of_risk_sets - of_failures), score, information), gram
+        of_jumps = hazard.failures @ np.log(np.maximum(hazard.jump, 1e-300))
+        return Point(hazard.coef, -2 * float(of_jumps + of_failures), score, information), gram
 
 
 def estimable(information: Floats, size: Floats, penalised: bool) -> Flags:

@@ -84,8 +84,8 @@ class Hazard:
     ----------
     weights, relative
         Each row's case weight and relative hazard.
-    failures, at_risk
-        At each step, the sum of the failures' weights, and of weight times relative hazard.
+    failures, jump
+        At each step, the sum of the failures' weights, and the baseline hazard.
     X, coef, information
         Of a Cox model, the information including any penalty. Kaplan-Meier has no columns.
     """
@@ -96,7 +96,7 @@ class Hazard:
     weights: Floats
     relative: Floats
     failures: Floats
-    at_risk: Floats
+    jump: Floats
     X: Floats
     coef: Floats = field(default_factory=lambda: np.zeros(0))
     information: Floats = field(default_factory=lambda: np.zeros((0, 0)))
@@ -108,14 +108,15 @@ class Hazard:
         """Estimate one curve for each stratum."""
         ones, no_columns = np.broadcast_to(1.0, len(failed)), np.empty((len(failed), 0))
         weights = ones if weights is None else weights
-        counts = line.leaving(weights * failed), line.at_risk(weights)
+        failures = line.leaving(weights * failed)
+        jump = _jump(failures, line.at_risk(weights))
         periods = Periods.along(line, most_periods)
-        return cls(line, periods, failed, weights, ones, *counts, no_columns)
+        return cls(line, periods, failed, weights, ones, failures, jump, no_columns)
 
     def given(self, X: Floats, coef: Floats, relative: Floats) -> "Hazard":
         """Return Breslow's estimate for the same failures, given relative hazards."""
-        at_risk = self.timeline.at_risk(self.weights * relative)
-        return replace(self, relative=relative, at_risk=at_risk, X=X, coef=coef)
+        jump = _jump(self.failures, self.timeline.at_risk(self.weights * relative))
+        return replace(self, relative=relative, jump=jump, X=X, coef=coef)
 
     def for_columns(self, Z: Matrix) -> "Hazard":
         """Return it with periods few enough for tables as wide as Z."""
@@ -127,12 +128,6 @@ class Hazard:
     def is_cox(self) -> bool:
         """Whether it has covariates."""
         return self.X.shape[1] > 0
-
-    @property
-    def jump(self) -> Floats:
-        """The baseline hazard at each step."""
-        at_risk = np.maximum(self.at_risk, 1e-300)
-        return np.divide(self.failures, at_risk, out=at_risk)
 
     @property
     def drop(self) -> Floats:
@@ -170,7 +165,7 @@ class Hazard:
     @cached_property
     def _share(self) -> Floats:
         """The share of its period's hazard that has passed by the end of each step."""
-        return _shares_passed(self.jump, self.periods.first_steps)
+        return _shares_passed(self.jump.copy(), self.periods.first_steps)
 
     def at_risk_sums(self, Z: Matrix, factor: Floats, step: Integers) -> Floats:
         """Sum ``factor[i] * Z[i]`` over each period's risk set, for rows that leave at `step`."""
@@ -181,9 +176,10 @@ class Hazard:
         """Return the table by period whose backward running sums are `at_risk_sums`."""
         if is_sparse(Z):
             return cross_products(self._leavers(factor, step), np.ones(len(step)), Z)
-        sums = np.zeros((self.periods.starts[-1], Z.shape[1]))
-        _add_leavers(sums, *self._places(step), Z, factor)
-        return sums
+        kept, given = np.zeros((2, self.periods.starts[-1], Z.shape[1]))
+        _add_leavers(kept, given, *self._places(step), Z, factor)
+        kept[:-1] += given[1:]
+        return kept
 
     def _places(self, step: Integers) -> tuple[Integers, Floats]:
         return _look_up(step, self.periods.of_step, self._share)
@@ -277,6 +273,10 @@ class Influence:
         return Factored.of(*products)
 
 
+def _jump(failures: Floats, at_risk: Floats) -> Floats:
+    return np.divide(failures, np.maximum(at_risk, 1e-300, out=at_risk), out=at_risk)
+
+
 @kernel
 def _shares_passed(jump: Floats, first_steps: Integers) -> Floats:
     """Replace each step's `jump` by `Hazard._share`, which is 1 in a period without hazard."""
@@ -300,19 +300,20 @@ def _look_up(step: Integers, period: Integers, share: Floats) -> tuple[Integers,
 
 
 @vector_kernel
-def _add_leavers(sums: Floats, period: Integers, share: Floats, Z: Floats, factor: Floats) -> None:
-    """Add ``factor[i] * Z[i]`` to the row of `sums` for the period in which row i leaves.
+def _add_leavers(
+    kept: Floats, given: Floats, period: Integers, share: Floats, Z: Floats, factor: Floats
+) -> None:
+    """Add ``factor[i] * Z[i]`` to the rows of `kept` and `given` for the `period` that i leaves in.
 
-    `period` and `share` are by row. A row that is at risk for only a share of its last period
-    gives the rest to the period before, so that backward sums count it by that share.
+    A row that is at risk for only a `share` of its last period keeps that share there. The rest
+    is to be given to the period before, so that backward sums count the row by that share.
     """
     for i in range(len(period)):
-        own, before = np.uint64(period[i]), np.uint64(period[i] - (share[i] < 1))
-        kept, given = share[i] * factor[i], (1 - share[i]) * factor[i]
+        own, part, rest = np.uint64(period[i]), share[i] * factor[i], (1 - share[i]) * factor[i]
         for j in range(Z.shape[1]):
-            value = Z[i, j]
-            sums[own, j] += kept * value
-            sums[before, j] += given * value
+            kept[own, j] += part * Z[i, j]
+        for j in range(Z.shape[1]):
+            given[own, j] += rest * Z[i, j]
 
 
 @vector_kernel
