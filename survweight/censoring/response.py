@@ -98,8 +98,8 @@ class Response:
         """
         return self._matrix(self.follow_up.ones[:, None], terms, slope, slice(None))[:, 0]
 
-    def covariance(self, Z: Floats, terms: Floats, slope: Floats) -> Floats:
-        """Return the covariance of the sum of ``terms[i] * Z[i]``; see `influence`."""
+    def covariance(self, Z: Any, terms: Floats, slope: Floats) -> Floats:
+        """Return the covariance of the sum of ``terms[i] * Z[i]``; Z may be `Computed`."""
         blocks = self._influences(Z, terms, slope, slice(None))
         return covariance_of(blocks, len(self.y), Z.shape[1], self.follow_up.clusters)
 

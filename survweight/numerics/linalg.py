@@ -17,6 +17,7 @@ from survweight.numerics.sparse import (
     is_sparse,
     rows_of,
     scaled_rows,
+    sparse,
 )
 
 _CACHED_CELLS = 1 << 15  # a scaled copy of this many cells stays in the processor's cache
@@ -170,7 +171,8 @@ def cross_products(X: Matrix, factor: Floats, Z: Matrix) -> Floats:
     """Return X' diag(factor) Z."""
     if is_sparse(X) and is_sparse(Z):
         out = np.zeros((X.shape[1], Z.shape[1]))
-        _add_outer(out, factor, X.data, X.indices, X.indptr, Z.data, Z.indices, Z.indptr)
+        x, z = sparse(X), sparse(Z)
+        _add_outer(out, factor, x.data, x.indices, x.indptr, z.data, z.indices, z.indptr)
         return out
     if is_sparse(X):
         return scaled_rows(X, factor).T @ Z[:]

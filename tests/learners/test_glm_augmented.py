@@ -56,8 +56,8 @@ def test_it_solves_the_logistic_equations_and_gives_their_sandwich():
     bread = np.linalg.inv((X.T * risk * (1 - risk)) @ X)
     assert_allclose(trained.model.coefficients.estimate, coef, atol=1e-9)
     assert_allclose(trained.model.coefficients.vcov, bread @ robust(X, y - risk) @ bread, atol=1e-9)
-    assert_allclose(trained.statsmodels.model.fit().params, coef, atol=1e-6)
-    assert "QuasiBinomial" in str(trained.statsmodels.summary())
+    assert_allclose(trained.statsmodels.value.model.fit().params, coef, atol=1e-6)
+    assert "QuasiBinomial" in str(trained.statsmodels.value.summary())
 
 
 @pytest.mark.parametrize("level", [0, 2])
@@ -125,7 +125,7 @@ def test_the_matrix_is_not_copied():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 0.75 * training.X.nbytes
-    assert np.shares_memory(sw.GLM().fit(small).statsmodels.model.exog, small.X)
+    assert np.shares_memory(sw.GLM().fit(small).statsmodels.value.model.exog, small.X)
 
 
 def test_stock_statsmodels_reaches_the_same_glm_from_a_cold_start(cohort):

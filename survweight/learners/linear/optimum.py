@@ -18,7 +18,7 @@ from survweight.numerics.newton import Ascent
 from survweight.numerics.sparse import columns_of, marked
 
 # Newton's method squares the error, and two more steps follow a move this small.
-_HANDOVER_TOLERANCE = 0.04
+_HANDOVER_TOLERANCE = 3e-3
 _WIDE = 32  # columns; from here on, levels without events are likely and Newton steps are dear
 _MOST_STEPS = 100
 _HELD = 2.0  # a row is held by the bound on the loss if that at least halves its variance
