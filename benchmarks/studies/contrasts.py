@@ -67,8 +67,9 @@ def shrinkage():
     test["y"] = test["time"] < TAU
     risk, auc = test["y"].mean(), sw.assess("y ~ x0", test).auc.estimate
     for lost in (0, 0.5, 1):
-        follow_up = 1 / (lost - np.log1p(-risk))
-        n = sw.sample_size(len(names), risk=risk, auc=auc, tau=TAU, follow_up=follow_up).n
+        rate = lost - np.log1p(-risk) / TAU
+        censored = -np.expm1(-rate * TAU) * lost / rate
+        n = sw.sample_size(len(names), risk=risk, auc=auc, censored=censored).n
         slopes = []
         for _ in range(REPEATS // 3):
             fit = sw.ipcw_glm("Surv(time, d) ~ .", draw(n, lost), tau=TAU, censoring="~ 1")

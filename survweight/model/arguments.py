@@ -166,12 +166,17 @@ def carry_over(
     for argument, given in (("weights", weights), ("cluster", cluster)):
         inherited = getattr(question, argument)
         if given is None and inherited is not None and not source.has(inherited):
+            advice = f"Pass {argument}= for these rows, or {argument}=False if they have none."
+            if inherited == f"({argument})":  # no table has that column, so its lack says nothing
+                raise DataError(f"The model was fitted with an array as {argument}=. {advice}")
             warn(
                 f"The model was fitted with {argument}=, but this data has no column "
-                f"{inherited!r}, so it is judged without. Pass {argument}= if it needs them."
+                f"{inherited!r}, so it is judged without. {advice}"
             )
-            inherited = None
-        columns[argument] = inherited if given is None else source.column(given, argument)
+            given = False
+        if given is not None:
+            inherited = None if given is False else source.column(given, argument)
+        columns[argument] = inherited
     augment = plan.augment if augment is None else augment
     if censoring is not None:
         plan = _read_plan(source, question, censoring, scope, formulas)

@@ -197,9 +197,13 @@ class Fit(Displayable):
         """
         return contrast(self._fitted, values, reference, data)
 
-    def equation(self) -> Equation:
-        """Write out a GLM, GAM or Cox model: as text, `to_latex()`, `to_python()` or `to_r()`."""
-        return Equation(self._fitted)
+    def equation(self, *, patient_data: bool = False) -> Equation:
+        """Write out a GLM, GAM or Cox model: as text, `to_latex()`, `to_python()` or `to_r()`.
+
+        `patient_data` allows knots that are the most extreme patients' values, as those of ``ns``
+        usually are, and baseline hazards that give away patients' linear predictors.
+        """
+        return Equation(self._fitted, patient_data)
 
     def proportional_hazards(
         self, transform: str = "km", *, robust: bool | None = None
@@ -350,7 +354,8 @@ class Fit(Displayable):
             Degrees of freedom of both tests: by default "groups - 2" on the training rows and
             "groups" on new data.
         censoring, augment, weights, cluster : optional
-            For `data`, in place of those of the fit. "auto" tests the new data afresh.
+            For `data`, in place of those of the fit. "auto" tests the new data afresh, and
+            False says that they have no weights or clusters.
 
         Returns
         -------

@@ -26,6 +26,7 @@ from survweight.metrics.over_time import OverTime
 from survweight.model.arguments import carry_over, columns_used, read_predictors, read_samples
 from survweight.model.pooled import Pooled
 from survweight.model.recipe import Procedure, Recipe, Run, Selecting
+from survweight.model.refilled import refilled_risks
 from survweight.model.risk_models import RiskModel, Selected
 from survweight.model.summaries.by_target import each_result
 from survweight.model.summaries.curves import over_time_of, summarise, summary_of
@@ -91,6 +92,9 @@ class Fitted:
         cls, procedure: Procedure, source: Source, runs: list[Run], notes: Iterable[str] = ()
     ) -> "Fitted":
         """Wrap one run, or pool one for each imputation, and issue their warnings."""
+        if imputer := source.imputation:
+            imputer.check_sampling(source, runs[0].sample, procedure.asked, procedure.formulas)
+            notes = [*imputer.notes, *notes]
         censoring: tuple[str, ...] = ()
         if not all(recipe.defers_censoring for recipe in procedure.recipes):
             censoring = runs[0].working.censoring.warnings(Target(procedure.asked.horizon))
@@ -114,6 +118,11 @@ class Fitted:
     def has_rows(self) -> bool:
         """Whether it holds its training data, as a loaded fit does not."""
         return bool(self._runs)
+
+    @property
+    def has_own_rows(self) -> bool:
+        """Whether it holds the rows that its coefficients were learned from."""
+        return self.has_rows and not self.procedure.is_borrowed
 
     @property
     def runs(self) -> tuple[Run, ...]:
@@ -197,19 +206,22 @@ class Fitted:
     @cached_property
     def training_sets(self) -> list[Predictions]:
         """The predictions by which the training rows are judged: held out, if there are such."""
-        sets = []
+        sets, refilled = [], self._refilled
         for run in self.runs:
-            targets, held_out = self.question.targets, run.held_out
-            if held_out is None:
-                own = Predictions(
-                    run.risk_model.risks(run.sample.frame), targets, run.working, IN_SAMPLE
-                )
+            risks, basis, folds = refilled, IN_SAMPLE, None
+            if held_out := run.held_out:
+                basis, folds = Basis(held_out.basis, "training"), held_out.folds
+            if risks is None:
+                risks = held_out.risks() if held_out else run.risk_model.risks(run.sample.frame)
             else:
-                filled = " (imputed from the outcome)" if len(self.runs) > 1 else ""
-                basis = Basis(held_out.basis + filled, "training")
-                own = Predictions(held_out.risks(), targets, run.working, basis, held_out.folds)
+                basis = replace(basis, text=f"{basis.text} (gaps filled without the outcome)")
+            own = Predictions(risks, self.question.targets, run.working, basis, folds)
             sets.append(own.judged_alone())
         return sets
+
+    @cached_property
+    def _refilled(self) -> Floats | None:
+        return refilled_risks(self.procedure, self.source, self.runs)
 
     @cached_property
     def training_summary(self) -> Any:
@@ -255,7 +267,7 @@ class Fitted:
         if not seen.any():
             return Predictions(risks, targets, working, NEW_DATA)
         training, folds = self.training_sets[own], None
-        if training.basis.held_out:
+        if training.basis.held_out or self._refilled is not None:
             risks[seen] = training.risks[found[seen]]
         if seen.all():
             folds = None if training.folds is None else training.folds[found]

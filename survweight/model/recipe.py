@@ -38,11 +38,15 @@ _MISPLACED = {
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Risks for the training rows that were made without their outcomes. See `Trained`."""
+    """Risks for the training rows that were made without their outcomes. See `Trained`.
+
+    If `refilled`, any gaps in those rows were filled without their outcomes too.
+    """
 
     risks: Callable[[], Floats]
     basis: str
     folds: Integers | None = None
+    refilled: bool = False
 
 
 @dataclass(frozen=True)
@@ -115,6 +119,11 @@ class Procedure:
     @property
     def is_adjusted(self) -> bool:
         """Whether its risks were changed after fitting, so that its recipes alone lose them."""
+        return False
+
+    @property
+    def is_borrowed(self) -> bool:
+        """Whether its learners were fitted to other rows than those that it is run on."""
         return False
 
     def built_on(self, sample: Sample) -> bool:
@@ -379,6 +388,11 @@ class Selecting(Procedure):
     def is_adjusted(self) -> bool:
         """Whether the whole is."""
         return self.whole.is_adjusted
+
+    @property
+    def is_borrowed(self) -> bool:
+        """Whether the whole is."""
+        return self.whole.is_borrowed
 
     def built_on(self, sample: Sample) -> bool:
         """Whether the whole is."""

@@ -86,7 +86,7 @@ class Stacking(Procedure):
             notes.append(
                 f"{gaps.sum():,} row(s) had no held-out risk, and are judged by the mean risk."
             )
-        held_out = HeldOut(partial(np.copy, averaged), basis, folds)
+        held_out = HeldOut(partial(np.copy, averaged), basis, folds, refilled=True)
         resolved, runs = self.with_plan(resampler.working.censoring.plan), []
         for number, sample in enumerate(samples):
             parts = {name: m.run(sample, inference=False) for name, m in resolved.members.items()}

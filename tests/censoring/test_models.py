@@ -121,7 +121,7 @@ def test_weights_are_matched_by_index_checked_and_counted(cohort):
     s = pd.Series(1.0 + cohort.index % 3)
     expected = sw.ipcw_glm(FORMULA, cohort, tau=5, weights=s.to_numpy())
     assert_allclose(sw.ipcw_glm(FORMULA, cohort, tau=5, weights=s[::-1]).coef, expected.coef)
-    with pytest.warns(sw.SurvweightWarning, match="fitted with weights="):
+    with pytest.raises(DataError, match="weights=False if they have none"):
         expected.summary(cohort)
     with pytest.raises(DataError, match="index of weights="):
         sw.ipcw_glm(FORMULA, cohort, tau=5, weights=s[1:])

@@ -190,6 +190,7 @@ OTHER = {
     "min_count": [60],
     ("importance", "data"): [DATA],
     ("importance", "folds"): [3],
+    ("sample_size", "censored"): [0.2],
     ("sample_size", "shrinkage"): [0.95],
     ("sample_size", "optimism"): [0.005],
     ("tune", "by"): ["c"],

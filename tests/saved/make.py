@@ -62,6 +62,7 @@ def fits():
             f"Surv(0, dtime, death) ~ {SIDE}", **options, id="pid", landmarks=[0, 500]
         ),
         "cox": sw.cox(f"{FORMULA} + strata(chemo)", **options),
+        "cox_borrowed": sw.cox(f"{FORMULA} + strata(year > 1991)", data, tau=3500),
         "cox_competing": sw.cox(competing, **options, cause=2, ridge="auto"),
         "boost": sw.ipcw_boost(FORMULA, **options, rounds=3),
         "ensemble": sw.ipcw_ensemble(FORMULA, data[:200], tau=2500),

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -72,8 +74,12 @@ def test_pooling_follows_rubins_rules_on_shared_knots(gappy):
     assert_allclose(
         pooled.predict(frames[0]), np.mean([fit.predict(frames[0]) for fit in fits], axis=0)
     )
-    c = np.array([(fit.harrell_c.estimate, fit.harrell_c.se) for fit in fits])
-    assert pooled.harrell_c.se**2 == pytest.approx(
+    new = list(sw.impute(sw.datasets.simulate_cohort(900, seed=4, missing=True), FORMULA, m=4))
+    for frame in new:
+        frame.attrs.clear()  # as if they came from elsewhere
+    each = [pooled.summary(frame, censoring="~ 1").harrell_c for frame in new]
+    c = np.array([(one.estimate, one.se) for one in each])
+    assert pooled.summary(new, censoring="~ 1").harrell_c.se ** 2 == pytest.approx(
         np.mean(c[:, 1] ** 2) + 1.25 * c[:, 0].var(ddof=1)
     )
     assert pooled.anova().loc["hdl", "pvalue"] == pytest.approx(
@@ -113,7 +119,7 @@ def test_cross_validation_never_imputes_a_row_from_its_own_outcome():
     )
     frames = sw.impute(data, "y ~ x", m=3)
     fit = sw.ipcw_glm("y ~ x", frames)
-    assert fit.harrell_c.estimate > 0.9
+    assert sw.ipcw_glm("y ~ x", frames[0]).harrell_c.estimate > 0.9
     gaps = data["x"].isna()
     held_out = data.assign(risk=sw.cross_validate(fit, 5).predictions)[gaps]
     assert sw.assess("y ~ risk", held_out).auc.estimate == pytest.approx(0.5, abs=0.04)
@@ -184,7 +190,9 @@ def test_chains_run_until_they_settle(monkeypatch):
     assert found == pytest.approx(data.corr().loc["a", "marker"], abs=0.06)
     monkeypatch.setattr("survweight.workflow.imputation._AUTOMATIC_CYCLES", (10,))
     with pytest.warns(sw.SurvweightWarning, match="still drifting after 10 cycles"):
-        sw.impute(data, "~ a + b + marker", m=5)
+        frames = sw.impute(data.assign(y=data.index % 2), "~ a + b + marker", m=5)
+    with pytest.warns(sw.SurvweightWarning, match="still drifting"):
+        assert "still drifting" in sw.ipcw_glm("y ~ a", frames).notes[0]
 
 
 def test_the_trace_is_of_the_filled_values(gappy):
@@ -335,6 +343,41 @@ def test_test_data_filled_without_the_outcome_are_judged_by_the_risks_that_patie
         assert compared.auc.estimate == summary.auc.estimate
 
 
+@pytest.mark.parametrize("learner", [sw.ipcw_glm, partial(sw.ipcw_forest, trees=30, min_leaf=50)])
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_the_training_summary_is_what_new_patients_with_gaps_would_give(learner, elsewhere):
+    data = binary(1_500, missing=0.7)[1]
+    frames = sw.impute(data, "y ~ x + z", m=8)
+    if elsewhere:
+        frames = [pd.DataFrame(frame.to_dict("list")) for frame in frames]
+    fit = learner("y ~ x + z", frames)
+    best = sw.assess("y ~ I(ifelse(is.na(x), 0, x) + z / 2)", data).auc.estimate
+    assert best - 0.05 < fit.summary().auc.estimate < best + 0.01
+    assert learner("y ~ x + z", frames[0]).summary().auc.estimate > best + 0.04
+    assert_allclose(fit.summary(frames[1]).predictions, fit.summary().predictions)
+
+
+@pytest.mark.parametrize("sites", [0, 6, 200])
+def test_weights_and_sites_that_tell_of_the_gaps_are_used_or_asked_for(sites):
+    whole, rng = binary(4_000)[0], np.random.default_rng(1)
+    group = (whole["x"] + rng.normal(0, 0.5, 4_000)).rank().sub(1) * (sites or 2) // 4_000
+    high = group >= (sites or 2) / 2
+    whole = whole.assign(site=group, w=np.where(high, 4.0, 1.0), idle=1 + whole.index % 3)
+    data = whole.assign(x=whole["x"].mask(rng.random(4_000) < np.where(high, 0.75, 0.1)))
+    sampling = {"cluster": "site"} if sites else {"weights": "w"}
+    ignoring = sw.impute(data, "y ~ x + z", m=5)
+    with pytest.raises(DataError, match=r"impute\(data, formula, (weights='w'|cluster='site')\)"):
+        sw.ipcw_glm("y ~ x + z", ignoring, **sampling)
+    assert sw.ipcw_glm("y ~ x + z", ignoring, weights="idle", cluster="idle").nobs == 4_000
+    frames = sw.impute(data, "y ~ x + z", m=5, **sampling)
+    truth, found, biased = (
+        sw.ipcw_glm("y ~ x + z", d, **sampling) for d in (whole, frames, list(ignoring))
+    )
+    assert_allclose(found.coef, truth.coef, atol=0.12)
+    assert abs(biased.coef - truth.coef).max() > 0.3
+    assert sw.cross_validate(found, 2).counts.n == 4_000
+
+
 def test_a_new_patient_is_filled_from_those_like_them():
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"male": rng.random(3_000) < 0.5, "height": rng.normal(170, 8, 3_000)})
@@ -404,7 +447,7 @@ def test_visits_are_filled_from_the_subjects_final_outcome():
     assert_allclose(fit.coef, sw.ipcw_glm(formula, whole, **options).coef, atol=0.1)
     held_out = sw.cross_validate(fit, 2)
     assert held_out.counts.n == 3_000
-    assert 0.6 < held_out.auc.estimate < fit.summary().auc.estimate - 0.03
+    assert held_out.auc.estimate == pytest.approx(fit.summary().auc.estimate, abs=0.02)
     with pytest.raises(sw.SurvweightError, match="needs id="):
         sw.impute(visits, formula)
 
@@ -413,5 +456,5 @@ def test_training_subjects_are_recognised_however_their_gaps_were_filled(trained
     imputations, fit, _ = trained
     again = sw.impute(GAPPY, FORMULA, m=2, iterations=1, seed=1)
     for data in (imputations[1], again, imputations.fill(GAPPY[::-1].reset_index())):
-        assert fit.summary(data).basis == "training data"
+        assert fit.summary(data).basis == "training data (gaps filled without the outcome)"
     assert fit.summary(imputations.fill(NEW)).basis == "new data"

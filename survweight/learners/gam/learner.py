@@ -96,7 +96,7 @@ class GAM(Learner):
         worth = outcome_worth(rows.y, rows.w)
         by_default = self.sp is None and self.criterion == "reml"
         shrink = by_default if self.shrink is None else bool(self.shrink)
-        tail = tail_share(effective_events(rows.y, worth * rows.w))
+        tail = tail_share(effective_events(rows.y, worth * rows.w), len(rows.y))
         basis_of = partial(guarded_basis, tail=tail) if shrink else penalised_basis
         design, roughness = _learn_design(rows.X, training.terms, basis_of)
         curves = [term for term, _ in design.curves]

@@ -39,6 +39,7 @@ from survweight.learners.gam.selection import Selection, SmoothingProblem
 from survweight.learners.linear.predictor import LinearPredictor
 from survweight.numerics.arrays import Floats, Integers
 from survweight.numerics.linalg import add_rows, inverse_symmetric, weighted_gram
+from survweight.numerics.small_counts import FEWEST_SHOWN
 
 _JOINT_SD = 1.1  # of the log odds, from the straight effects of all predictors
 _BEND_SHARE = 0.3
@@ -55,9 +56,12 @@ def effective_events(y: Floats, w: Floats) -> float:
     return max(float(min(w @ y, w @ (1 - y))), 1.0)
 
 
-def tail_share(events: float) -> float:
-    """Return the share of rows, at each end, over which a curve is flat."""
-    return min(_TAIL_EVENTS / events, _LONGEST_TAIL)
+def tail_share(events: float, rows: int) -> float:
+    """Return the share of rows, at each end, over which a curve is flat.
+
+    It holds enough rows that the outer knots single nobody out, and so can be published.
+    """
+    return min(max(_TAIL_EVENTS / events, (FEWEST_SHOWN - 1) / rows), _LONGEST_TAIL)
 
 
 def with_shrinkage(problem: SmoothingProblem, design: AdditiveDesign) -> SmoothingProblem:
