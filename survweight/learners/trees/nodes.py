@@ -131,7 +131,7 @@ class Nodes:
         total = np.zeros((len(X), 2))
 
         def add(rows: slice) -> None:
-            columns = by_column(X[rows])
+            columns = _by_column(X[rows])
             for trees in row_blocks(len(self.roots), _TREES_PER_CALL):
                 _add_risks(arrays, self.roots[trees], self.risk, self.vote, columns, total[rows])
 
@@ -158,7 +158,7 @@ class Nodes:
         return self.left, self.column, threshold, self.subset, self.subsets
 
 
-def by_column(X: Floats) -> Floats:
+def _by_column(X: Floats) -> Floats:
     """Return a transposed copy of X, in the one layout that the kernels are compiled for."""
     columns = np.empty(X.shape[::-1])
     for rows in row_blocks(len(X), 1_024):  # a block stays in the cache between its columns

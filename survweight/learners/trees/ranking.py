@@ -11,9 +11,9 @@ import numpy as np
 
 from survweight.base.parallel import row_blocks, thread_map
 from survweight.learners.base import TrainingSet
-from survweight.learners.trees.nodes import by_column
 from survweight.learners.trees.splitting import Ranked
 from survweight.numerics.arrays import Floats, Integers
+from survweight.numerics.compiled import kernel
 from survweight.numerics.logistic import outcome_worth
 from survweight.numerics.ranks import dense_ranks
 
@@ -40,7 +40,7 @@ def rank_predictors(training: TrainingSet, rows: Integers, exact: bool) -> Ranke
         return values
 
     def rank_some(task: slice) -> list[Floats]:
-        columns = by_column(training.X[rows, task])
+        columns = _transposed(training.X, rows, task.start, task.stop)
         return [rank(j, x) for j, x in enumerate(columns, task.start)]
 
     tasks = row_blocks(width, max(_CELLS_PER_TASK // len(rows), _FEWEST_COLUMNS_PER_TASK))
@@ -59,6 +59,16 @@ def rank_predictors(training: TrainingSet, rows: Integers, exact: bool) -> Ranke
         w * y,
         outcome_worth(y, w),
     )
+
+
+@kernel
+def _transposed(X: Floats, rows: Integers, first: int, stop: int) -> Floats:
+    """Return ``X[rows, first:stop].T`` as a new array, in one pass."""
+    columns = np.empty((stop - first, len(rows)))
+    for i, row in enumerate(rows):
+        for j in range(stop - first):
+            columns[j, i] = X[row, first + j]
+    return columns
 
 
 def _distinct_ranks(x: Floats) -> tuple[Integers, Floats]:

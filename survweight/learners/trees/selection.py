@@ -12,7 +12,6 @@ import numpy as np
 from survweight.base.parallel import thread_map
 from survweight.errors import FitError
 from survweight.learners.base import TrainingSet
-from survweight.learners.trees.nodes import by_column
 from survweight.learners.trees.pruning import GrownTree
 from survweight.learners.trees.splitting import ROUNDING
 from survweight.learners.tuning import TuningPath, cautious_choice
@@ -62,12 +61,9 @@ class PruningJudge:
     marks, among the training rows that have weight, those of each tree to grow: first the whole.
     """
 
-    def __init__(
-        self, training: TrainingSet, columns: Floats, score: str, folds: int, seed: int
-    ) -> None:
+    def __init__(self, training: TrainingSet, score: str, folds: int, seed: int) -> None:
         self.training, self.score, self.mean_risk = training, score, training.mean_risk
         self.data = data = training.validation or training
-        self.columns = by_column(data.X) if training.validation else columns
         fold_of = data.folds(folds, seed)
         weights = sums_by(fold_of, data.w)
         self.held_out = [fold_of == fold for fold in np.flatnonzero(weights)]
@@ -77,9 +73,9 @@ class PruningJudge:
                 "The tree cannot be cross-validated: the subjects of known status all fall in one "
                 "fold, as they do in a single cluster. Leave out cluster=, or use prune=False."
             )
-        known = training.w > 0
+        known = np.flatnonzero(training.w > 0)
         left_out = [] if training.validation else self.held_out
-        self.samples = [known[known], *(~rows[known] for rows in left_out)]
+        self.samples = [np.ones(len(known), bool), *(~rows.take(known) for rows in left_out)]
 
     def path(
         self, grown: list[GrownTree], shrinkages: Sequence[float], most_leaves: float = np.inf
@@ -135,7 +131,7 @@ class PruningJudge:
 
     def _route(self, tree: GrownTree, members: Flags) -> tuple[Integers, Integers]:
         rows = np.flatnonzero(members)
-        return rows, tree.nodes.leaves(self.columns, members[None])[0, rows]
+        return rows, tree.nodes.leaves(self.data.X.T, members[None])[0, rows]
 
 
 def best_path(paths: list[PruningPath]) -> int:

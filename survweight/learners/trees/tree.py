@@ -35,7 +35,7 @@ from survweight.learners.trees.growing import (
     total_weight,
 )
 from survweight.learners.trees.guide import guides
-from survweight.learners.trees.nodes import Nodes, by_column, sum_by_term
+from survweight.learners.trees.nodes import Nodes, sum_by_term
 from survweight.learners.trees.pruning import GrownTree
 from survweight.learners.trees.ranking import rank_predictors
 from survweight.learners.trees.rules import node_depths, node_rules, outline
@@ -238,10 +238,10 @@ class Tree(Learner):
 
     def fit(self, training: TrainingSet) -> Trained:
         """Grow the tree, and prune it if asked."""
-        columns, known = by_column(training.X), np.flatnonzero(training.w > 0)
+        known = np.flatnonzero(training.w > 0)
         mean_risk, guided, tuning = overall_risk(training.y, training.w), False, None
         if self.prune:
-            judge = PruningJudge(training, columns, self.prune_by, self.folds, self.seed)
+            judge = PruningJudge(training, self.prune_by, self.folds, self.seed)
             found = self._guided_path(judge, known)
             guided = found is not None
             path, (min_leaf, levels_charged) = found or self._plain_path(judge, known)
@@ -254,7 +254,7 @@ class Tree(Learner):
             tree = self._grow(data, np.ones(len(known), bool), way, self.min_gain)
             penalty, shrinkage = 0.0, float(self.shrinkage or 0)
         nodes, kept = tree.pruned(penalty)
-        leaves = nodes.leaves(columns, np.ones((1, len(training.w)), np.bool_))[0]
+        leaves = nodes.leaves(training.X.T, np.ones((1, len(training.w)), np.bool_))[0]
         observed = nodes.risk
         if guided:
             events = sums_by(leaves[known], training.w[known] * training.y[known], len(kept))
