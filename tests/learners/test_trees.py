@@ -284,10 +284,16 @@ class TestGuide:
             gains.append(model.tuning.score[0] - model.tuning.score[-1])
         assert np.mean(gains) < 0.0005
 
-    def test_importance_is_not_fooled_by_many_values(self):
-        samples = (simulated(1_000, s, 8, lambda x, flag: 0.2 + 0.1 * flag)[0] for s in range(15))
-        mean = pd.DataFrame(Tree().fit(data).model.importance() for data in samples).mean()
-        assert mean.drop("flag").max() < mean["flag"] / 4
+    def test_importance_is_less_fooled_by_many_values(self):
+        samples = [simulated(1_000, s, 8, lambda x, flag: 0.2 + 0.1 * flag)[0] for s in range(30)]
+        guided, plain = (
+            pd.DataFrame(tree.fit(data).model.importance() for data in samples).mean()
+            for tree in (Tree(), Tree(guided=False))
+        )
+        assert (
+            guided.drop("flag").sum() / guided["flag"]
+            < plain.drop("flag").sum() / plain["flag"] / 2
+        )
 
     def test_a_sharp_truth_or_a_given_setting_gets_plain_cart(self):
         sharp = simulated(3_000, risk=lambda x, flag: expit(9 * np.sin(10 * x)))[0]

@@ -148,10 +148,27 @@ def _box_order(points: Floats, numbers: int, size: int) -> Integers:
     while pending:
         rows = pending.pop()
         if len(rows) > size:
-            half = -(-len(rows) // (2 * size)) * size
-            rows[:] = rows.take(np.argpartition(_widest_coordinate(points, numbers, rows), half))
-            pending += [rows[:half], rows[half:]]
+            values = _widest_coordinate(points, numbers, rows)
+            cuts = _cuts(values, size)
+            rows[:] = rows.take(np.argpartition(values, cuts))
+            pending += np.split(rows, cuts)
     return order
+
+
+def _cuts(values: Floats, size: int) -> list[int]:
+    """Return where to part rows once they are in order of `values`, in multiples of `size`.
+
+    A cut through a long tie, as in a flag, would leave both its values in many boxes. So the tie is
+    parted from its neighbours, and the one run of rows that straddles its edge is set aside.
+    """
+    count = len(values)
+    if count > 3 * size:
+        median = np.partition(values, count // 2)[count // 2]
+        first, stop = np.count_nonzero(values < median), np.count_nonzero(values <= median)
+        if count / 4 < stop - first < count:
+            start = int(first if first > count - stop else stop) // size * size
+            return [start, start + size] if start + size < count else [start]
+    return [-(-count // (2 * size)) * size]
 
 
 @kernel
