@@ -99,6 +99,40 @@ def _imputation() -> sw.Table:
     return sw.Table(table, title, {"truth": ".1f", "bias": ".3f", "coverage": ".1%"})
 
 
+def _hospitals(count: int, spread: float, seed: int) -> pd.DataFrame:
+    """Return patients whose hospitals' log hazards have a `spread`; `risk` averages over it."""
+    rng, rows = np.random.default_rng(seed), 3_000
+    hospital, x = np.arange(rows) % count, rng.normal(size=rows)
+    rate = 0.035 * np.exp(0.6 * x)
+    onset = rng.exponential(size=rows) / rate / rng.lognormal(0, spread, count)[hospital]
+    end, (z, mass) = rng.exponential(10, rows), np.polynomial.hermite_e.hermegauss(30)
+    risk = -np.expm1(-TAU * np.outer(rate, np.exp(spread * z))) @ mass / mass.sum()
+    columns = {"time": np.minimum(onset, end), "event": onset <= end, "risk": risk}
+    return pd.DataFrame(columns | {"hospital": hospital})
+
+
+def _clusters() -> sw.Table:
+    def rejects(data: pd.DataFrame) -> dict[str, bool]:
+        found = {}
+        for outcome, augment in (("weights", False), ("augmented", True)):
+            options = {"cluster": "hospital", "censoring": "~ 1", "augment": augment}
+            judged = sw.assess("Surv(time, event) ~ risk", data, tau=TAU, **options)
+            found[f"HL, {outcome}"] = judged.hosmer_lemeshow.pvalue < 0.05
+            found[f"K, {outcome}"] = judged.k_calibration.pvalue < 0.05
+        return found
+
+    rates = {
+        f"{count} hospitals, {kind}": pd.DataFrame(
+            rejects(_hospitals(count, spread, seed)) for seed in range(_REPLICATES)
+        ).mean()
+        for kind, spread in (("alike", 0), ("unalike", 0.4))
+        for count in (5, 12, 100)
+    }
+    table = pd.DataFrame(rates).T
+    title = f"5% tests of the true risks with cluster= ({_REPLICATES:,} cohorts of 3,000)"
+    return sw.Table(table, title, dict.fromkeys(table, ".1%"))
+
+
 def _coverage() -> sw.Table:
     table = pd.DataFrame({name: _scenario(options) for name, options in _SCENARIOS.items()})
     title = f"95% intervals and 5% tests of a true model ({_REPLICATES:,} cohorts of {_ROWS:,})"
@@ -107,7 +141,7 @@ def _coverage() -> sw.Table:
 
 def tables() -> Iterator[sw.Table]:
     """Run the simulations."""
-    studies: list[Callable[[], sw.Table]] = [_coverage, _bias, _imputation]
+    studies: list[Callable[[], sw.Table]] = [_coverage, _clusters, _bias, _imputation]
     for study in studies:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", sw.SurvweightWarning)

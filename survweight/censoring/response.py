@@ -98,10 +98,14 @@ class Response:
         """
         return self._matrix(self.follow_up.ones[:, None], terms, slope, slice(None))[:, 0]
 
-    def covariance(self, Z: Any, terms: Floats, slope: Floats) -> Floats:
-        """Return the covariance of the sum of ``terms[i] * Z[i]``; Z may be `Computed`."""
-        blocks = self._influences(Z, terms, slope, slice(None))
-        return covariance_of(blocks, len(self.y), Z.shape[1], self.follow_up.clusters)
+    def covariances(self, Z: Any, terms: Floats, slope: Floats) -> list[Floats]:
+        """Return the covariance of the sum of ``terms[i] * Z[i]``, by rows and by any clusters.
+
+        Z may be `Computed`. For the other arguments, see `influence`.
+        """
+        blocks, clusters = self._influences(Z, terms, slope, slice(None)), self.follow_up.clusters
+        units = [None] if clusters is None else [None, clusters]
+        return [covariance_of(blocks, len(self.y), Z.shape[1], codes) for codes in units]
 
     def score_influence(self, Z: Matrix, r: Floats) -> Any:
         """Return each row's influence on the sum of ``r[k] * Z[k]``, where r = w (y - risk).

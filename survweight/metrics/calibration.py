@@ -8,6 +8,7 @@ In a group of n subjects, let m be the mean prediction, and o the observed risk 
 D, the inflation of the binomial variance by censoring, is our own addition to Hosmer and Lemeshow
 (Commun Stat 1980, 9:1043): without it the test rejects true models. So is the use of the groups'
 correlation under an augmented outcome, where groups share the errors of one outcome model.
+Both statistics take the rows as independent, and are then corrected for any clusters.
 """
 
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from survweight.base.parallel import row_blocks
 from survweight.base.tables import distinguishing_digits
 from survweight.censoring.response import Response, Weighted
 from survweight.data.follow_up import FollowUp
+from survweight.metrics.clustering import DesignEffect
 from survweight.metrics.loss import in_doubt, weighted_mean
 from survweight.metrics.records import ROUNDING, CalibrationTest, Linearised, Unsupported
 from survweight.metrics.smooth import weighted_quantiles
@@ -31,6 +33,8 @@ from survweight.numerics.computed import Computed
 from survweight.numerics.linalg import solve_symmetric
 from survweight.numerics.logistic import LogisticLikelihood, logit
 from survweight.numerics.ranks import count_below
+from survweight.numerics.sparse import from_entries
+from survweight.survival.factored import Factored
 
 DEFAULT_CUTS = (0.05, 0.10, 0.15, 0.20)
 HOSMER_LEMESHOW, K_CALIBRATION = "Hosmer-Lemeshow", "K-calibration"
@@ -46,8 +50,13 @@ _GROUPS_AT_ONCE = 32  # whose covariance is worked out; others are taken as inde
 
 @dataclass(frozen=True)
 class Groups:
-    """Predicted and observed risk in groups of subjects, cut at `cuts`."""
+    """Predicted and observed risk in groups of subjects, cut at `cuts`.
 
+    `covariance` is that of the observed risks if rows are independent, and `clustered` given their
+    clusters, if they have any.
+    """
+
+    response: Response
     cuts: Floats
     n: Integers
     events: Integers
@@ -55,8 +64,8 @@ class Groups:
     size: Floats  # the sum of the case weights
     predicted: Floats
     observed: Floats
-    variance: Floats
-    correlation: Floats | None = None
+    covariance: Floats
+    clustered: Floats | None = None
 
     @classmethod
     def cut(cls, risk: Floats, cuts: Floats, response: Response) -> "Groups":
@@ -64,13 +73,17 @@ class Groups:
         weights = response.follow_up.weights
         codes, cuts = occupied(risk, cuts)
         size = sums_by(codes, weights)
-        counts = cuts, np.bincount(codes), *_outcome_counts(codes, response), size
+        counts = response, cuts, np.bincount(codes), *_outcome_counts(codes, response), size
         predicted = sums_by(codes, weights * risk) / size
         if not response.is_augmented:
             return cls(*counts, predicted, *observed_risks(codes, response))
-        excess, covariance = _group_means(codes, response, response.y - risk)
-        se = np.sqrt(np.maximum(covariance.diagonal(), 1e-300))
-        return cls(*counts, predicted, predicted + excess, se**2, covariance / se / se[:, None])
+        excess, *covariances = _group_means(codes, response, response.y - risk)
+        return cls(*counts, predicted, predicted + excess, *covariances)
+
+    @property
+    def variance(self) -> Floats:
+        """Of each observed risk, if rows are independent."""
+        return self.covariance.diagonal()
 
     def test(
         self, name: str, scale: Floats, usable: Flags, df: DegreesOfFreedom
@@ -79,13 +92,23 @@ class Groups:
         with np.errstate(divide="ignore"):
             z = (self.observed - self.predicted)[usable] / np.sqrt(scale[usable])
         terms = z**2
-        if self.correlation is not None and np.isfinite(z).all():
-            terms = z * solve_symmetric(self.correlation[np.ix_(usable, usable)], z)
+        covariance = self.covariance[np.ix_(usable, usable)]
+        if self.response.is_augmented and np.isfinite(z).all():
+            se = np.sqrt(np.maximum(covariance.diagonal(), 1e-300))
+            terms = z * solve_symmetric(covariance / se / se[:, None], z)
         columns = {"risk": interval_labels(self.cuts), "n": self.n, "events": self.events}
         columns |= {"predicted": self.predicted, "observed": self.observed.clip(0, 1)}
-        columns |= {"se": np.sqrt(self.variance)}
+        variance = self.variance if self.clustered is None else self.clustered.diagonal()
+        columns |= {"se": np.sqrt(variance.clip(0))}
         count = df if isinstance(df, int) else len(terms) - (0 if df == "groups" else 2)
         statistic, cuts = float(terms.sum()), tuple(self.cuts.tolist())
+        if self.clustered is not None and count >= 1 and np.isfinite(statistic):
+            risk = self.predicted[usable].clip(1e-9, 1 - 1e-9)
+            lost = min(max(len(terms) - count, 0), 2)  # to an intercept and a slope
+            fitted = np.vander(logit(risk), lost) * (risk * (1 - risk))[:, None]
+            clustered, follow_up = self.clustered[np.ix_(usable, usable)], self.response.follow_up
+            effect = DesignEffect.of(covariance, clustered, fitted, follow_up)
+            statistic = effect.corrected(statistic, count)
         if count < 1 or np.isnan(statistic):
             reason = f"the predictions and events make only {len(terms)} usable group(s)"
             return CalibrationTest(name, reason=reason, cuts=cuts, groups=columns)
@@ -103,21 +126,20 @@ def interval_labels(cuts: Floats) -> tuple[str, ...]:
     )
 
 
-def observed_risks(codes: Integers, response: Response) -> tuple[Floats, Floats]:
-    """Return the risk at tau in each group, and its variance. Every code from 0 must occur.
+def observed_risks(codes: Integers, response: Response) -> tuple[Floats, ...]:
+    """Return the risk at tau in each group, and the covariances of `Groups`. No group is empty.
 
     Under one censoring curve for all, these are each group's own
     Kaplan-Meier (or Aalen-Johansen) estimate and Greenwood's variance. Otherwise they are means.
     """
-    follow_up = response.follow_up
     if not response.is_marginal:
-        observed, covariance = _group_means(codes, response, response.y)
-        return observed, covariance.diagonal()
+        return _group_means(codes, response, response.y)
     observed, influence = _kaplan_meier_risks(codes, response)
-    if follow_up.clusters is None:
-        return observed, sums_by(codes, influence**2)
-    groups = range(len(observed))
-    return observed, np.array([follow_up.variance(influence * (codes == k)) for k in groups])
+    covariance, clusters = np.diag(sums_by(codes, influence**2)), response.follow_up.clusters
+    if clusters is None:
+        return observed, covariance
+    by_group = from_entries([(codes[:, None], influence[:, None])], len(observed))
+    return observed, covariance, Factored(by_group).covariance(clusters)
 
 
 def group_risk(member: Flags, response: Response) -> Linearised:
@@ -128,18 +150,19 @@ def group_risk(member: Flags, response: Response) -> Linearised:
     return Linearised(float(observed[int(not member[0])]), influence * member)
 
 
-def _group_means(codes: Integers, response: Response, values: Floats) -> tuple[Floats, Floats]:
-    """Return each group's weighted mean of y plus something fixed, and the means' covariance."""
+def _group_means(codes: Integers, response: Response, values: Floats) -> tuple[Floats, ...]:
+    """Return each group's weighted mean of y plus something fixed, and the means' covariances."""
     total = sums_by(codes, response.w)
     share = response.w / np.where(total > 0, total, 1)[codes]
     means = sums_by(codes, share * values)
-    terms, covariance = share * (values - means[codes]), np.zeros((len(total),) * 2)
+    terms = share * (values - means[codes])
+    covariances = np.zeros((1 + (response.follow_up.clusters is not None), len(total), len(total)))
     for part in row_blocks(len(total), _GROUPS_AT_ONCE):
         table = np.eye(len(total))[:, part].copy()
         indicators = Computed((len(codes), table.shape[1]), partial(_looked_up, table, codes))
-        covariance[part, part] = response.covariance(indicators, terms, share)
-    means[total == 0] = covariance[total == 0, total == 0] = np.nan
-    return means, covariance
+        covariances[:, part, part] = response.covariances(indicators, terms, share)
+    means[total == 0] = covariances[:, total == 0, total == 0] = np.nan
+    return means, *covariances
 
 
 def _looked_up(table: Floats, codes: Integers, rows: slice | Integers) -> Floats:
@@ -197,7 +220,7 @@ def hosmer_lemeshow(
     follow_up = response.follow_up
     table = Groups.cut(risk, _quantiles(risk, groups, follow_up), response)
     binomial = overall.value * (1 - overall.value) / len(risk)
-    inflation = np.full(len(table.n), follow_up.variance(overall.influence) / binomial)
+    inflation = np.full(len(table.n), overall.influence @ overall.influence / binomial)
     own = (table.events >= _FEWEST_EVENTS) & (table.non_events >= _FEWEST_EVENTS)
     spread = table.observed * (1 - table.observed)
     own &= spread > 1e-12

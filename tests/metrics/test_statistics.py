@@ -75,14 +75,38 @@ def test_the_risk_in_each_group_is_that_of_its_own_weights(data):
     follow_up = FollowUp(status, time * 1.0, ("1", "2"), case_weights=s / s.mean())
     target, line = Target(5.0, "1"), Timeline.of(follow_up, 5.0)
     codes = np.unique(group // 2, return_inverse=True)[1]
-    risks, variances = observed_risks(codes, Weighted.kaplan_meier(follow_up, target, line))
+    risks, covariance = observed_risks(codes, Weighted.kaplan_meier(follow_up, target, line))
     own = Weighted.kaplan_meier(follow_up, target, line.stratified(codes))
     for code in range(len(risks)):
         share = (codes == code) / (follow_up.weights @ (codes == code))
         terms = share * own.w * own.y
         influence = own.influence(terms, share * own.w) - share * follow_up.weights * terms.sum()
         expected = [terms.sum(), influence @ influence]
-        assert_allclose([risks[code], variances[code]], expected, atol=1e-10)
+        assert_allclose([risks[code], covariance[code, code]], expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("augment", [False, True])
+class TestCalibrationWithClusters:
+    def pvalues(self, data, augment, **options):
+        judged = sw.assess(FORMULA, data, tau=5, censoring="~ 1", augment=augment, **options)
+        return [judged.hosmer_lemeshow.pvalue, judged.k_calibration.pvalue]
+
+    def draw(self, seed, n=1_500):
+        rng = np.random.default_rng(seed)
+        rate = 0.035 * rng.lognormal(0, 0.6, n)
+        onset, end = rng.exponential(1 / rate), rng.exponential(10, n)
+        columns = {"time": np.minimum(onset, end), "event": onset <= end}
+        return pd.DataFrame(columns | {"risk": -np.expm1(-5 * rate), "id": np.arange(n)})
+
+    def test_copies_of_a_subject_add_nothing(self, augment):
+        data = self.draw(0)
+        copies = self.pvalues(pd.concat([data] * 3), augment, cluster="id")
+        assert_allclose(copies, self.pvalues(data, augment), atol=0.02)
+
+    def test_a_dozen_hospitals_keep_the_level(self, augment):
+        site = np.arange(1_500) % 12
+        found = np.array([self.pvalues(self.draw(s), augment, cluster=site) for s in range(60)])
+        assert (found < 0.05).mean() < 0.1 < (found < 0.3).mean()
 
 
 def test_without_censoring_the_statistics_are_the_classical_ones():
