@@ -71,7 +71,7 @@ class Workspace(NamedTuple):
     """Scratch arrays. `table`, `sums`, `marks` and `marked_words` are zero between uses."""
 
     table: Floats  # w and wy at every rank of some columns, one column after another
-    places: Integers  # where each of those columns starts, in the ranks and in `table`
+    places: Integers  # each of those columns, and where it starts in `table`
     sums: Floats  # w and wy at each of `present`
     marks: Integers  # a bit for each rank in use
     marked_words: Integers  # a bit for each word of `marks` in use
@@ -247,21 +247,21 @@ def _tally_dense(data: Ranked, columns: Integers, rows: Integers, space: Workspa
     """
     table, places, node_w = space.table, space.places, space.node_w
     by_row = len(rows) * _SCATTERED < len(data.by_row)  # as in `_column`
-    ranks = data.by_row.reshape(-1) if by_row else data.ranks.reshape(-1)
-    step = np.uint64(len(data.ranks) if by_row else 1)
     passed = count = used = 0
-    for j in columns:
+    while passed < len(columns):
+        j = columns[passed]
         distinct = data.starts[j + 1] - data.starts[j]
         if distinct <= _DENSE * len(rows):
             if count and used + distinct > TABLE_RANKS:
                 break
-            places[count, 0], places[count, 1] = j if by_row else j * len(data.by_row), 2 * used
+            places[count, 0], places[count, 1] = j, 2 * used
             count, used = count + 1, used + distinct
         passed += 1
     for i in range(len(rows)):
-        first, a, b = rows[i] * step, node_w[2 * i], node_w[2 * i + 1]
+        row, a, b = rows[i], node_w[2 * i], node_w[2 * i + 1]
         for k in range(count):
-            place = places[k, 1] + np.uint64(2) * ranks[first + places[k, 0]]
+            rank = data.by_row[row, places[k, 0]] if by_row else data.ranks[places[k, 0], row]
+            place = places[k, 1] + np.uint64(2) * rank
             table[place] += a
             table[place + np.uint64(1)] += b
     return passed
