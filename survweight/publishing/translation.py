@@ -56,9 +56,13 @@ def weighted_sum(forms: Sequence[LinearForm], weights: Sequence[float]) -> Linea
 
 @dataclass
 class Translator:
-    """Writes out one design. `checks` gathers what new values must satisfy, with a message."""
+    """Writes out one design. `checks` gathers what new values must satisfy, with a message.
+
+    `open_ends` has, by their text, the B-splines to write without their first or last knot.
+    """
 
     design: Design
+    open_ends: dict[str, tuple[bool, bool]] = field(default_factory=dict)
     checks: dict[Expression, str] = field(default_factory=dict)
     _pieces: dict[int, tuple[list[Expression], Floats]] = field(default_factory=dict)
 
@@ -106,10 +110,11 @@ class Translator:
             return self.indicators(node, levels), np.zeros((1, 1)) if contrast is None else contrast
         if j not in self._pieces:
             curve = Piecewise.of(self.design, node)
+            open_ends = self.open_ends.get(node.text, (False, False))
             self._pieces[j] = (
                 ([self.number(node)], np.eye(1))
                 if curve is None
-                else as_powers(curve, self.number(curve.argument))
+                else as_powers(curve, self.number(curve.argument), open_ends)
             )
         return self._pieces[j]
 

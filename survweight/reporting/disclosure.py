@@ -5,29 +5,24 @@ totals. They are no formal guarantee.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from survweight.data.sample import Sample
 from survweight.formula.design import Design, special_kind
-from survweight.formula.layout import Piecewise, arguments_of
-from survweight.formula.syntax import Call, Node, walk
+from survweight.formula.layout import arguments_of
+from survweight.formula.syntax import Node
 from survweight.formula.values import Factor
 from survweight.model.fitted import Fitted
-from survweight.model.pooled import imputations
-from survweight.model.recalibrated import Recalibrated
-from survweight.model.risk_models import Learned, RiskModel, Stack
+from survweight.model.queries.extremes import Extremes, learned_parts, people_of, value_of
 from survweight.model.summaries.findings import Assessment
 from survweight.model.summaries.summary import Summary, parts_of
-from survweight.numerics.arrays import Floats, Integers
+from survweight.numerics.arrays import Integers
 from survweight.numerics.small_counts import FEWEST_SHOWN
-from survweight.workflow.recalibration import recalibration_of
 
-_NUMBER = re.compile(r"-?\d+\.?\d*(?:e[-+]?\d+)?")
 _NAMES_A_ROW = r"\b(?:in|such as) row \S"  # as `Frame.row_name` has it
 # Messages reach the report as text, also from saved models. These quote a value or a small count,
 # and each has a test that fails if it is reworded.
@@ -36,7 +31,6 @@ _REWRITES = {
     r"the score runs from \S+ to [^\s,]+": "the score is not between 0 and 1",
     r"(?<![\d,.])[1-4](?= (?:\w+ )?row\(s\))": f"<{FEWEST_SHOWN}",
 }
-_CUT_MARGIN = 0.01  # of the range: cut() widens its outer breaks, and rounds their labels
 
 
 @dataclass(frozen=True)
@@ -47,12 +41,12 @@ class Exposure:
     ----------
     small
         Those with a level, or a combination of levels, that few people have.
-    extreme
-        Those whose knots or constants are the smallest or largest values in the data.
+    cuts
+        Those whose levels are named by the smallest or largest values in the data.
     """
 
     small: tuple[str, ...] = ()
-    extreme: tuple[str, ...] = ()
+    cuts: tuple[str, ...] = ()
 
 
 @dataclass
@@ -81,7 +75,7 @@ class Disclosure:
         sizes = [counts.n, counts.events, counts.n - counts.events - counts.unknown]
         if isinstance(findings, Assessment):
             sample, (target,) = findings.sets[0].sample, findings.sets[0].targets
-            people = _people(sample)
+            people = people_of(sample)
             sizes += [
                 len(np.unique(people[rows])) for rows in (..., sample.follow_up.event(target))
             ]
@@ -112,23 +106,27 @@ class Disclosure:
         return " ".join(pieces)
 
     def inspect(self, fitted: Fitted) -> Exposure:
-        """Find a model's small groups and extreme knots. Without its rows, presume the knots."""
-        sample = fitted.runs[0].sample if has_own_rows(fitted) else None
-        small: list[str] = []
-        extreme: list[str] = []
-        for design in _designs(fitted.risk_model) if self.least > 1 else ():
+        """Find a model's small groups and extreme breaks."""
+        if self.least == 1:
+            return Exposure()
+        sample, small = fitted.runs[0].sample if fitted.has_own_rows else None, list[str]()
+        designs = {
+            part.design.formula.text: part.design for part in learned_parts(fitted.risk_model)
+        }
+        for design in designs.values():
             formula = design.formula
-            extreme += [n.text for n in formula.factors if self._is_extreme(design, n, sample)]
             if sample is None:
                 self.delicate |= set(formula.predictors)
                 continue
             for term in self._small_terms(design, sample):
                 small.append(":".join(node.text for node in term))
                 self.delicate |= set(formula.columns_in(*term))
-        return Exposure(tuple(dict.fromkeys(small)), tuple(dict.fromkeys(extreme)))
+        needed = Extremes.of(fitted).needed
+        cuts = [c.text for c in needed if c.function == "cut" and "labels" not in arguments_of(c)]
+        return Exposure(tuple(dict.fromkeys(small)), tuple(dict.fromkeys(cuts)))
 
     def _small_terms(self, design: Design, sample: Sample) -> Iterator[tuple[Node, ...]]:
-        people = _people(sample)
+        people = people_of(sample)
         codes = {node: _codes(design, node, sample) for node in design.formula.factors}
         for term in design.formula.terms:
             if columns := [own for node in term for own in codes[node]]:
@@ -136,67 +134,13 @@ class Disclosure:
                 if self.is_small(cells.min()):
                     yield term
 
-    def _is_extreme(self, design: Design, node: Node, sample: Sample | None) -> bool:
-        """Whether a factor shows a number that the user did not type, with few people beyond it."""
-        calls = [part for part in walk(node) if isinstance(part, Call)]
-        if any(c.function in ("min", "max") and len(c.arguments) == 1 for c in calls):
-            return True
-        typed, curve = _numbers([node.text]), Piecewise.of(design, node)
-        is_cut = isinstance(node, Call) and node.function == "cut"
-        if curve is not None and curve.kind != "polynomial":
-            shown, is_range = curve.knots[[0, -1]], calls[0].function in ("bs", "ns", "cr")
-        elif special_kind(node) == "smooth" or is_cut:
-            levels = (level for t in design.terms if t.name == node.text for level in t.levels)
-            shown, is_range = _numbers(levels) if is_cut else np.array([np.nan]), True
-        else:
-            return False
-        shown = np.setdiff1d(shown, typed)
-        if sample is None or not len(shown):
-            return is_range and len(shown) > 0
-        x = np.asarray(_value(design, _first_argument(calls[0]), sample), float)
-        shown = np.array([x.min(), x.max()]) if np.isnan(shown).any() else shown
-        margin, people = _CUT_MARGIN * np.ptp(x) * is_cut, _people(sample)
-        near = shown[(shown >= x.min() - margin) & (shown <= x.max() + margin)]
-        sides = (rows for k in near.clip(x.min(), x.max()) for rows in (x <= k, x >= k))
-        return any(self.is_small(len(np.unique(people[rows]))) for rows in sides)
-
-
-def has_own_rows(fitted: Fitted) -> bool:
-    """Whether a fit holds the rows that its coefficients were learned from."""
-    step = recalibration_of(fitted.procedure)
-    return fitted.has_rows and not (step and step.local)
-
-
-def _people(sample: Sample) -> Integers:
-    """Return a code for each row's subject, who has several rows if there are landmarks."""
-    labels = sample.frame.own_labels
-    return np.arange(len(sample)) if labels is None else pd.factorize(labels.get_level_values(0))[0]
-
-
-def _designs(model: RiskModel) -> list[Design]:
-    model = imputations(model.at(0))[0]
-    if isinstance(model, Recalibrated):
-        return _designs(model.original)
-    if isinstance(model, Stack):
-        return [design for member in model.members.values() for design in _designs(member)]
-    return [model.design] if isinstance(model, Learned) else []
-
-
-def _value(design: Design, node: Node, sample: Sample) -> Any:
-    frame = design.as_in_training(sample.frame)
-    return design.formula.evaluator(frame, design.memories, strict=False).value(node)
-
-
-def _first_argument(call: Call) -> Node:
-    return call.arguments[0] if call.arguments else arguments_of(call)["x"]
-
 
 def _codes(design: Design, node: Node, sample: Sample) -> list[Integers]:
     """Return the groups that a factor gives a risk of their own; none if it is continuous."""
     if (kind := special_kind(node)) and kind != "strata":
         by = [value for name, value in getattr(node, "keywords", ()) if name == "by"]
         return _codes(design, by[0], sample) if by else []
-    value = _value(design, node, sample)
+    value = value_of(design, node, sample)
     if isinstance(value, Factor):
         return [value.codes]
     if np.shape(value) != (len(sample),):
@@ -205,7 +149,3 @@ def _codes(design: Design, node: Node, sample: Sample) -> list[Integers]:
     if len(distinct) == 2 or counts.max() > len(codes) - FEWEST_SHOWN:  # a flag, or nearly constant
         return [codes]
     return []
-
-
-def _numbers(texts: Iterable[str]) -> Floats:
-    return np.array([float(number) for text in texts for number in _NUMBER.findall(text)])

@@ -27,7 +27,7 @@ from survweight.plots.ratios import plot_odds_ratios
 from survweight.plots.structure import plot_network, plot_tree
 from survweight.plots.style import sentence
 from survweight.reporting.cohorts import NO_PATIENTS
-from survweight.reporting.disclosure import Disclosure, Exposure, has_own_rows
+from survweight.reporting.disclosure import Disclosure, Exposure
 from survweight.reporting.page import Absent, Part, attempt, is_given, picture
 from survweight.reporting.targets import each_target
 from survweight.workflow.importance import Importance, importance
@@ -65,7 +65,7 @@ def _withheld(fit: Fit, exposure: Exposure, disclosure: Disclosure) -> str:
             f"Fewer than {least} people share a level of {listing(exposure.small)}, so its "
             "estimate would tell their outcomes. Merge rare levels, or set patient_data=True."
         )
-    for model in fitted.risk_model.models if least > 1 and not has_own_rows(fitted) else ():
+    for model in fitted.risk_model.models if least > 1 and not fitted.has_own_rows else ():
         if isinstance(model, LinearModel):
             parts = model.coefficients
             if 0 < (np.isnan(parts.se) & ~np.isnan(parts.estimate)).mean() < 1:
@@ -81,8 +81,7 @@ def _described(fit: Fit, exposure: Exposure, disclosure: Disclosure) -> list[Par
     model, why = _learned(fitted), _withheld(fit, exposure, disclosure)
     if isinstance(model, TreeModel) and disclosure.is_small(model.counts.min()):
         why = f"A leaf holds fewer than {disclosure.least} people."
-    cuts = [text for text in exposure.extreme if text.startswith("cut(")]
-    if cuts and not why:
+    if (cuts := exposure.cuts) and not why:
         why = f"The levels of {listing(cuts)} show the most extreme patients. Give round breaks."
     if why and isinstance(model, LinearModel | TreeModel):
         return [Absent("the rules" if isinstance(model, TreeModel) else "the coefficients", why)]
@@ -104,7 +103,7 @@ def _drawn(fit: Fit, exposure: Exposure, disclosure: Disclosure) -> list[Part]:
     def tree(figure: Any) -> None:
         plot_tree(fit, patient_data=disclosure.least == 1, ax=figure.subplots())
 
-    if isinstance(fit.model, TreeModel) and not (exposure.small or exposure.extreme):
+    if isinstance(fit.model, TreeModel) and not (exposure.small or exposure.cuts):
         return picture(tree, "The tree.", 7, 0.5 + 0.36 * min(fit.model.leaves, 16))
     if isinstance(fit.model, BayesNetModel):
         return picture(lambda figure: plot_network(fit, ax=figure.subplots()), "The network.", 5, 4)
@@ -115,16 +114,8 @@ def equation_parts(fit: Fit, exposure: Exposure, disclosure: Disclosure) -> list
     """Write out the model, unless that would show a patient."""
 
     def blocks() -> list[Part]:
-        written = fit.equation().blocks()[1:]
-        why = _withheld(fit, exposure, disclosure)
-        if exposure.extreme and not why:
-            why = (
-                f"The outer knots or constants of {listing(exposure.extreme)} may be the values of "
-                "the most extreme patients, and no risk can be computed without them. Refit with "
-                "rcs() or with round Boundary.knots or, if those values may be published, print "
-                "fit.equation() or set patient_data=True."
-            )
-        if why:
+        written = fit.equation(patient_data=disclosure.least == 1).blocks()[1:]
+        if why := _withheld(fit, exposure, disclosure):
             return [Absent("the equation", why)]
         return [*written, "fit.equation() gives the same as LaTeX, and as code in R and Python."]
 

@@ -14,7 +14,7 @@ from survweight.model.summaries.summary import Summary, parts_of
 from survweight.plots.series import summaries_of
 from survweight.reporting import cohorts, methods, performance, specification
 from survweight.reporting.cohorts import Cohort
-from survweight.reporting.disclosure import Disclosure, has_own_rows
+from survweight.reporting.disclosure import Disclosure
 from survweight.reporting.page import Absent, Part, is_given
 from survweight.reporting.targets import MOST_TARGETS, each_target
 
@@ -219,7 +219,7 @@ class Study:
             lines = [
                 "This report was written with patient_data=True, and can show single patients."
             ]
-        elif not all(has_own_rows(inside(fit)) for fit in self.fits.values()):
+        elif not all(inside(fit).has_own_rows for fit in self.fits.values()):
             lines.append("Without the model's original rows, rare levels in it cannot be found.")
         question = self.judged.question
         if len(question.taus) > 1 and len(question.targets) > MOST_TARGETS:

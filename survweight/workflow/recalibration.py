@@ -102,6 +102,11 @@ class Recalibrating(Procedure):
         """True."""
         return True
 
+    @property
+    def is_borrowed(self) -> bool:
+        """Whether the original was fitted to other rows."""
+        return self.local or self.whole.is_borrowed
+
     def built_on(self, sample: Sample) -> bool:
         """Whether these include rows that the original was fitted to."""
         if not self.origin:

@@ -8,9 +8,10 @@ import pandas as pd
 
 from survweight.base.checks import check_flag
 from survweight.base.tables import Block, Displayable, Heading, Verbatim, render
-from survweight.errors import NotAvailableError
+from survweight.errors import NotAvailableError, listing
 from survweight.model.fitted import Fitted
 from survweight.model.pooled import imputations
+from survweight.model.queries.extremes import Extremes
 from survweight.model.queries.steps import Index, Steps
 from survweight.model.summaries.by_target import joined
 from survweight.publishing.code import Program
@@ -29,7 +30,8 @@ class Equation(Displayable):
     """The formula for a patient's risk, with every knot and constant.
 
     It prints as text. `to_latex` is for a paper, and `to_python` and `to_r` give a standalone
-    function ``risk`` whose results are those of ``predict``.
+    function ``risk`` whose results are those of ``predict``. Unless it was made with
+    ``patient_data=True``, none of them holds a patient's values.
 
     Examples
     --------
@@ -43,12 +45,20 @@ class Equation(Displayable):
 
     def __init__(self, fitted: Fitted, patient_data: bool = False) -> None:
         check_flag("patient_data", patient_data)
-        steps, question, model = Steps(), fitted.question, fitted.risk_model
+        extremes = Extremes() if patient_data else Extremes.of(fitted)
+        steps, question, model = Steps(extremes.open_ends), fitted.question, fitted.risk_model
         self._question, self._imputations = question, len(imputations(model))
         self._title = f"{fitted.procedure.title}: {question.phrase}"
-        self._holds_patient_data = any(part.holds_patient_data for part in model.models)
-        self._holds_patient_data &= not patient_data
-        risks = steps.risks(model)
+        self._holds_jumps = not patient_data and any(m.holds_patient_data for m in model.models)
+        self._open, risks = list(extremes.open_ends), steps.risks(model)
+        if names := dict.fromkeys(call.text for call in extremes.needed):
+            raise NotAvailableError(
+                f"The outer knots or constants of {listing(names)} "
+                f"{'are' if fitted.has_own_rows else 'may be'} the values of the most extreme "
+                "patients, and no risk can be computed without them. Refit with rcs(), or with "
+                "round Boundary.knots or breaks. If those values may be shown, pass "
+                "patient_data=True, as in fit.equation(patient_data=True)."
+            )
         self._indexes = [steps.index(model.at(j)) for j in range(len(risks))]
         self._program = Program(
             self._title,
@@ -59,7 +69,7 @@ class Equation(Displayable):
             tuple(one.phrase for one in question.each()) if question.axes else (),
         )
         self._digits, self._gaps = _DIGITS_WITHOUT_ROWS, [np.nan] * len(risks)
-        if fitted.has_rows:
+        if fitted.has_own_rows if self._open else fitted.has_rows:  # others can lie beyond a knot
             frame = fitted.runs[0].sample.frame
             frame = frame.take(slice(None, None, -(-len(frame) // _MOST_ROWS)))
             self._measure(steps.values(frame), model.risks(frame, strict=False))
@@ -92,24 +102,27 @@ class Equation(Displayable):
         """The columns that the exported ``risk`` takes, in the order of its arguments."""
         return list(self._program.inputs)
 
-    def to_python(self, *, patient_data: bool = False) -> str:
-        """Return a module that defines ``risk(age, sex, ...)``, and needs only NumPy.
+    def to_python(self) -> str:
+        """Return a module that defines ``risk(age, sex, ...)``, and needs only NumPy."""
+        return self._to_share().to_python()
 
-        `patient_data` allows baseline hazards that give away patients' linear predictors.
-        """
-        return self._to_share(patient_data).to_python()
-
-    def to_r(self, *, patient_data: bool = False) -> str:
+    def to_r(self) -> str:
         """Return the same as `to_python` as a script in R, which needs no package."""
-        return self._to_share(patient_data).to_r()
+        return self._to_share().to_r()
 
-    def _to_share(self, patient_data: bool) -> Program:
-        check_flag("patient_data", patient_data)
-        if self._holds_patient_data and not patient_data:
+    def _to_share(self) -> Program:
+        if self._holds_jumps:
             raise NotAvailableError(
                 "With competing events, the code would list every jump of the baseline hazards, "
-                "from which patients' linear predictors can be worked out. If it may, pass "
-                "patient_data=True. Otherwise publish ipcw_glm with cause=."
+                "from which patients' linear predictors can be worked out. If it may, use "
+                "fit.equation(patient_data=True). Otherwise publish ipcw_glm with cause=."
+            )
+        if self._open:
+            raise NotAvailableError(
+                f"To give the risks of predict() beyond the data, the code needs the outer knots "
+                f"of {listing(self._open)}, which are the most extreme patients' values. If it may "
+                "hold them, use fit.equation(patient_data=True). Otherwise refit with rcs(), or "
+                "with round Boundary.knots."
             )
         return self._program
 
@@ -162,6 +175,11 @@ class Equation(Displayable):
             ]
         elif first.baseline is not None:
             notes.append("H0 is the cumulative baseline hazard by tau.")
+        if self._open:
+            notes.append(
+                "It holds within the range of the training data. Beyond that, predict() continues "
+                f"{listing(self._open)} in a straight line, from outer knots that are not shown."
+            )
         if self._imputations > 1:
             notes.append(
                 f"The coefficients are the means over {self._imputations} imputations. predict() "

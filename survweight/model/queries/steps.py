@@ -52,8 +52,9 @@ class Index:
 
 @dataclass
 class Steps:
-    """Gathers the named steps of a calculation, each of them once."""
+    """Gathers the named steps of a calculation, each of them once. See `Translator`."""
 
+    open_ends: dict[str, tuple[bool, bool]] = field(default_factory=dict)
     symbols: dict[Expression, Symbol] = field(default_factory=dict)
     _translators: dict[int, Translator] = field(default_factory=dict)
     _counts: dict[str, int] = field(default_factory=dict)
@@ -137,7 +138,7 @@ class Steps:
 
     def _translator(self, design: Design) -> Translator:
         if id(design) not in self._translators:
-            self._translators[id(design)] = Translator(design)
+            self._translators[id(design)] = Translator(design, self.open_ends)
         return self._translators[id(design)]
 
     def _by_stratum(self, design: Design, model: CoxModel, values: Floats) -> LinearForm:
