@@ -13,7 +13,7 @@ from survweight.metrics.records import Unsupported
 from survweight.model.summaries.by_target import each_result, question_of
 from survweight.model.summaries.summary import Summary, parts_of
 from survweight.numerics.arrays import Floats
-from survweight.numerics.small_counts import FEWEST_SHOWN, inner_range, spread_counts
+from survweight.numerics.small_counts import inner_range, spread_counts
 from survweight.plots.series import by_panel, summaries_of
 from survweight.plots.style import (
     GUIDE,
@@ -95,9 +95,9 @@ def plot_weights(
             weights, time, tau = _weights(name, summary)
             scale, x_label = _clock(parts_of(summary).question)
             rows = weights.known
-            x, y = (_single if patient_data else _grouped)(
-                np.minimum(time[rows], tau), weights.ipc[rows]
-            )
+            points = np.minimum(time[rows], tau), weights.ipc[rows]
+            least = parts_of(summary).question.fewest_rows
+            x, y = _single(*points) if patient_data else _grouped(*points, least)
             label = plain(name) if len(summaries) > 1 else None
             own.scatter(
                 scale * x, y, 11, color=colour(number), alpha=0.6, linewidths=0, label=label
@@ -115,20 +115,18 @@ def _single(time: Floats, weight: Floats) -> tuple[Floats, Floats]:
     return points.real, points.imag
 
 
-def _grouped(time: Floats, weight: Floats) -> tuple[Floats, Floats]:
+def _grouped(time: Floats, weight: Floats, least: int) -> tuple[Floats, Floats]:
     """Return the means of groups: by time, then by weight, the largest weights on their own."""
     order, groups = np.argsort(time, kind="stable"), []
     early = order[time[order] < time.max(initial=0)]
-    enough = min(len(early), len(order) - len(early)) >= FEWEST_SHOWN
+    enough = min(len(early), len(order) - len(early)) >= least
     early, last = (early, order[len(early) :]) if enough else (order, order[:0])
-    slices = int(
-        np.clip(np.sqrt(len(early)), 1, min(max(len(early) // FEWEST_SHOWN, 1), _TIME_SLICES))
-    )
+    slices = int(np.clip(np.sqrt(len(early)), 1, min(max(len(early) // least, 1), _TIME_SLICES)))
     for rows in (*np.array_split(early, slices), last):
         rows = rows[np.argsort(weight[rows], kind="stable")]
-        count = min(len(rows) // FEWEST_SHOWN, _MARKS_IN_A_SLICE)
+        count = min(len(rows) // least, _MARKS_IN_A_SLICE)
         if count > 1:
-            groups += [*np.array_split(rows[:-FEWEST_SHOWN], count - 1), rows[-FEWEST_SHOWN:]]
+            groups += [*np.array_split(rows[:-least], count - 1), rows[-least:]]
         elif count:
             groups.append(rows)
     return np.array([time[g].mean() for g in groups]), np.array([weight[g].mean() for g in groups])
@@ -172,12 +170,13 @@ def plot_follow_up(model: Any, data: Any = None, *, ax: Axes | None = None) -> A
     kinds["Competing event"] = ~asked & ~censored, colour(len(kinds) + 1)
     kinds["Censored before the horizon (status unknown)"] = outcome.unknown(tau), "0.65"
     kinds["Censored later"] = censored & ~outcome.unknown(tau), colour(0)
-    end = max(inner_range(time, 0)[1], tau)  # the longest follow-up is one person's
+    least = question.fewest_rows
+    end = max(inner_range(time, 0, least)[1], tau)  # the longest follow-up is one person's
     width = tau / np.ceil(36 * tau / end) if end < 200 * tau else end / 200  # tau is an edge
     edges = width * np.arange(end // width + 2)
     below = np.zeros(len(edges) - 1)
     for label, (rows, shade) in kinds.items():
-        heights = spread_counts(np.histogram(np.minimum(time[rows], end), edges)[0])
+        heights = spread_counts(np.histogram(np.minimum(time[rows], end), edges)[0], least)
         if heights.any():
             ax.stairs(
                 below + heights,

@@ -52,32 +52,31 @@ def _complete_rows(fit: Fit, data: Any, names: list[str]) -> Frame:
     return frame.take(np.flatnonzero(~missing))
 
 
-def _typical(column: Column) -> Column:
+def _typical(column: Column, least: int) -> Column:
     """Return one row: the commonest level, or the median, rounded unless several people have it."""
     if isinstance(column, Factor):
         return replace(column, codes=np.array([np.bincount(column.codes).argmax()]))
-    median, (low, high) = np.quantile(column, [0.5], method="lower"), inner_range(column, 0.01)
-    if (
-        (column == median).sum() >= FEWEST_SHOWN
-        or len(np.unique(column)) <= _FEW_VALUES
-        or low == high
-    ):
+    median, (low, high) = (
+        np.quantile(column, [0.5], method="lower"),
+        inner_range(column, 0.01, least),
+    )
+    if (column == median).sum() >= least or len(np.unique(column)) <= _FEW_VALUES or low == high:
         return median
     return np.round(median / round_step(high - low)) * round_step(high - low)
 
 
-def _sweep(name: str, column: Column) -> tuple[Any, list[str] | None]:
+def _sweep(name: str, column: Column, least: int) -> tuple[Any, list[str] | None]:
     """Return the values to try, and their labels if they are few. Rare ones are left out."""
     if isinstance(column, Factor):
-        codes = np.flatnonzero(column.counts() >= FEWEST_SHOWN)
+        codes = np.flatnonzero(column.counts() >= least)
         values, labels = replace(column, codes=codes), [column.levels[code] for code in codes]
     else:
         distinct, counts = np.unique(column, return_counts=True)
-        low, high = inner_range(column, 0.01)
+        low, high = inner_range(column, 0.01, least)
         if len(distinct) > _FEW_VALUES and low < high:
             return np.linspace(low, high, _GRID), None
-        values = distinct[counts >= FEWEST_SHOWN]  # type: ignore[assignment]
-        labels = [label(value) for value in distinct[counts >= FEWEST_SHOWN]]
+        values = distinct[counts >= least]  # type: ignore[assignment]
+        labels = [label(value) for value in distinct[counts >= least]]
     if not labels:
         raise DataError(f"No value of {name} has {FEWEST_SHOWN} people. Pass data= with more rows.")
     return values, labels
@@ -140,12 +139,13 @@ def plot_effect(
     if predictor in at:
         raise SettingError(f"{predictor} is on the axis, so at= cannot hold it. Leave it out.")
     frame, wording = _complete_rows(first, data, names), inside(first).question.wording
-    base, count = {name: _typical(column) for name, column in frame.columns.items()}, 1
+    least = inside(first).question.fewest_rows
+    base, count = {name: _typical(column, least) for name, column in frame.columns.items()}, 1
     if average:
         rows = np.random.default_rng(0).permutation(len(frame))[:_AVERAGED_ROWS]
         base, count = frame.take(rows).columns, len(rows)
     base = base | read_frame(pd.DataFrame(dict(at), range(count)), at).columns
-    values, labels = _sweep(predictor, frame.columns[predictor])
+    values, labels = _sweep(predictor, frame.columns[predictor], least)
     grid, ax = _crossed(base, count, {predictor: values}), axes(ax)
 
     for number, (name, fit) in enumerate(fits.items()):
@@ -231,7 +231,8 @@ def plot_boundary(
             f"A boundary needs exactly two numeric predictors, but the model has {listing(names)}. "
             "Use plot_effect()."
         )
-    ranges = [(v.min(), v.max()) if patient_data else _frame_of(v) for v in points]
+    least = recipe.question.fewest_rows
+    ranges = [(v.min(), v.max()) if patient_data else _frame_of(v, least) for v in points]
     x, y = (np.linspace(low, high, 150) for low, high in ranges)
     grid, ax = _crossed({names[0]: x}, len(x), {names[1]: y}), axes(ax, 6, 5)
     risk = inside(fit).risk_model.risks(grid).reshape(len(y), len(x))
@@ -251,7 +252,7 @@ def plot_boundary(
         if patient_data:
             shown = people[:: max(-(-len(people) // _MOST_POINTS), 1)]
         else:
-            shown = _neighbourhoods(people, np.ptp([x, y], axis=1))
+            shown = _neighbourhoods(people, np.ptp([x, y], axis=1), least)
         return shown[:, 0], shown[:, 1]
 
     others = marks(~read.event(target) & ~read.unknown(target.tau))
@@ -265,16 +266,16 @@ def plot_boundary(
     return ax
 
 
-def _frame_of(values: Floats) -> tuple[float, float]:
+def _frame_of(values: Floats, least: int) -> tuple[float, float]:
     """Return limits for a map that are nobody's value."""
-    low, high = inner_range(values, 0)
+    low, high = inner_range(values, 0, least)
     margin = 0.05 * (high - low) or 1.0
     return low - margin, high + margin
 
 
-def _neighbourhoods(people: Floats, spans: Floats) -> Floats:
+def _neighbourhoods(people: Floats, spans: Floats, least: int) -> Floats:
     """Return the means of groups, made by halving along the wider axis while enough are left."""
-    least = max(FEWEST_SHOWN, len(people) // _MOST_POINTS)
+    least = max(least, len(people) // _MOST_POINTS)
     means, groups = [], [people] if len(people) >= least else []
     while groups:
         group = groups.pop()

@@ -81,12 +81,14 @@ def plot_calibration(
 
 def _calibration(ax: Axes, summaries: dict[str, Summary], grouping: Grouping) -> Axes:
     evaluations, top, alone = evaluations_of(summaries), 0.0, len(summaries) == 1
+    panel = panel_of(summaries)
+    least = panel.question.fewest_rows
     for number, (name, evaluation) in enumerate(evaluations.items()):
-        groups = max(min(grouping.groups, len(evaluation.risk) // FEWEST_SHOWN), 2)
+        groups = max(min(grouping.groups, len(evaluation.risk) // least), 2)
         test = evaluation.test("hosmer_lemeshow", Grouping(groups=groups))
         if not test.groups:
             raise DataError(f"{name} cannot be plotted, because {test.reason}.")
-        table = test.table.dropna().query(f"n >= {FEWEST_SHOWN}")
+        table = test.table.dropna().query(f"n >= {least}")
         if table.empty:
             raise DataError(
                 f"{name} cannot be plotted, because no group has {FEWEST_SHOWN} people."
@@ -105,12 +107,11 @@ def _calibration(ax: Axes, summaries: dict[str, Summary], grouping: Grouping) ->
             band(ax, curve.index, curve["lower"], curve["upper"], number)
     top = min(np.ceil(108 * top) / 100 if top > 0.1 else 1.08 * top, 1.0)
     ax.plot([0, top], [0, top], label="Perfect calibration", **GUIDE)
-    _draw_distributions(ax, [evaluation.risk for evaluation in evaluations.values()], top)
+    _draw_distributions(ax, [evaluation.risk for evaluation in evaluations.values()], top, least)
     ax.set_xlim(0, top)
     ticks = [tick for tick in ax.get_xticks() if 0 <= tick <= top]
     ax.set(xticks=ticks, yticks=ticks, xlim=(0, top), ylim=(-_STRIP * top, top), aspect="equal")
     percent(ax.xaxis, ax.yaxis)
-    panel = panel_of(summaries)
     x, title = f"Predicted {risk_phrase(panel.question)}", f"Calibration on {panel.basis}"
     return finish(ax, x, "Observed risk", title, "upper left")
 
@@ -130,9 +131,9 @@ def _limits(observed: Floats, se: Floats, n: Floats) -> Floats:
     )
 
 
-def _draw_distributions(ax: Axes, risks: list[Floats], top: float) -> None:
+def _draw_distributions(ax: Axes, risks: list[Floats], top: float, least: int) -> None:
     edges, floor = np.linspace(0, top, 81), -_STRIP * top
-    counts = [spread_counts(np.histogram(risk, edges)[0]) for risk in risks]
+    counts = [spread_counts(np.histogram(risk, edges)[0], least) for risk in risks]
     for number, count in enumerate(counts):
         heights = floor * (1 - 0.85 * count / max(float(np.max(counts)), 1.0))
         fill = len(risks) == 1
@@ -179,12 +180,14 @@ def plot_roc(
     each = by_panel(summaries_of(models, data, options))
     drawn = panels(ax, len(each), 5.2, 5.2)
     for own, summaries in zip(drawn, each, strict=True):
+        panel = panel_of(summaries)
         for number, (name, evaluation) in enumerate(evaluations_of(summaries).items()):
             scores = np.unique(evaluation.risk)
             if not patient_data:
                 known = evaluation.risk[evaluation.response.known]
                 counts = np.bincount(scores.searchsorted(known), minlength=len(scores))
-                scores = scores[np.r_[0, run_ends(counts, len(known) // _ROC_POINTS)[:-1]]]
+                least = max(len(known) // _ROC_POINTS, panel.question.fewest_rows)
+                scores = scores[np.r_[0, run_ends(counts, least)[:-1]]]
             thresholds = scores[:: -(-len(scores) // _ROC_POINTS)]
             true, false = positives(evaluation.risk, evaluation.response, thresholds)
             auc = summaries[name].auc
@@ -193,7 +196,6 @@ def plot_roc(
             own.plot(x, y, label=label, **line_style(number))
         own.plot([0, 1], [0, 1], **GUIDE)
         own.set(xlim=(-0.01, 1), ylim=(0, 1.01), aspect="equal")
-        panel = panel_of(summaries)
         question, title = panel.question, f"ROC curve on {panel.basis}"
         if question.horizon is not None or question.wording.event(question.cause):
             title = f"{sentence(risk_phrase(question))}: {title}"
@@ -262,7 +264,7 @@ def _decision_curve(ax: Axes, curve: DecisionCurve) -> None:
     for number, (name, sets) in enumerate(panel.sets.items()):
         risk = np.sort(sets[0].risks[:, 0])
         treated = len(risk) - risk.searchsorted(lowered(thresholds))
-        shown = np.where((treated > 0) & (treated < FEWEST_SHOWN), np.nan, 1.0)
+        shown = np.where((treated > 0) & (treated < panel.question.fewest_rows), np.nan, 1.0)
         limits = curve.intervals.xs(name, level="model")
         ax.plot(table[name] * shown, label=plain(name), **line_style(number))
         band(ax, thresholds, limits["lower"] * shown, limits["upper"] * shown, number)

@@ -11,7 +11,6 @@ from survweight.errors import NotAvailableError
 from survweight.learners.bayesnet import BayesNetModel
 from survweight.learners.trees import TreeModel
 from survweight.model.fit import Fit, inside
-from survweight.numerics.small_counts import FEWEST_SHOWN
 from survweight.plots.style import Axes, axes, colour, finish, log_x, plain
 
 _DEEPEST_DRAWN = 7
@@ -61,7 +60,7 @@ def plot_tree(
     nodes = _model(fit, TreeModel, "ipcw_tree").to_frame()
     if not patient_data:  # a node's sibling is hidden too, or subtraction would give it away
         for left, right in nodes.loc[nodes["left"] >= 0, ["left", "right"]].to_numpy():
-            if nodes.loc[[left, right], "count"].min() < FEWEST_SHOWN:
+            if nodes.loc[[left, right], "count"].min() < inside(fit).question.fewest_rows:
                 nodes.loc[[left, right], "risk"] = np.nan
     heights: dict[int, float] = {}
     ends: list[int] = []

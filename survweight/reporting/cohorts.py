@@ -171,7 +171,7 @@ def _flow(cohort: Cohort, disclosure: Disclosure) -> dict[str, str]:
 def _by_landmark(cohort: Cohort, disclosure: Disclosure) -> dict[str, str]:
     times = np.asarray(cohort.observed[0].frame.columns[LANDMARK])
     return {
-        f"{time:g}": disclosure.count(int((times == time).sum()))
+        f"{time:g}": disclosure.of_people.count(int((times == time).sum()))
         for time in cohort.question.landmarks
     }
 
@@ -234,7 +234,7 @@ def _by_subgroup(cohort: Cohort, groups: Subgroups, disclosure: Disclosure) -> l
         return [Absent(what, "It would not fit here. table_one(by=) makes it.")]
     rows = {level: own[first[own]] for level, own in zip(groups, split.rows, strict=True)}
     shown = {level: whole.take(own) for level, own in rows.items() if len(own) >= disclosure.least}
-    if disclosure.is_small(first.sum() - sum(map(len, shown.values()))):
+    if disclosure.of_people.is_small(first.sum() - sum(map(len, shown.values()))):
         why = f"Subtracting it from the whole would describe under {disclosure.least} people."
         return [Absent(what, why)]
     title = f"{cohort.name}, by {name}"

@@ -6,7 +6,7 @@ totals. They are no formal guarantee.
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,6 @@ from survweight.model.queries.extremes import Extremes, learned_parts, people_of
 from survweight.model.summaries.findings import Assessment
 from survweight.model.summaries.summary import Summary, parts_of
 from survweight.numerics.arrays import Integers
-from survweight.numerics.small_counts import FEWEST_SHOWN
 
 _NAMES_A_ROW = r"\b(?:in|such as) row \S"  # as `Frame.row_name` has it
 # Messages reach the report as text, also from saved models. These quote a value or a small count,
@@ -29,8 +28,8 @@ _NAMES_A_ROW = r"\b(?:in|such as) row \S"  # as `Frame.row_name` has it
 _REWRITES = {
     r"is \S+ in row .*?, but lay between .*? in the": "has values far outside those of the",
     r"the score runs from \S+ to [^\s,]+": "the score is not between 0 and 1",
-    r"(?<![\d,.])[1-4](?= (?:\w+ )?row\(s\))": f"<{FEWEST_SHOWN}",
 }
+_COUNT_OF_ROWS = re.compile(r"(?<![\d,.<])\d{1,3}(?= (?:\w+ )?row\(s\))")
 
 
 @dataclass(frozen=True)
@@ -53,33 +52,40 @@ class Exposure:
 class Disclosure:
     """The fewest people that anything shown may be about; 1 shows everything.
 
+    So many `rows` are sure to be of that many people, who with landmarks have several each.
     `delicate` gathers the columns that have small groups, about which no warning is repeated.
     """
 
     least: int
+    rows: int
     delicate: set[str] = field(default_factory=set)
 
     def is_small(self, count: float) -> bool:
-        """Whether a count must be hidden."""
-        return 0 < count < self.least
+        """Whether a count of rows must be hidden."""
+        return 0 < count < self.rows
+
+    @property
+    def of_people(self) -> "Disclosure":
+        """The same, for counts in which each row is another person."""
+        return replace(self, rows=self.least)
 
     def count(self, count: int, total: int = 0) -> str:
         """Return "12", or "12 (3.4%)" of a total, or "<5"."""
         if self.is_small(count):
-            return f"<{self.least}"
+            return f"<{self.rows}"
         return f"{count:,}" + (f" ({count / total:.1%})" if total else "")
 
     def hides(self, summary: Summary) -> bool:
         """Whether a summary's statistics would tell the outcomes of a few people."""
         findings, counts = parts_of(summary).findings, summary.counts
         sizes = [counts.n, counts.events, counts.n - counts.events - counts.unknown]
-        if isinstance(findings, Assessment):
-            sample, (target,) = findings.sets[0].sample, findings.sets[0].targets
-            people = people_of(sample)
-            sizes += [
-                len(np.unique(people[rows])) for rows in (..., sample.follow_up.event(target))
-            ]
-        return any(map(self.is_small, sizes))
+        if not isinstance(findings, Assessment):
+            return any(map(self.is_small, sizes))
+        sample, (target,) = findings.sets[0].sample, findings.sets[0].targets
+        people, event = people_of(sample), sample.follow_up.event(target)
+        free = ~event & ~sample.follow_up.unknown(target.tau)
+        sizes = [np.count_nonzero(np.bincount(people[rows])) for rows in (..., event, free)]
+        return any(map(self.of_people.is_small, sizes))
 
     @property
     def reason(self) -> str:
@@ -90,7 +96,7 @@ class Disclosure:
         """Return one of the package's messages without the single values that it quotes."""
         for pattern, replacement in _REWRITES.items() if self.least > 1 else ():
             text = re.sub(pattern, replacement, text)
-        return text
+        return _COUNT_OF_ROWS.sub(lambda found: self.count(int(found[0])), text)
 
     def message(self, text: str, is_warning: bool = False) -> str:
         """Withhold the sentences that name a row or, in a warning, a column with a small group."""
@@ -127,25 +133,25 @@ class Disclosure:
 
     def _small_terms(self, design: Design, sample: Sample) -> Iterator[tuple[Node, ...]]:
         people = people_of(sample)
-        codes = {node: _codes(design, node, sample) for node in design.formula.factors}
+        codes = {node: _codes(design, node, sample, self.rows) for node in design.formula.factors}
         for term in design.formula.terms:
             if columns := [own for node in term for own in codes[node]]:
                 cells = pd.Series(people).groupby(columns).nunique()
-                if self.is_small(cells.min()):
+                if self.of_people.is_small(cells.min()):
                     yield term
 
 
-def _codes(design: Design, node: Node, sample: Sample) -> list[Integers]:
+def _codes(design: Design, node: Node, sample: Sample, rows: int) -> list[Integers]:
     """Return the groups that a factor gives a risk of their own; none if it is continuous."""
     if (kind := special_kind(node)) and kind != "strata":
         by = [value for name, value in getattr(node, "keywords", ()) if name == "by"]
-        return _codes(design, by[0], sample) if by else []
+        return _codes(design, by[0], sample, rows) if by else []
     value = value_of(design, node, sample)
     if isinstance(value, Factor):
         return [value.codes]
     if np.shape(value) != (len(sample),):
         return []
     distinct, codes, counts = np.unique(np.asarray(value), return_inverse=True, return_counts=True)
-    if len(distinct) == 2 or counts.max() > len(codes) - FEWEST_SHOWN:  # a flag, or nearly constant
+    if len(distinct) == 2 or counts.max() > len(codes) - rows:  # a flag, or nearly constant
         return [codes]
     return []

@@ -87,8 +87,8 @@ def _groups(summary: Summary, disclosure: Disclosure) -> list[Part]:
     if not test.groups:
         return []
     table = test.table.drop(columns=["events"] * (disclosure.least > 1))
-    shown = table[table["n"] >= disclosure.least]
-    note = [f"Strata of fewer than {disclosure.least} people are left out."]
+    shown = table[table["n"] >= disclosure.rows]
+    note = [f"Strata that may be of fewer than {disclosure.least} people are left out."]
     return [
         Table(shown, f"Strata of {test.name}", GROUP_FORMATS),
         *note * (len(shown) < len(table)),
@@ -100,7 +100,7 @@ def _sites(summary: Summary, disclosure: Disclosure) -> list[Part]:
     if sites is None:
         return []
     sizes = np.c_[sites["n"], sites["events"], sites["n"] - sites["events"]]
-    hidden = ((sizes > 0) & (sizes < disclosure.least)).any(axis=1)
+    hidden = ((sizes > 0) & (sizes < disclosure.rows)).any(axis=1)
     shown = sites[~hidden].drop(columns=["events"] * bool(hidden.any()))
     shown = shown.rename(columns=lambda name: ESTIMATES[name].label if name in ESTIMATES else name)
     formats = dict.fromkeys(shown.columns.difference(["n", "events"]), ".3f")
@@ -226,7 +226,7 @@ def _decisions(
     for sets in panel.sets.values():
         below = np.sort(sets[0].risks[:, 0]).searchsorted(lowered(wanted))
         fewer = np.minimum(below, len(sets[0].risks) - below)
-        safe &= (fewer == 0) | (fewer >= disclosure.least)
+        safe &= (fewer == 0) | (fewer >= disclosure.rows)
     if safe.any():
         parts.append(DecisionCurve.of(panel, wanted[safe]).short_table())
     for name, summary in summaries.items() if thresholds is not None and safe.any() else ():

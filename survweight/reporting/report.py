@@ -94,10 +94,11 @@ def report(
         and len(thresholds := check_cuts(thresholds, "thresholds")) > _MOST_THRESHOLDS
     ):
         raise SettingError(f"thresholds takes at most {_MOST_THRESHOLDS}; got {len(thresholds):,}.")
-    disclosure = Disclosure(1 if patient_data else FEWEST_SHOWN)
     with warnings.catch_warnings(record=True) as caught:  # they belong in the report too
         warnings.simplefilter("always", SurvweightWarning)
         study = _read(result, data, validation, by, options)
+        rows = study.judged.question.fewest_rows
+        disclosure = Disclosure(1, 1) if patient_data else Disclosure(FEWEST_SHOWN, rows)
         sections = study.sections(thresholds, disclosure)
     own = dict.fromkeys(str(w.message) for w in caught if w.category is SurvweightWarning)
     for message in own:

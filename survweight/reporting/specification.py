@@ -20,7 +20,7 @@ from survweight.model.fit import Fit, inside
 from survweight.model.fitted import Fitted
 from survweight.model.pooled import imputations
 from survweight.model.risk_models import Learned
-from survweight.numerics.small_counts import FEWEST_SHOWN, inner_range
+from survweight.numerics.small_counts import inner_range
 from survweight.plots.effects import plot_effect
 from survweight.plots.importance import plot_importance
 from survweight.plots.ratios import plot_odds_ratios
@@ -80,7 +80,7 @@ def _described(fit: Fit, exposure: Exposure, disclosure: Disclosure) -> list[Par
     fitted = inside(fit)
     model, why = _learned(fitted), _withheld(fit, exposure, disclosure)
     if isinstance(model, TreeModel) and disclosure.is_small(model.counts.min()):
-        why = f"A leaf holds fewer than {disclosure.least} people."
+        why = f"A leaf may hold fewer than {disclosure.least} people."
     if (cuts := exposure.cuts) and not why:
         why = f"The levels of {listing(cuts)} show the most extreme patients. Give round breaks."
     if why and isinstance(model, LinearModel | TreeModel):
@@ -207,7 +207,7 @@ def _curves(fit: Fit, data: Any) -> list[Part]:
 def _contrasts(fit: Fit, data: pd.DataFrame | None) -> list[Part]:
     fitted, rows = inside(fit), []
     frame = fitted.runs[0].sample.frame if data is None else fitted.rows_to_predict(data)
-    pairs = list(_comparisons(frame, fitted.predictors))
+    pairs = list(_comparisons(frame, fitted.predictors, fitted.question.fewest_rows))
     for name, value, reference in pairs[:_MOST_CONTRASTS]:
         effect = fit.contrast({name: value}, {name: reference}, data)
         ratio = effect.to_frame().index[0]
@@ -233,7 +233,7 @@ def _contrasts(fit: Fit, data: pd.DataFrame | None) -> list[Part]:
     return [table, note + more]
 
 
-def _comparisons(frame: Frame, names: list[str]) -> Iterator[tuple[str, Any, Any]]:
+def _comparisons(frame: Frame, names: list[str], least: int) -> Iterator[tuple[str, Any, Any]]:
     """Yield each predictor with a value and its reference, none of them a rare one."""
     for name in (name for name in names if name not in frame.temporal):
         column: Column = frame.columns[name][~is_missing(frame.columns[name])]
@@ -243,10 +243,10 @@ def _comparisons(frame: Frame, names: list[str]) -> Iterator[tuple[str, Any, Any
             distinct, counts = np.unique(column, return_counts=True)
             values = distinct.tolist()
             if len(values) > _FEW_VALUES:
-                low, high = inner_range(column, 0.25)
+                low, high = inner_range(column, 0.25, least)
                 yield from [(name, float(f"{high:z.12g}"), float(f"{low:z.12g}"))] * (low < high)
                 continue
-        common = np.flatnonzero(counts >= FEWEST_SHOWN)
+        common = np.flatnonzero(counts >= least)
         yield from ((name, values[j], values[common[0]]) for j in common[1:])
 
 

@@ -8,6 +8,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from matplotlib import pyplot
 
 import survweight as sw
 from survweight.errors import SettingError
@@ -284,6 +285,19 @@ def test_knots_at_a_patients_value_stay_out(term, withheld, written):
     assert "999.87" not in " ".join(text.values())
     if term == "ns(x, 2)":
         assert "999.875" in written(fit, patient_data=True)["Equation"]
+
+
+def test_the_rule_counts_people_and_not_their_landmarks(written):
+    data = TRAIN.assign(id=TRAIN.index, start=0.0, clinic=np.where(TRAIN.index % 2, "a", "b"))
+    data.loc[data["time"].nlargest(2).index, ["clinic", "age"]] = "Kilda", 140
+    data.loc[data["time"].nlargest(5).index[2:], "sbp"] = np.nan
+    options = {"tau": 2, "id": "id", "landmarks": [0, 0.5, 1]}
+    fit = glm("Surv(start, time, event) ~ age + sbp + clinic", data, **options)
+    text = written(fit)
+    assert "Kilda" not in " ".join(text.values())  # 6 rows, of 2 people
+    assert "missing sbp <13" in text["Participants"]  # 9 rows, of 3
+    assert "Kilda" not in [x.get_text() for x in sw.plot_effect(fit, "clinic").get_xticklabels()]
+    pyplot.close("all")
 
 
 def test_messages_quote_no_patient(written):
