@@ -90,6 +90,7 @@ class Comparison(Displayable):
                 for part, (value, influence) in zip(self._panel.sets[name], base, strict=True):
                     own, own_influence = _linearised(part.evaluation, statistic)
                     se = part.evaluation.standard_error(statistic, own_influence - influence)
+                    se *= 1 if statistic == "brier" else self._panel.widening(name, self.reference)
                     pairs.append((own - value, se))
                 rows[statistic, name] = difference_row(pairs, len(self._panel.first[0].risks))
         index = pd.MultiIndex.from_tuples(list(rows), names=["statistic", "model"])

@@ -133,7 +133,8 @@ def _reclassify(panel: Panel, edges: Floats) -> Reclassification:
             reason = str(error)
             continue
         for name, form in forms.items():
-            parts[name].append((form.value, evaluation.standard_error(name, form.influence)))
+            se = evaluation.standard_error(name, form.influence) * panel.widening("old", "new")
+            parts[name].append((form.value, se))
     rows = len(panel.first[0].risks)
     events, non_events, total, weighted = (
         Estimate(label, reason=reason) if reason else combine(label, parts[name], rows)

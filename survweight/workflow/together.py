@@ -143,6 +143,17 @@ class Panel:
             return self.first[0].basis.text
         return "; ".join(f"{text} for {name}" for name, text in texts.items())
 
+    def widening(self, *names: str) -> float:
+        """Return the factor on the standard error of a difference in how some models rank rows.
+
+        In cross-validation each row also trains the models that judge the others. Where noise
+        decides the order, two rows in different folds then count twice, once in each role, so the
+        variance is up to double. We double it, which is about the correction of Nadeau and Bengio
+        (Mach Learn 2003, 52:239). The Brier score needs none, as it charges for the noise's size.
+        """
+        bases = [self.sets[name][0].basis for name in names]
+        return 2**0.5 if any(b.rows == "training" and b.held_out for b in bases) else 1.0
+
     def each(self) -> "list[Panel]":
         """Return the panel of each target."""
         return [

@@ -160,6 +160,20 @@ def test_noise_is_seldom_significantly_better():
     assert better <= 2
 
 
+def test_noise_that_only_breaks_ties_must_be_stronger_in_cross_validation():
+    # Either sign of its coefficient gains, so a plain z of 1.96 is reached in 5% of data sets.
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"g": rng.integers(2, size=1_000), "z": rng.normal(size=1_000)})
+    data["y"] = rng.random(1_000) < 0.2 + 0.2 * data["g"] + 0.03 * data["z"]
+    fits = [sw.ipcw_glm(f"y ~ {side}", data) for side in ("g", "g + z")]
+    result = sw.compare(fits)
+    fixed = sw.compare({n: s.predictions for n, s in result.summaries.items()}, data, outcome="y")
+    assert_allclose(result.differences.loc["brier"], fixed.differences.loc["brier"])
+    tied = sw.compare({"g": "g", "z": data["g"] + data["z"] / 99}, data, outcome="y")
+    ratio = result.differences.loc["auc", "se"].item() / tied.differences.loc["auc", "se"].item()
+    assert ratio == pytest.approx(2**0.5, rel=0.1)
+
+
 def test_nri_drops_cuts_that_hold_nobody(cohort):
     cohort["old"], cohort["new"] = cohort["age"] / 1_000, cohort["true_risk"].clip(upper=0.3)
     result = sw.nri("old", "new", cohort, cuts=[0.05, 0.1, 0.5, 0.9], **OUTCOME)
