@@ -38,6 +38,19 @@ def test_censoring_inflates_as_it_does_a_fitted_variance():
     np.testing.assert_allclose(found, ratios[["x", "x", "Intercept"]], 0.03)
     assert size.events / size.n == pytest.approx(np.mean(data["d"] & data["y"]), 0.02)
     assert sw.sample_size(10, rate=0.1, risk=size.risk, follow_up=2.5, r2=0.1).n == size.n
+    unknown = np.mean(lost < np.minimum(event, 3))
+    assert sw.sample_size(10, rate=0.1, tau=3, censored=unknown, r2=0.1).n == pytest.approx(
+        size.n, 0.02
+    )
+
+
+def test_censoring_after_the_horizon_costs_nothing():
+    # All are followed for 6 years or until an event, which is 5.33 on average.
+    plan = {"rate": 0.04, "tau": 5, "auc": 0.75}
+    with pytest.raises(sw.SurvweightError, match="censored=0 if all .* or censored=0.48 if"):
+        sw.sample_size(12, follow_up=5.33, **plan)
+    binary = sw.sample_size(12, risk=1 - np.exp(-0.2), auc=0.75)
+    assert sw.sample_size(12, censored=0, **plan).n == binary.n
 
 
 @pytest.mark.parametrize(
@@ -49,6 +62,8 @@ def test_censoring_inflates_as_it_does_a_fitted_variance():
         ({"rate": 0.1, "follow_up": 2, "r2": 0.1}, "both rate= and tau="),
         ({"rate": 0.1, "tau": 2, "follow_up": 20, "r2": 0.1}, "same unit"),
         ({"rate": 0.1, "tau": 2, "risk": 0.5, "r2": 0.1}, "only two"),
+        ({"rate": 0.1, "tau": 2, "follow_up": 1, "censored": 0.1, "r2": 0.1}, "one of censored="),
+        ({"risk": 0.1, "censored": 30, "r2": 0.1}, "censored must be"),
     ],
 )
 def test_bad_plans(arguments, message):

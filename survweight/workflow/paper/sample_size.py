@@ -13,6 +13,10 @@ The allowance for censoring is our own. Events come at rate r and censoring at r
 follow-up is 1 / (r + c). With J = r (exp((c - r) tau) - 1) / (c - r), censoring weights multiply
 the variance of a coefficient near 0 by (1 - p) J / p + p exp(c tau), which scales the first two
 sizes. The third is scaled by Greenwood's variance over the binomial one.
+
+Only censoring before tau costs anything, so c is better found from the share of unknown status,
+which is c (1 - exp(-(r + c) tau)) / (r + c). A mean follow-up that is long enough for nobody to
+have been censored by tau says little of that share, and is refused.
 """
 
 import math
@@ -26,6 +30,9 @@ from survweight.base.checks import check_integer, check_number
 from survweight.base.tables import Block, Displayable, Heading, Table
 from survweight.errors import SettingError
 from survweight.numerics.logistic import expit
+
+_MOST_LOST = 5  # the cumulative hazard of censoring by tau
+_SLIGHT = 0.05  # so little of it that its timing does not matter
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -75,6 +82,7 @@ def sample_size(
     auc: float | None = None,
     rate: float | None = None,
     follow_up: float | None = None,
+    censored: float | None = None,
     tau: float | None = None,
     shrinkage: float = 0.9,
     optimism: float = 0.05,
@@ -94,7 +102,10 @@ def sample_size(
     rate : float, optional
         Events for each unit of time at risk.
     follow_up : float, optional
-        The mean time until an event or censoring. Without it, nobody is censored.
+        The mean time until an event or censoring.
+    censored : float, optional
+        In place of `follow_up`, the share of patients whose status at the horizon will be unknown.
+        With neither, nobody is censored.
     tau : float, optional
         The horizon.
     shrinkage : float
@@ -117,7 +128,13 @@ def sample_size(
     check_integer("parameters", parameters, 1)
     for name, value in (("shrinkage", shrinkage), ("optimism", optimism), ("margin", margin)):
         check_number(name, value, 0, 1)
-    risk, for_slopes, for_risk, seen = _censoring(risk, rate, follow_up, tau)
+    risk, lost = _risk_and_loss(risk, rate, follow_up, censored, tau)
+    events, mean_exp = -math.log1p(-risk), scipy.special.exprel  # the mean of exp(x u) over u
+    for_slopes, for_risk, seen = 1.0, 1.0, float(events * mean_exp(-lost - events))
+    if lost:
+        scale = (1 - risk) / risk * events
+        for_slopes = float(scale * mean_exp(lost - events) + risk * math.exp(lost))
+        for_risk = float(scale * mean_exp(lost + events))
     most = -math.expm1(-2 * float(_entropy(risk)))
     if (r2 is None) == (auc is None):
         raise SettingError("Give one of r2= and auc=, to say how well the model should predict.")
@@ -142,10 +159,14 @@ def sample_size(
     return SampleSize(n, n * seen, n * seen / parameters, risk, r2, for_slopes, criteria)
 
 
-def _censoring(
-    risk: float | None, rate: float | None, follow_up: float | None, tau: float | None
-) -> tuple[float, float, float, float]:
-    """Return the risk, the two inflations, and the share seen to have the event."""
+def _risk_and_loss(
+    risk: float | None,
+    rate: float | None,
+    follow_up: float | None,
+    censored: float | None,
+    tau: float | None,
+) -> tuple[float, float]:
+    """Return the risk, and the cumulative hazard of censoring by tau."""
     for name, value in (("risk", risk), ("rate", rate), ("follow_up", follow_up), ("tau", tau)):
         if value is not None:
             check_number(name, value, 0, 1 if name == "risk" else math.inf)
@@ -162,9 +183,14 @@ def _censoring(
         raise SettingError("rate= or tau= has no effect beside risk=. Add follow_up=, or drop it.")
     if risk is None:
         raise SettingError("Give the overall risk as risk=, or give both rate= and tau=.")
-    if follow_up is None:
-        return risk, 1.0, 1.0, risk
     events = -math.log1p(-risk)  # the cumulative hazard by tau
+    if censored is not None:
+        if follow_up is not None:
+            raise SettingError("Give one of censored= and follow_up=, which say the same thing.")
+        check_number("censored", censored, 0, _unknown(_MOST_LOST, events), closed=True)
+        return risk, scipy.optimize.brentq(lambda x: _unknown(x, events) - censored, 0, _MOST_LOST)
+    if follow_up is None:
+        return risk, 0.0
     if rate is None and tau is None:
         raise SettingError("follow_up= needs a time scale. Add rate= or tau=, in the same unit.")
     tau = events / rate if rate is not None else tau
@@ -175,15 +201,24 @@ def _censoring(
             f"follow_up={follow_up:g} is longer than the mean time to an event, "
             f"{tau / events:.3g}. Check that both have the same unit."
         )
-    if lost > 5:
+    if lost > _MOST_LOST:
         raise SettingError(
             f"With follow_up={follow_up:g}, under 1% would be followed to the horizon of "
             f"{tau:.3g}. Check the units, or choose an earlier horizon."
         )
-    mean_exp = scipy.special.exprel  # of x u, for u from 0 to 1
-    for_slopes = (1 - risk) / risk * events * mean_exp(lost - events) + risk * math.exp(lost)
-    for_risk = (1 - risk) / risk * events * mean_exp(lost + events)
-    return risk, float(for_slopes), float(for_risk), float(events * mean_exp(-lost - events))
+    if lost > _SLIGHT and follow_up >= tau * risk / events:
+        raise SettingError(
+            f"With follow_up={follow_up:g}, nobody need be censored before the horizon of "
+            f"{tau:.3g}, and only those who are cost anything. Give their share in its place: "
+            f"censored=0 if all are followed that far, or censored={_unknown(lost, events):.2g} if "
+            "they leave at a steady rate from the start."
+        )
+    return risk, max(lost, 0.0)
+
+
+def _unknown(lost: float, events: float) -> float:
+    """Return the share censored before tau, given the two cumulative hazards by then."""
+    return float(lost * scipy.special.exprel(-lost - events))
 
 
 def _entropy(risk: np.ndarray | float) -> np.ndarray:
