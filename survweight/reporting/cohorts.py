@@ -10,11 +10,11 @@ from survweight.base.tables import Table
 from survweight.data.question import LANDMARK, Question
 from survweight.data.sample import Sample
 from survweight.data.source import Source
-from survweight.errors import NotAvailableError, listing
+from survweight.errors import listing
 from survweight.formula.formula import Formula
-from survweight.formula.frame import read_frame
-from survweight.formula.values import Column, Factor, is_missing
+from survweight.formula.values import is_missing
 from survweight.model.fit import Fit, inside
+from survweight.model.refilled import with_gaps
 from survweight.model.summaries.by_target import each_result, question_of
 from survweight.model.summaries.findings import Assessment, Counts
 from survweight.model.summaries.subgroups import Subgroups
@@ -87,24 +87,7 @@ class Cohort:
         sample, source = parts_of(self.last).findings.sets[0].sample, self.source
         if source is None or not self.is_filled:
             return sample, not self.is_filled
-        if source.imputation is not None:
-            try:
-                return source.imputation.incomplete(source, sample, self.formulas), True
-            except NotAvailableError:
-                pass
-        names, frame = source.varying(self.predictors), sample.frame
-        tables = [read_frame(table, names).take(frame.rows).columns for table in source.frames]
-        agreed = {name: _where_agreed([table[name] for table in tables]) for name in names}
-        return replace(sample, frame=replace(frame, columns=frame.columns | agreed)), False
-
-
-def _where_agreed(columns: list[Column]) -> Column:
-    """Return a column with a gap wherever its imputations differ."""
-    first = columns[0]
-    if not isinstance(first, Factor):
-        return np.where((np.array(columns) == first).all(axis=0), first, np.nan)
-    codes = np.array([c.relabelled(first.levels).codes for c in columns if isinstance(c, Factor)])
-    return replace(first, codes=np.where((codes == first.codes).all(axis=0), first.codes, -1))
+        return with_gaps(source, sample, self.formulas)
 
 
 def _side_by_side(title: str, columns: dict[str, dict[str, str]], blank: str = "0") -> Table:

@@ -102,6 +102,8 @@ def _imputation(fit: Fit) -> list[str]:
     outcome = "and the outcome" if imputer.uses_outcome else "but not the outcome"
     if imputer.uses_outcome and fitted.question.horizon is not None:
         outcome += ", as an indicator and the cumulative hazard of each status"
+    outcome += ", and allowed for the sampling weights" * (imputer.weights is not None)
+    outcome += ", and allowed for the clusters" * imputer.clustered
     return [
         f"Missing predictors were imputed {imputer.m} times, by chained equations with predictive "
         f"mean matching ({imputer.donors} donors; {cycles}; seed {imputer.seed}). The imputation "

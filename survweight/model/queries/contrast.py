@@ -154,6 +154,11 @@ def _cohort(fitted: Fitted, table: pd.DataFrame, given: dict[str, Any]) -> tuple
         weights = as_numbers(read_frame(table, [name]).columns[name], name)[frame.rows]
         if (weights < 0).any() or np.isinf(weights).any():
             raise DataError(f"{name} must be finite and at least 0. Correct it, or drop the rows.")
+    elif question.weights == "(weights)":
+        raise DataError(
+            "The model's weights= were an array, so those of these rows are unknown. Put them in "
+            'a column named "(weights)", with 1 throughout if the rows count equally.'
+        )
     elif question.weights is not None:
         warn(f"The data have no column {question.weights!r}, so their rows count equally.")
     usable = (weights > 0) & ~np.isnan(fitted.risk_model.risks(frame)).any(axis=1)
