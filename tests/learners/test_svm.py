@@ -282,6 +282,30 @@ def test_platt_recovers_a_curve_and_never_reverses_it():
     assert reverse.risk(score).mean() == pytest.approx(expit(-score - 1).mean())
 
 
+def test_outliers_get_the_risk_that_outliers_have():
+    rng = np.random.default_rng(0)
+    score = np.r_[rng.normal(size=5_000), rng.uniform(5, 15, 50)]
+    truth = expit(np.minimum(score, 1.5) - 0.5)  # 0.73 at most
+    curve = Platt.learn(score, 1.0 * (rng.random(5_050) < truth), np.ones(5_050), 1.0, 1e-10)
+    assert curve.risk(np.array([-1, 0, 1])) == pytest.approx([0.18, 0.38, 0.62], abs=0.04)
+    assert 0.7 < curve.risk(np.array([1e3])) < 0.9  # a straight line gives over 0.99 from 7 on
+    assert (np.diff(curve.centred_at(2).risk(np.sort(score))) > 0).all()
+    assert curve.centred_at(2).risk(score + 2) == pytest.approx(curve.risk(score))
+
+
+def test_an_odd_but_harmless_patient_is_not_given_certain_relapse(gbsg):
+    formula = "Surv(rfstime, status) ~ age + size + grade + nodes + pgr + er + meno + hormon"
+    fit = sw.op_svm(formula, gbsg, tau=1826)
+    highest = gbsg.assign(risk=fit.predict()).nlargest(40, "risk")
+    observed = sw.assess("Surv(rfstime, status) ~ risk", highest, tau=1826).observed_risk
+    assert fit.predict(gbsg[:1].assign(pgr=5_000, age=21)).item() < min(observed.upper, 0.95)
+
+
+def test_one_se_is_refused_where_there_is_no_choice_of_cost():
+    with pytest.raises(SettingError, match="one_se=False chooses among costs"):
+        OPSVM(cost=[1], one_se=False).fit(ring(100))
+
+
 def test_validation_data_choose_the_settings():
     rows, validation = ring(400), ring(600, seed=1)
     learner = OPSVM(cost=[10, 0.1], sigma=[0.05, 1], one_se=False)

@@ -19,7 +19,7 @@ import numpy as np
 from survweight.base.tags import saved
 from survweight.learners.base import TrainingSet
 from survweight.learners.recalibration import Recalibration
-from survweight.numerics.arrays import Floats
+from survweight.numerics.arrays import Floats, weight_worth
 from survweight.numerics.logistic import logit
 
 
@@ -53,7 +53,7 @@ class MeanCorrection:
         # 0 goes a step below the least other probability, so as not to flatten the curve.
         distance = np.minimum(p, 1 - p)
         margin = float(max(distance[distance > 0].min(initial=0.1) / 2, 1e-12))
-        curve = Recalibration.learn(logit(p.clip(margin, 1 - margin)), y, w * w.sum() / (w @ w))
+        curve = Recalibration.learn(logit(p.clip(margin, 1 - margin)), y, w * weight_worth(w))
         return cls(curve, margin, float(w @ p / w.sum()), training.mean_risk)
 
     def risk(self, probability: Floats) -> Floats:

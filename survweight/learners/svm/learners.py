@@ -72,6 +72,12 @@ class KernelMachine(Learner):
                 f'degree={self.degree} has no effect unless kernel="polynomial". Add that, or '
                 f"leave degree at {KernelMachine.degree}."
             )
+        one_cost = self.cost is not None and len(np.unique(self.cost)) == 1
+        if one_cost and self.one_se != type(self).one_se:
+            raise SettingError(
+                f"one_se={self.one_se} chooses among costs, so it has no effect with "
+                f"cost={self.cost}. Give several costs, or leave one_se at {not self.one_se}."
+            )
         if (rows := np.count_nonzero(training.w)) > _MOST_ROWS:
             raise FitError(
                 f"An SVM takes at most {_MOST_ROWS:,} rows of known status, as its time grows "

@@ -1,7 +1,7 @@
 """A fitted support vector machine. `learners` and `platt` give the sources.
 
 score(x) = sum over support vectors i of dual_coef[i] K(support[i], x)
-risk(x) = 1 / (1 + exp(-intercept - slope score(x)))
+risk(x) = 1 / (1 + exp(-intercept - slope score(x))), which levels off at the highest scores
 """
 
 from dataclasses import dataclass
