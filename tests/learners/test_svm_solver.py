@@ -208,6 +208,14 @@ def test_thousands_of_free_variables_are_solved_together(machine, memory_mb, mon
     np.testing.assert_allclose(rough.fitted, dual.fitted, atol=0.05)
 
 
+def test_points_too_large_to_copy_are_lifted_as_they_are_needed(monkeypatch):
+    monkeypatch.setattr("survweight.learners.svm.gram._MOST_COPIED", 300)
+    monkeypatch.setattr(Solver, "_is_short", lambda self, points: True)
+    kernel, (points, dual) = SVMKernel("gaussian", 1.0), problem("tc", 2000, 1.0, seed=2)
+    solve(points, kernel, dual)
+    assert projected_gradient(dual, matrix(kernel, points, points) @ dual.coef) <= 1e-3
+
+
 def test_threads_never_share_scratch_memory():
     scratch = Scratch(8 * 40**2)
 

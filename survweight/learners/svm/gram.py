@@ -4,7 +4,8 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import chain, combinations_with_replacement, islice
 from typing import Any, TypeVar
 
@@ -20,6 +21,7 @@ Result = TypeVar("Result")
 SMALL_MATRIX = 1024  # rows; every problem in hand has memory of its own for one of these
 
 _BLOCK = 1536  # points
+_MOST_COPIED = 8 * _BLOCK
 _BAND = 512  # rows of a matrix that one thread fills
 _MOST_STRIP_BYTES = 2**23  # more points come with larger subsets, which repay laying them out
 
@@ -62,16 +64,32 @@ class Scratch:
         return start
 
 
+@dataclass(frozen=True)
+class Unlifted:
+    """Stands for the lifted `rows` of some points, and lifts only those that are indexed."""
+
+    lift: Callable[[Floats], Floats]
+    points: Floats
+    rows: Integers
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, rows: Integers | slice) -> Floats:
+        return self.lift(self.points[self.rows[rows]])
+
+
 class Gram:
     """The kernel matrix of some points. Unless it is stored, its entries are recomputed.
 
     `scratch` holds the dense matrices of subsets that are not small.
     """
 
-    def __init__(self, kernel: SVMKernel, lifted: Floats, scratch: Scratch) -> None:
+    def __init__(self, kernel: SVMKernel, lifted: Floats | Unlifted, scratch: Scratch) -> None:
         self.kernel, self.lifted, self.scratch = kernel, lifted, scratch
+        self.dtype, self.nbytes = lifted[:1].dtype, lifted[:1].nbytes * len(lifted)
         self.stored: Floats | None = None
-        self._strips = cache(lambda: as_strips(lifted))
+        self._strips = cache(lambda: as_strips(lifted[:]))
 
     @classmethod
     def of(
@@ -80,14 +98,17 @@ class Gram:
         points: Floats,
         dtype: Any = np.float64,
         scratch: Scratch | None = None,
+        frugal: bool = False,
     ) -> "Gram":
-        """Return the matrix of points that are not yet lifted."""
-        return cls(kernel, kernel.lift(points, kernel.origin(points), dtype), scratch or Scratch(0))
+        """Return the matrix of points that are not yet lifted. If `frugal`, it copies few."""
+        lift = partial(kernel.lift, origin=kernel.origin(points), dtype=dtype)
+        lifted = Unlifted(lift, points, np.arange(len(points))) if frugal else lift(points)
+        return cls(kernel, lifted, scratch or Scratch(0))
 
     @property
     def most_dense(self) -> int:
         """The most points whose dense matrix there is memory for."""
-        return max(math.isqrt(self.scratch.size // self.lifted.itemsize), SMALL_MATRIX)
+        return max(math.isqrt(self.scratch.size // self.dtype.itemsize), SMALL_MATRIX)
 
     @property
     def is_costly(self) -> bool:
@@ -97,15 +118,17 @@ class Gram:
     def store(self, space: np.ndarray) -> None:
         """Keep the matrix in the bytes of `space`, if it fits. Keeping a part saves little."""
         size = len(self.lifted)
-        needed = size**2 * self.lifted.itemsize
+        needed = size**2 * self.dtype.itemsize
         if needed > len(space) or self.kernel.name == "linear":  # whose products are cheap
             return
-        self.stored = space[:needed].view(self.lifted.dtype).reshape(size, size)
-        self._fill(self.stored, self.lifted)
+        self.stored = space[:needed].view(self.dtype).reshape(size, size)
+        self._fill(self.stored, self.lifted[:])
 
     def among(self, rows: Integers) -> "Gram":
         """Return the kernel matrix of some of the points."""
-        return Gram(self.kernel, self.lifted[rows], self.scratch)
+        if isinstance(whole := self.lifted, Unlifted) and len(rows) > _MOST_COPIED:
+            return Gram(self.kernel, replace(whole, rows=whole.rows[rows]), self.scratch)
+        return Gram(self.kernel, whole[rows], self.scratch)
 
     def with_dense(self, rows: Integers, use: Callable[[Floats], Result]) -> Result:
         """Call `use` on the matrix of at most `most_dense` points, given in rising order."""
@@ -113,8 +136,8 @@ class Gram:
         if self.stored is not None and size == len(self.stored):
             return use(self.stored)
         if size <= SMALL_MATRIX:
-            return use(self._fill(np.empty((size, size), self.lifted.dtype), self.lifted[rows]))
-        with self.scratch.matrix(size, self.lifted.dtype) as matrix:
+            return use(self._fill(np.empty((size, size), self.dtype), self.lifted[rows]))
+        with self.scratch.matrix(size, self.dtype) as matrix:
             return use(self._fill(matrix, self.lifted[rows]))
 
     def _fill(self, matrix: Floats, lifted: Floats) -> Floats:
@@ -128,20 +151,28 @@ class Gram:
         """Return coef @ K[rows], in all columns or some."""
         if self.stored is not None and columns is None:
             return _sum_rows(self.stored, rows, coef)
-        left = self.lifted[rows]
-        if columns is None:
-            strips = self._strips if self.lifted.nbytes <= _MOST_STRIP_BYTES else None
-            return self.kernel.product(left, coef, self.lifted, strips)
-        total = np.empty(len(columns))
-        for block in row_blocks(len(columns), 16 * _BLOCK):  # so as not to copy all the points
-            total[block] = self.kernel.product(left, coef, self.lifted[columns[block]])
+        if columns is None and not isinstance(self.lifted, Unlifted):
+            strips = self._strips if self.nbytes <= _MOST_STRIP_BYTES else None
+            return self.kernel.product(self.lifted[rows], coef, self.lifted, strips)
+        return self._in_blocks(
+            rows, coef, np.arange(len(self.lifted)) if columns is None else columns
+        )
+
+    def _in_blocks(self, rows: Integers, coef: Floats, columns: Integers) -> Floats:
+        """Return coef @ K[rows][:, columns], without copying all the points."""
+        total = np.zeros((*coef.shape[:-1], len(columns)))
+        for down in row_blocks(len(rows), _MOST_COPIED):
+            left = self.lifted[rows[down]]
+            for across in row_blocks(len(columns), _MOST_COPIED):
+                right = self.lifted[columns[across]]
+                total[..., across] += self.kernel.product(left, coef[..., down], right)
         return total
 
     def product(self, coef: Floats) -> Floats:
         """Return coef @ K for a matrix `coef`, computing no pair of points twice."""
         rows, total = np.flatnonzero(coef.any(axis=0)), np.zeros(coef.shape)
         if self.kernel.name == "linear" or not len(rows):
-            return self.kernel.product(self.lifted[rows], coef[:, rows], self.lifted)
+            return self._in_blocks(rows, coef[:, rows], np.arange(len(self.lifted)))
         if (stored := self.stored) is not None:
             rounded, blocks = coef.astype(stored.dtype), row_blocks(len(stored), _BLOCK)
             return total + np.hstack(thread_map(lambda block: rounded @ stored[:, block], blocks))
@@ -157,7 +188,7 @@ class Gram:
 
         def run(job: tuple[Integers, Integers, bool]) -> tuple[Floats, Floats]:
             a, b, mirrored = job
-            on_a, on_b = coef[:, a].astype(self.lifted.dtype), coef[:, b].astype(self.lifted.dtype)
+            on_a, on_b = coef[:, a].astype(self.dtype), coef[:, b].astype(self.dtype)
             to_a, to_b = np.zeros(on_a.shape), np.zeros(on_b.shape)
 
             def add(down: slice, across: slice, tile: Floats) -> None:

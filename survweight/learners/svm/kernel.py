@@ -73,7 +73,7 @@ class SVMKernel:
         if self.name != "gaussian":
             return np.inf
         origin = self.origin(points)
-        lengths = np.einsum("ij,ij->i", points, points) - 2 * points @ origin + origin @ origin
+        lengths = np.einsum("ij,ij->i", points, points) - points @ (2 * origin) + origin @ origin
         error = np.finfo(np.float32).eps * (1 + lengths / self.sigma**2)
         if error.max(initial=0.0) >= 0.01:
             return np.inf

@@ -32,7 +32,7 @@ from survweight.learners.svm.solver import LEAST_MEMORY_MB, Solver
 from survweight.learners.svm.tuning import SVMGrid, default_costs, default_sigmas
 
 _MOST_ROWS = 2_000_000
-_COPIES = 4  # of the standardised points, at the peak of a fit
+_COPIES = 4  # of the points: the data as kept and as read, the points, and the lifted points
 _MOST_VALUES = 100
 _RANGES = {"cost": (1e-12, 1e9), "sigma": (1e-4, 1e6)}  # beyond these, rounding swamps the scores
 

@@ -15,6 +15,7 @@ from survweight.learners.svm.dual import Dual
 from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
 
 _BINARY_PLACES = 20
+_BLOCK = 4096  # rows
 
 
 @dataclass(frozen=True)
@@ -59,13 +60,20 @@ class MarginProblem:
     ) -> "MarginProblem":
         """Make the variables, in an order that depends on neither units nor the rows' order."""
         rows = np.flatnonzero(training.w > 0)
-        points = rounded(coordinates.points(training.X[rows]))
-        first, variable = _distinct(points)
+
+        def points_at(chosen: Integers) -> Floats:
+            points = np.empty((len(chosen), len(coordinates.source)))
+            for block in row_blocks(len(chosen), _BLOCK):
+                points[block] = coordinates.points(training.X[chosen[block]])
+            return rounded(points)
+
+        first, variable = _distinct(points_at(rows))
         # Sorted, similar points would share a subset and the solver would see one region at a time.
         order = np.random.default_rng(0).permutation(len(first))
         y, w = training.y[rows], training.w[rows]
         weights = np.array([w * (1 - y), w * y])
-        return cls(formulation, points[first[order]], rows, np.argsort(order)[variable], weights)
+        points = points_at(rows[first[order]])  # afresh, so that only one copy is ever held
+        return cls(formulation, points, rows, np.argsort(order)[variable], weights)
 
     def weights(self, rows: Flags | None = None) -> Floats:
         """Return each variable's weight in each class, among the marked training rows."""
@@ -110,7 +118,7 @@ def _distinct(matrix: Floats) -> tuple[Integers, Integers]:
     """Return the index and inverse that `np.unique` gives for rows, without its three copies."""
     order = np.argsort(matrix.view(f"V{matrix[0].nbytes}").ravel(), kind="stable")
     is_new = np.ones(len(order), bool)
-    for block in row_blocks(len(order) - 1, 4096):
+    for block in row_blocks(len(order) - 1, _BLOCK):
         is_new[1:][block] = (matrix[order[1:][block]] != matrix[order[block]]).any(axis=1)
     inverse = np.empty(len(order), np.intp)
     inverse[order] = np.cumsum(is_new) - 1

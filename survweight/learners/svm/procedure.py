@@ -44,13 +44,14 @@ class SVMFitter:
         whole = self.problem.dual(cost)
         parts = self._solve_folds(choice.best, whole)
         converged = whole.is_optimal(self.solver.tolerance)
+        platt = self._platt(parts, choice.shrinkage).centred_at(self._mean_score(whole, parts))
         model = SVMModel(
             self.problem.formulation.name,
             self.coordinates,
             kernel,
             cost,
             *self._expansion(kernel, whole),
-            self._platt(parts, choice.shrinkage).centred_at(self._mean_score(whole, parts)),
+            platt,
             whole.iterations,
             whole.violation(),
             whole.duality_gap(),

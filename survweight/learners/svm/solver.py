@@ -63,7 +63,7 @@ class Solver:
         else:
             scratch = self._scratch(points, len(duals), stored)
         for index, (kernel, precision) in enumerate(zip(kernels, precisions, strict=True)):
-            gram = Gram.of(kernel, points, precision, scratch)
+            gram = Gram.of(kernel, points, precision, scratch, self._is_short(points))
             with serial_blas():
                 gram.store(space)
                 _begin(gram, duals, fresh=index == 0)
@@ -78,7 +78,7 @@ class Solver:
         precision = self._precision(points, kernel, duals)
         scratch = self._scratch(points, max(len(parts), 1))
         with serial_blas():
-            gram = Gram.of(kernel, points, precision, scratch)
+            gram = Gram.of(kernel, points, precision, scratch, self._is_short(points))
             _begin(gram, duals, fresh=True)
             self._solve_roughly(gram, parts)
             if whole is None:
@@ -88,7 +88,7 @@ class Solver:
             if precision is np.float32:
                 self._optimise(gram, [whole], self.tolerance)
                 del gram
-                gram = Gram.of(kernel, points, np.float64, scratch)
+                gram = Gram.of(kernel, points, np.float64, scratch, self._is_short(points))
                 _correct_rounding(gram, whole, kernel.rounding(points, whole.high - whole.low))
             self._optimise(gram, [whole], self.tolerance)
 
@@ -101,14 +101,18 @@ class Solver:
         """How many problems may be in hand beside a stored matrix; the same on every machine."""
         return max(self._budget // 8 // _BYTES_PER_LANE, 2)
 
-    def _costly_lanes(self, points: Floats) -> tuple[int, int]:
+    def _is_short(self, points: Floats) -> bool:
+        """Whether there is no room for the copies of the points that one problem would make."""
+        return _BYTES_PER_LANE + _SHRINKING_COPIES * points.nbytes > self._budget
+
+    def _costly_lanes(self, nbytes: int) -> tuple[int, int]:
         """Return how many problems may be in hand with no stored matrix, and the bytes of each."""
-        each = _BYTES_PER_LANE + _SHRINKING_COPIES * points.nbytes
+        each = _BYTES_PER_LANE + _SHRINKING_COPIES * nbytes
         return max(self._budget // 2 // each, 1), each
 
     def _scratch(self, points: Floats, problems: int, taken: int = 0) -> Scratch:
         """Return the memory that is left by the problems in hand and `taken` bytes."""
-        lanes, each = self._costly_lanes(points)
+        lanes, each = self._costly_lanes(points.nbytes)
         left = self._budget - taken - min(lanes, problems) * each
         return Scratch(min(left, problems * 8 * len(points) ** 2))
 
@@ -138,7 +142,7 @@ class Solver:
     def _optimise(self, gram: Gram, duals: list[Dual], tolerance: float) -> None:
         size, few = len(gram.lifted), 2 * len(duals) <= thread_count()
         is_shared = size > _HUGE or (few and size > _LARGE)
-        most = self._costly_lanes(gram.lifted)[0] if gram.is_costly else self._lanes_beside_a_matrix
+        most = self._costly_lanes(gram.nbytes)[0] if gram.is_costly else self._lanes_beside_a_matrix
         lanes = 1 if is_shared else min(most, 2 * thread_count())
         waiting = (optimise(gram, dual, tolerance, self.max_iterations) for dual in duals)
         _take_turns(waiting, lanes)
