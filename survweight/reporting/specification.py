@@ -19,6 +19,7 @@ from survweight.metrics.records import Estimate
 from survweight.model.fit import Fit, inside
 from survweight.model.fitted import Fitted
 from survweight.model.pooled import imputations
+from survweight.model.queries.contrast import Groundwork, contrast
 from survweight.model.risk_models import Learned
 from survweight.numerics.small_counts import inner_range
 from survweight.plots.effects import plot_effect
@@ -205,11 +206,11 @@ def _curves(fit: Fit, data: Any) -> list[Part]:
 
 
 def _contrasts(fit: Fit, data: pd.DataFrame | None) -> list[Part]:
-    fitted, rows = inside(fit), []
+    fitted, rows, shared = inside(fit), [], Groundwork()
     frame = fitted.runs[0].sample.frame if data is None else fitted.rows_to_predict(data)
     pairs = list(_comparisons(frame, fitted.predictors, fitted.question.fewest_rows))
     for name, value, reference in pairs[:_MOST_CONTRASTS]:
-        effect = fit.contrast({name: value}, {name: reference}, data)
+        effect = contrast(fitted, {name: value}, {name: reference}, data, shared)
         ratio = effect.to_frame().index[0]
         shown = (f"{v:g}" if isinstance(v, float) else v for v in (value, reference))
         rows.append(

@@ -1,7 +1,7 @@
 """Held-out predictions: the loop that cross-validation, tuning and stacking share."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,7 @@ from survweight.formula.frame import Frame
 from survweight.model.fitted import Fitted
 from survweight.model.recipe import Procedure
 from survweight.model.summaries.predictions import Basis, Predictions
-from survweight.numerics.arrays import Floats, Integers
+from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.folds import assign_folds
 from survweight.workflow.imputation import Imputer
 
@@ -148,24 +148,29 @@ class Resampler:
         return [Predictions(own, self.question.targets, judging, rests_on, folds) for own in risks]
 
 
+def split(
+    sample: Sample, imputer: Imputer | None, held: Flags, procedure: Procedure
+) -> Iterable[tuple[Sample, Frame]]:
+    """Return the rows to train on and the `held` rows: once, or once for each imputation."""
+    test = sample.frame.take(np.flatnonzero(held))
+    if sample.groups is not None:  # a cluster can span folds that the user chose, such as sites
+        held = np.isin(sample.groups, sample.groups[held])
+        if held.all():
+            raise FitError(
+                "Every cluster has rows in the held-out fold, so none is left to train on."
+            )
+    train = sample.take(np.flatnonzero(~held))
+    return imputer.in_fold(train, test, procedure.formulas[0]) if imputer else [(train, test)]
+
+
 def _predict_fold(
     procedures: list[Procedure], sample: Sample, imputer: Imputer | None, folds: Integers, fold: int
 ) -> list[Floats | str]:
     """Return each procedure's risks for one fold, or why it has none."""
-    left_out = folds == fold
-    test = sample.frame.take(np.flatnonzero(left_out))
-    if sample.groups is not None:  # a cluster can span folds that the user chose, such as sites
-        left_out = np.isin(sample.groups, sample.groups[left_out])
-        if left_out.all():
-            why = "Every cluster has rows in the held-out fold, so none is left to train on."
-            return [why] * len(procedures)
-    train = sample.take(np.flatnonzero(~left_out))
-    if imputer is None:
-        return [_predict(procedure, train, test) for procedure in procedures]
     try:
         by_imputation = [
             [_predict(procedure, *completed) for procedure in procedures]
-            for completed in imputer.in_fold(train, test, procedures[0].formulas[0])
+            for completed in split(sample, imputer, folds == fold, procedures[0])
         ]
     except SurvweightError as error:
         return [str(error)] * len(procedures)

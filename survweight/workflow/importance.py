@@ -43,6 +43,7 @@ from survweight.metrics.pooling import combine
 from survweight.metrics.records import Estimate
 from survweight.model.fit import Fit, inside
 from survweight.model.fitted import Fitted
+from survweight.model.queries.variations import Coded, Variation
 from survweight.model.recipe import Procedure
 from survweight.model.risk_models import RiskModel
 from survweight.model.summaries.by_target import by_target
@@ -51,12 +52,13 @@ from survweight.model.summaries.imputed import as_in_use
 from survweight.model.summaries.predictions import Predictions
 from survweight.model.summaries.printing import row_lines
 from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
-from survweight.workflow.folds import Jobs, Resampler, failure_notes
+from survweight.workflow.folds import Jobs, Resampler, failure_notes, split
 
 _FOLDS = 5
 _SHUFFLES = (2, 10)  # the least and the most by default, for about `_BATCH_ROWS` pairs
 _MOST_SHUFFLES, _MOST_PAIRS = 1_000, 100_000_000
 _BATCH_ROWS = 100_000
+_LARGE = 50_000  # cells of a frame, whose matrices are then kept and not built for each shuffle
 
 
 class Importance(Displayable):
@@ -102,17 +104,28 @@ class _Part:
 
     rows: Integers
     models: list[tuple[RiskModel, Frame]]
+    coded: list[Coded] | None = None
+
+    def ready(self, among: int) -> "_Part":
+        """Return it with the matrices of its frames, if they are large. See `Coded.of`."""
+        if len(self.rows) * len(self.models[0][1].columns) < _LARGE:
+            return self
+        return replace(
+            self, coded=[Coded.of(*pair, among * len(self.models)) for pair in self.models]
+        )
 
     def risks(self, names: tuple[str, ...] = (), donors: Integers | None = None) -> Floats:
         """Return risks by shuffle, row and target, with some columns taken from `donors`."""
         own = np.arange(len(self.rows))
         donors = own[None] if donors is None else donors
         total: Any = 0
-        for model, frame in self.models:
-            copies, lent = frame.take(np.tile(own, len(donors))), donors.ravel()
-            columns = copies.columns | {name: frame.columns[name][lent] for name in names}
-            texts = copies.texts | {n: frame.texts[n][lent] for n in names if n in frame.texts}
-            total += model.risks(replace(copies, columns=columns, texts=texts), strict=False)
+        for j, (model, frame) in enumerate(self.models):
+            if self.coded:
+                shuffles = (Variation(_lent(frame, frame, names, d), names, d) for d in donors)
+                total += np.array([self.coded[j].risks(model, one, False) for one in shuffles])
+            else:
+                copies = frame.take(np.tile(own, len(donors)))
+                total += model.risks(_lent(copies, frame, names, donors.ravel()), strict=False)
         return total.reshape(*donors.shape, -1) / len(self.models)
 
     def among(self, kept: Flags) -> "_Part":
@@ -120,6 +133,13 @@ class _Part:
         own = np.flatnonzero(kept[self.rows])
         models = [(model, frame.take(own)) for model, frame in self.models]
         return _Part((np.cumsum(kept) - 1)[self.rows[own]], models)
+
+
+def _lent(frame: Frame, lender: Frame, names: tuple[str, ...], rows: Integers) -> Frame:
+    """Return a frame with some columns taken from `rows` of another."""
+    columns = frame.columns | {name: lender.columns[name][rows] for name in names}
+    texts = frame.texts | {n: lender.texts[n][rows] for n in names if n in lender.texts}
+    return replace(frame, columns=columns, texts=texts)
 
 
 @dataclass(frozen=True)
@@ -216,11 +236,10 @@ def _cross_validated(
 
 
 def _refit(procedure: Procedure, resampler: Resampler, held: Flags) -> _Part | str:
-    rows, imputer = np.flatnonzero(held), resampler.imputer
-    train, test = resampler.sample.take(np.flatnonzero(~held)), resampler.sample.frame.take(rows)
     try:
-        pairs = imputer.in_fold(train, test, procedure.formulas[0]) if imputer else [(train, test)]
-        return _Part(rows, [(procedure.resample_run(own).risk_model, new) for own, new in pairs])
+        pairs = split(resampler.sample, resampler.imputer, held, procedure)
+        models = [(procedure.resample_run(train).risk_model, test) for train, test in pairs]
+        return _Part(np.flatnonzero(held), models)
     except SurvweightError as error:
         return str(error)
 
@@ -336,6 +355,8 @@ def importance(
         )
     for part in (part for replay in replays for part in replay.predictions.each):
         _ = part.evaluation.response  # fitted once, before the threads ask for it
+    among = sum(len(replay.parts) for replay in replays)
+    replays = [replace(one, parts=[part.ready(among) for part in one.parts]) for one in replays]
     tasks = [(replay, names, repeats, seed) for names in sets.values() for replay in replays]
     results = jobs.map(_rise, tasks, rows * repeats, "Shuffling")
     rises = np.reshape([rise for rise, _ in results], (len(sets), len(replays), -1, 2))

@@ -1,5 +1,6 @@
 """Permutation importance against all pairs, a closed form, and its own sampling error."""
 
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -167,3 +168,16 @@ def test_the_plot_shows_the_intervals():
 def test_refusals(data, options, message):
     with pytest.raises(SettingError, match=message):
         sw.importance(TRUTH, data, **options)
+
+
+@pytest.mark.filterwarnings("ignore::survweight.SurvweightWarning")
+def test_kept_matrices_give_the_risks_of_rebuilt_ones(cohort, monkeypatch):
+    formula = "Surv(time, event) ~ ns(age, 2) + I(age > 60) + smoking + sbp * sex + I(hdl / bmi)"
+    options = {"data": cohort[:800], "tau": [3, 5], "censoring": "~ 1"}
+    fits = [sw.ipcw_glm(formula, **options), sw.cox(f"{formula} + strata(sex)", **options)]
+    fit = sw.stack(fits, folds=2).at(5)
+    sets = {"age": "age", "smoking": "smoking", "sbp": "sbp", "both": ["hdl", "bmi"], "hdl": "hdl"}
+    rebuilt = sw.importance(fit, cohort[800:1_200], columns=sets, repeats=2).to_frame()
+    monkeypatch.setattr(sys.modules["survweight.workflow.importance"], "_LARGE", 0)
+    kept = sw.importance(fit, cohort[800:1_200], columns=sets, repeats=2).to_frame()
+    pd.testing.assert_frame_equal(kept, rebuilt, rtol=1e-9)

@@ -12,7 +12,7 @@ uncorrelated, as residuals have mean 0 given the predictors. Rubin's rules pool 
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,7 @@ from survweight.metrics.pooling import rubin
 from survweight.metrics.records import Estimate, estimates_table
 from survweight.model.fitted import Fitted
 from survweight.model.pooled import imputations
+from survweight.model.queries.variations import Coded, Variation
 from survweight.model.recalibrated import scores
 from survweight.model.risk_models import Learned, RiskModel
 from survweight.model.summaries.by_target import by_target
@@ -98,7 +99,18 @@ class Effect(Displayable):
         return [Heading(self._title), table, " ".join(self._notes)]
 
 
-def contrast(fitted: Fitted, values: Any, reference: Any, data: Any = None) -> Any:
+@dataclass
+class Groundwork:
+    """What contrasts over a fit's training rows share: a typical row and, by imputation, more."""
+
+    typical: Frame | None = None
+    coded: dict[int, Coded] = field(default_factory=dict)
+    fits: dict[int, list[CauseFit]] = field(default_factory=dict)
+
+
+def contrast(
+    fitted: Fitted, values: Any, reference: Any, data: Any = None, shared: Groundwork | None = None
+) -> Any:
     """Compare two sets of values, for each target. See `Fit.contrast`."""
     sides = _checked(values, reference, fitted.predictors)
     members, question = imputations(fitted.risk_model), fitted.question
@@ -107,15 +119,25 @@ def contrast(fitted: Fitted, values: Any, reference: Any, data: Any = None) -> A
         cohorts = [(run.sample.frame, run.sample.follow_up) for run in fitted.runs]
     else:
         cohorts = [_cohort(fitted, table, sides[0]) for table in Source.read(data).frames]
-    typical = _typical(cohorts[0][0], [name for name in fitted.predictors if name not in sides[0]])
+    shared = shared if data is None else None
+    typical = (shared and shared.typical) or _typical(cohorts[0][0], fitted.predictors)
+    if shared:
+        shared.typical = typical
     patients = [_set(typical, side) for side in sides]
     held = [f"{name} = {_shown(typical.columns[name])}" for name in _modifiers(fitted, sides[0])]
 
     parts = []
     for k in range(max(len(members), len(cohorts))):
         (frame, design), own = cohorts[k % len(cohorts)], k % len(members)
-        frames = [_set(frame, side) for side in sides]
-        parts.append(_of_imputation(members[own], trained[own], patients, frames, design))
+        model, kept = members[own], shared or Groundwork()
+        if own not in kept.coded:
+            kept.coded[own] = Coded.of(model, frame, len(members))
+            kept.fits[own] = _cox_fits(model.at(0), trained[own])
+        pairs = zip(sides, patients, strict=True)
+        varied = [Variation(_set(frame, side), side, patient) for side, patient in pairs]
+        parts.append(
+            _of_imputation(model, kept.fits[own], kept.coded[own], patients, varied, design)
+        )
     rows = len(cohorts[0][0])
     title = " against ".join(listing(f"{k} = {label(v)}" for k, v in s.items()) for s in sides)
     results = [
@@ -222,19 +244,26 @@ def _is_regression(model: RiskModel) -> bool:
     return isinstance(model, Learned) and isinstance(model.model, GLMModel | GAMModel | CoxModel)
 
 
+def _cox_fits(part: RiskModel, trained: Sample | None) -> list[CauseFit]:
+    """Return the fit of each cause, if this is a Cox model with its rows."""
+    if trained is None or not (isinstance(part, Learned) and isinstance(part.model, CoxModel)):
+        return []
+    return refitted(part.model, part.design.matrix(trained.frame)[0], trained.follow_up)
+
+
 def _of_imputation(
     model: RiskModel,
-    trained: Sample | None,
+    fits: list[CauseFit],
+    coded: Coded,
     patients: list[Frame],
-    frames: list[Frame],
+    varied: list[Variation],
     design: FollowUp,
 ) -> Floats:
     """Return by target the values, then the variances, of what `_result` pools."""
     shares, results = design.weights / design.weights.sum(), []
     own = np.concatenate([model.risks(patient) for patient in patients])
-    risks = np.stack([model.risks(frame) for frame in frames])
+    risks = np.stack([coded.risks(model, one) for one in varied])
     cohorts: list[Floats] = []
-    fits: list[CauseFit] = []
     for j in range(risks.shape[2]):
         means, part = risks[:, :, j] @ shares, model.at(j)
         ratio, covariance = (np.diff(scores(own[::-1, j]))[0], np.nan), np.full((2, 2), np.nan)
@@ -242,11 +271,8 @@ def _of_imputation(
             assert isinstance(part, Learned)
             if not cohorts:  # every target has the same design
                 pair = np.vstack([part.design.matrix(patient)[0] for patient in patients])
-                cohorts = [part.design.matrix(frame)[0] for frame in frames]
+                cohorts = [coded.matrix(part.design, one) for one in varied]
             if isinstance(part.model, CoxModel):
-                if trained is not None and not fits:  # and the same hazards
-                    matrix = part.design.matrix(trained.frame)[0]
-                    fits = refitted(part.model, matrix, trained.follow_up)
                 ratio, covariance = _of_cox(part.model, pair, cohorts, shares, fits)
             else:
                 ratio, covariance = _of_logistic(part.model, pair, cohorts, shares)
