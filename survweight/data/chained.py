@@ -115,7 +115,7 @@ class ChainedEquations:
         blocks = [self._codings[name].numbers(column) for name, column in columns.items()]
         edges = np.cumsum([0, *(block.shape[1] for block in blocks)])
         self._places = {n: slice(*ends) for n, ends in zip(columns, pairwise(edges), strict=True)}
-        outcome = np.empty((len(blocks[0]), 0))
+        outcome: Floats = np.empty((len(blocks[0]), 0))
         if features is not None and not np.isnan(features).all():
             outcome = _Coding.learn(features).numbers(features)
         pairs = zip(blocks, missing.values(), strict=True)

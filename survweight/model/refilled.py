@@ -63,7 +63,7 @@ def refilled_risks(procedure: Procedure, source: Source, runs: Sequence[Run]) ->
         return None
     if held_out and held_out.refilled:
         return None
-    if not all(np.array_equal(run.sample.frame.rows, sample.frame.rows) for run in runs):
+    if not all(run.sample.frame.labels.equals(sample.frame.labels) for run in runs):
         return None
     observed = with_gaps(source, sample, formulas)[0].frame.columns
     gaps = {
@@ -75,7 +75,7 @@ def refilled_risks(procedure: Procedure, source: Source, runs: Sequence[Run]) ->
     if not lacking.any():
         return None
 
-    folds = held_out and held_out.folds
+    folds = held_out.folds if held_out else None
     if folds is None or len(np.unique(folds)) > _MOST_FOLDS:
         folds = assign_folds(lacking * 1, _FOLDS if held_out else 2, 0, sample.groups)
     own = (r.held_out.risks() if r.held_out else r.risk_model.risks(r.sample.frame) for r in runs)

@@ -84,7 +84,7 @@ class Disclosure:
         sample, (target,) = findings.sets[0].sample, findings.sets[0].targets
         people, event = people_of(sample), sample.follow_up.event(target)
         free = ~event & ~sample.follow_up.unknown(target.tau)
-        sizes = [np.count_nonzero(np.bincount(people[rows])) for rows in (..., event, free)]
+        sizes = [len(pd.unique(people[rows])) for rows in (..., event, free)]
         return any(map(self.of_people.is_small, sizes))
 
     @property

@@ -54,7 +54,7 @@ class Platt:
         events, others = w @ y, w @ (1 - y)
         target = y * (events + 1) / (events + 2) + (1 - y) / (others + 2)
         start, ridge = np.array([np.log(events / others), 0.0]), np.diag([0.0, 1e-6])
-        trials = []
+        trials: list[tuple[float, ...]] = []
         for knee, width in _knees(score, y, w, resolution):
             s = _levelled(score, knee, width)
             centre = np.average(s, weights=w)
@@ -85,7 +85,7 @@ def _knees(score: Floats, y: Floats, w: Floats, resolution: float) -> list[tuple
     """Return the knees to try, from the highest, each with its width."""
     order = np.argsort(-score)
     *places, middle = np.searchsorted(np.cumsum(w[order]) / w.sum(), (*_BEYOND_KNEE, 0.5))
-    highest = min(np.searchsorted(np.cumsum(1 - y[order]), _LAST_NON_EVENTS), len(y) - 1)
+    highest = np.searchsorted(np.cumsum(1 - y[order])[:-1], _LAST_NON_EVENTS)
     knees = np.unique(score[order[np.maximum(places, highest)]])[::-1]
     least = max(0.1 * float(score.std()), resolution)
     return [(float(k), max(float(k - score[order[middle]]), least)) for k in knees]
