@@ -20,6 +20,7 @@ from survweight.errors import FitError, SettingError
 from survweight.learners.gam.criteria import Expansion, Prior
 from survweight.learners.gam.shrinkage import _added_variance
 from survweight.learners.gam.splines import Splines, guarded_basis, penalised_basis
+from survweight.model.fit import inside
 
 MGCV = json.loads((Path(__file__).parents[1] / "reference" / "gam.json").read_text())
 MAIN = "Surv(dtime, death) ~ size + hormon + s(age) + s(nodes, k=6)"
@@ -272,6 +273,23 @@ def test_units_and_the_scale_of_case_weights_do_not_matter():
     fit = sw.ipcw_gam("y ~ s(x) + z", data, weights="v")
     moved = data.assign(x=1e4 + data["x"] / 1e3, z=1e8 + 50 * data["z"], v=10 * data["v"])
     assert_allclose(fit.update(data=moved).predict(), fit.predict(), atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:Separation")
+@pytest.mark.parametrize("options", [{}, {"cluster": "pair"}, {"shrink": False}, {"sp": 5}])
+def test_a_factor_of_many_levels_is_held_sparse_to_the_same_effect(options, monkeypatch):
+    data = binary_data(3000).assign(pair=np.arange(3000) // 2, year=2000 + np.arange(3000) % 7)
+    data["site"] = pd.Categorical(np.arange(3000) % 110)
+    data.loc[data["site"] == 3, "y"] = 0
+    formula = "y ~ s(x, k=5, by=g) + g + site + s(z, k=4) + offset(z / 9)"
+    formula += " + year" if "cluster" not in options else ""
+    fit = sw.ipcw_gam(formula, data, **options)
+    assert inside(fit).risk_model.design.coding == "sparse"
+    monkeypatch.setattr(sw.GAM, "coding", "contrasts")
+    dense = sw.ipcw_gam(formula, data, **options)
+    assert_allclose(fit.predict(data, interval=True), dense.predict(data, interval=True), atol=1e-5)
+    assert_allclose(fit.anova()["pvalue"], dense.anova()["pvalue"], atol=1e-4)
+    assert_allclose(fit.statsmodels.edf, dense.statsmodels.edf, atol=1e-4)
 
 
 def test_a_level_without_events_is_named_and_leaves_the_curve_alone():

@@ -10,6 +10,7 @@ from survweight.base.tags import saved
 from survweight.base.terms import Term, column_labels
 from survweight.learners.gam.splines import Splines
 from survweight.numerics.arrays import Floats, Integers
+from survweight.numerics.sparse import Matrix, dense, is_sparse, side_by_side
 
 
 @saved("additive-design")
@@ -60,39 +61,44 @@ class AdditiveDesign:
         """The number of coefficients."""
         return max((columns.stop for *_, columns in self.smooths()), default=self.ordinary_width)
 
-    def offset(self, X: Floats) -> Floats:
+    def offset(self, X: Matrix) -> Floats:
         """Return the sum of the offsets."""
-        return X[:, [term.start for term in self._of_kind("offset")]].sum(axis=1)
+        return dense(X[:, [term.start for term in self._of_kind("offset")]]).sum(axis=1)
 
-    def inputs(self, X: Floats) -> Iterator[Floats]:
+    def inputs(self, X: Matrix) -> Iterator[Floats]:
         """Yield each curve's variable, NaN in the rows of other levels."""
         for term in self._of_kind("smooth"):
-            levels = _level_numbers(term, X)
+            x, levels = smooth_input(term, X)
             for level in range(max(len(term.levels), 1)):
-                yield np.where(levels == level, X[:, term.start], np.nan)
+                yield np.where(levels == level, x, np.nan)
 
-    def expand(self, X: Floats) -> Floats:
-        """Return one column for each coefficient."""
-        expanded = np.zeros((len(X), self.width))
-        expanded[:, : self.ordinary_width] = X[:, : self.ordinary_width]
+    def expand(self, X: Matrix) -> Matrix:
+        """Return one column for each coefficient. It is sparse if X is."""
+        ordinary = X[:, : self.ordinary_width]
+        apart = self.ordinary_width if is_sparse(X) else 0
+        expanded = np.zeros((X.shape[0], self.width - apart))
         for term, basis, columns in self.smooths():
-            starts = columns.start + basis.values.shape[1] * _level_numbers(term, X)
-            basis.fill(X[:, term.start], expanded, starts)
+            x, levels = smooth_input(term, X)
+            basis.fill(x, expanded, columns.start - apart + basis.values.shape[1] * levels)
+        if is_sparse(X):
+            return side_by_side([ordinary, expanded])
+        expanded[:, : self.ordinary_width] = ordinary
         return expanded
 
-    def eta(self, X: Floats, coef: Floats) -> Floats:
+    def eta(self, X: Matrix, coef: Floats) -> Floats:
         """Return ``expand(X) @ coef`` plus the offsets, from one spline for each curve."""
         eta = X[:, : self.ordinary_width] @ coef[: self.ordinary_width] + self.offset(X)
         for term, basis, columns in self.smooths():
             by_level = coef[columns].reshape(-1, basis.values.shape[1])
             curves = replace(basis, values=basis.values @ by_level.T)
-            eta += curves.pick(X[:, term.start], _level_numbers(term, X))
+            eta += curves.pick(*smooth_input(term, X))
         return eta
 
     def _of_kind(self, kind: str) -> list[Term]:
         return [term for term in self.terms if term.kind == kind]
 
 
-def _level_numbers(smooth: Term, X: Floats) -> Integers:
-    """Return which of a smooth's curves each row lies on."""
-    return X[:, smooth.start + 1].astype(np.int64) if smooth.levels else np.zeros(len(X), np.int64)
+def smooth_input(smooth: Term, X: Matrix) -> tuple[Floats, Integers]:
+    """Return a smooth's variable, and which of its curves each row lies on."""
+    own = dense(X[:, smooth.start : smooth.start + 2])
+    return own[:, 0], own[:, 1].astype(np.int64) if smooth.levels else np.zeros(len(own), np.int64)

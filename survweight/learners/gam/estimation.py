@@ -21,6 +21,7 @@ from survweight.numerics.arrays import Flags, Floats
 from survweight.numerics.linalg import solve_symmetric
 from survweight.numerics.logistic import LogisticLikelihood
 from survweight.numerics.newton import Point
+from survweight.numerics.sparse import Matrix, is_sparse, less_centre, side_by_side
 
 
 def estimate(
@@ -29,20 +30,24 @@ def estimate(
     design: AdditiveDesign,
     problem: SmoothingProblem,
     selection: Selection,
-) -> tuple[LinearFit, Floats]:
-    """Return the fit, and the information in its centred columns. `rows` are not expanded."""
+) -> tuple[LinearFit, Floats, Floats]:
+    """Return the fit, the information I in its centred columns, and (I + penalty)^-1 I.
+
+    `rows` are not expanded.
+    """
     penalty, size = problem.penalty(selection.sp), design.width
     worth = problem.w.sum() / rows.w.sum()
+    inference = training.score_covariance is not None
     build = partial(_statsmodels_model, rows, design, problem.X, penalty / worth)
     if selection.point is not None and selection.residual is not None:
         information = selection.point.information
-        model = None if training.score_covariance is None else build(np.ones(size, bool))
+        model = build(np.ones(size, bool)) if inference and not is_sparse(rows.X) else None
         params = _last_step(selection.point, penalty, model)
         covariance: Floats = np.zeros((size, size))
         if training.score_covariance is not None:
             meat = training.score_covariance(problem.X, selection.residual) + np.diag(penalty)
             covariance = sandwich(information + np.diag(penalty), meat)
-        valid, nothing_free = np.full(size, model is not None), np.zeros((size, 0))
+        valid, nothing_free = np.full(size, inference), np.zeros((size, 0))
         predictor = LinearPredictor(
             design.expanded_terms, params, np.zeros(size), covariance, nothing_free, valid
         )
@@ -51,11 +56,19 @@ def estimate(
         expanded = _expanded(training, design)
         fit = fit_linear(expanded, np.diag(penalty / worth), selection.start, build)
         centre, kept = fit.predictor.centre, ~np.isnan(fit.predictor.estimate)
-        likelihood = LogisticLikelihood(problem.X - centre, problem.y, problem.w, problem.offset)
+        likelihood = LogisticLikelihood(
+            less_centre(problem.X, centre), problem.y, problem.w, problem.offset
+        )
         coef = uncentring(-centre) @ np.nan_to_num(fit.predictor.estimate)
         information = binomial_information(likelihood, coef)
         information = information * np.outer(kept, kept)
-    return _without_broken_covariance(fit), information
+    influence = solve_symmetric(information + np.diag(penalty), information)
+    kept = ~np.isnan(fit.predictor.estimate)
+    if fit.statsmodels_model is not None:
+        fit.statsmodels_model.edf = np.diag(influence)[kept]
+    elif inference:  # statsmodels needs a dense matrix, so it waits until it is asked for
+        fit = replace(fit, build_model=partial(build, kept, np.diag(influence)[kept]))
+    return _without_broken_covariance(fit), information, influence
 
 
 def _last_step(near: Point, penalty: Floats, model: Any) -> Floats:
@@ -71,14 +84,21 @@ def _last_step(near: Point, penalty: Floats, model: Any) -> Floats:
 
 
 def _statsmodels_model(
-    rows: Regression, design: AdditiveDesign, expanded: Floats, penalty: Floats, kept: Flags
+    rows: Regression,
+    design: AdditiveDesign,
+    expanded: Matrix,
+    penalty: Floats,
+    kept: Flags,
+    edf: Floats | None = None,
 ) -> Any:
     """Return a GLMGam or, since that needs a curve, perhaps a GLM."""
     from survweight.learners.gam.statsmodels_gam import WeightedGAM
     from survweight.learners.linear.statsmodels_glm import WeightedGLM
 
     if kept[design.ordinary_width :].any():
-        return WeightedGAM.of(rows, design, expanded, penalty, kept)
+        model = WeightedGAM.of(rows, design, expanded, penalty, kept)
+        model.edf = edf
+        return model
     return WeightedGLM.of(
         replace(rows, terms=design.expanded_terms, X=expanded), kept, bool(penalty.any())
     )
@@ -88,7 +108,7 @@ def _expanded(training: TrainingSet, design: AdditiveDesign) -> TrainingSet:
     """Return the training set with a basis in place of each smooth."""
     X, terms = design.expand(training.X), design.expanded_terms
     if any(term.kind == "offset" for term in training.terms):
-        X = np.column_stack([X, design.offset(training.X)])
+        X = side_by_side([X, design.offset(training.X)[:, None]])
         terms += (Term("offset", "offset", design.width, ("offset",)),)
     return replace(training, X=X, terms=terms)
 

@@ -19,7 +19,7 @@ from survweight.base.terms import Coding, Term
 from survweight.errors import FitError, SettingError, listing
 from survweight.learners.base import Learner, Trained, TrainingSet
 from survweight.learners.gam.criteria import Prior
-from survweight.learners.gam.design import AdditiveDesign
+from survweight.learners.gam.design import AdditiveDesign, smooth_input
 from survweight.learners.gam.estimation import estimate
 from survweight.learners.gam.model import Curve, GAMModel
 from survweight.learners.gam.selection import Selection, SmoothingProblem, select_penalties
@@ -35,8 +35,8 @@ from survweight.learners.gam.splines import Splines, guarded_basis, penalised_ba
 from survweight.learners.linear.coefficients import Coefficients
 from survweight.learners.linear.regression import Regression
 from survweight.numerics.arrays import Floats
-from survweight.numerics.linalg import solve_symmetric
 from survweight.numerics.logistic import outcome_worth
+from survweight.numerics.sparse import Matrix
 
 _BASIS_SIZE = 10
 _MOST_SPLINES = 2_000
@@ -71,7 +71,7 @@ class GAM(Learner):
     shrink: bool | None = None
 
     title: ClassVar[str] = "Generalised additive model"
-    coding: ClassVar[Coding] = "contrasts"
+    coding: ClassVar[Coding] = "sparse"
     special_terms: ClassVar[frozenset[str]] = frozenset({"offset", "smooth"})
     memorises: ClassVar[bool] = False
 
@@ -110,19 +110,15 @@ class GAM(Learner):
                 worth /= effect
                 problem = with_shrinkage(replace(plain, w=plain.w / effect), design)
                 selection = self._selection(problem, curves, worth)
-        fit, information = estimate(training, rows, design, problem, selection)
+        fit, information, influence = estimate(training, rows, design, problem, selection)
         if not selection.converged:
             fit = replace(fit, notes=(*fit.notes, _UNSETTLED), converged=False)
 
-        penalised = information + np.diag(problem.penalty(selection.sp))
-        influence = solve_symmetric(penalised, information)
         coefficients = fit.predictor.coefficients
         summaries = tuple(
             _summarise(term, float(sp / worth), coefficients, information, influence)
             for term, sp in zip(curves, selection.sp[: len(curves)], strict=True)
         )
-        if fit.statsmodels_model is not None:
-            fit.statsmodels_model.edf = np.diag(influence)[~np.isnan(coefficients.estimate)]
         if shrink and fit.predictor.valid.any():
             widened = allowing_for_choice(fit.predictor, problem, selection.sp, information)
             fit = replace(fit, predictor=widened)
@@ -155,7 +151,7 @@ def _problem(
 
 
 def _learn_design(
-    X: Floats, terms: tuple[Term, ...], basis_of: Callable[[Floats, int], tuple[Splines, Floats]]
+    X: Matrix, terms: tuple[Term, ...], basis_of: Callable[[Floats, int], tuple[Splines, Floats]]
 ) -> tuple[AdditiveDesign, Floats]:
     """Place the knots, and return the design with the roughness of each of its columns."""
     smooths = [term for term in terms if term.kind == "smooth"]
@@ -168,7 +164,7 @@ def _learn_design(
             f"The largest is {smooths[np.argmax(counts)].name}, with {max(counts):,}. Use a "
             "smaller k, fewer smooths, or fewer levels in by=."
         )
-    bases = [basis_of(X[:, term.start], k) for term, k in zip(smooths, sizes, strict=True)]
+    bases = [basis_of(smooth_input(term, X)[0], k) for term, k in zip(smooths, sizes, strict=True)]
     design = AdditiveDesign(terms, tuple(basis for basis, _ in bases))
     tiled = [np.tile(rough, times) for (_, rough), times in zip(bases, copies, strict=True)]
     return design, np.concatenate([np.zeros(design.ordinary_width), *tiled])

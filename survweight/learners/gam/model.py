@@ -13,6 +13,7 @@ from survweight.learners.linear.coefficients import Coefficients, LinearModel
 from survweight.learners.linear.predictor import LinearPredictor
 from survweight.numerics.arrays import Floats
 from survweight.numerics.logistic import expit
+from survweight.numerics.sparse import Matrix
 
 _BLOCK_CELLS = 1 << 19
 _HOW_CHOSEN = {
@@ -66,18 +67,18 @@ class GAMModel(LinearModel):
         """The log odds ratios of the ordinary terms, then the coefficients of each basis."""
         return self.predictor.coefficients
 
-    def risk(self, X: Floats) -> Floats:
+    def risk(self, X: Matrix) -> Floats:
         """Return the risk for each row."""
         return expit(self._eta(X))
 
-    def log_odds(self, X: Floats) -> tuple[Floats, Floats]:
+    def log_odds(self, X: Matrix) -> tuple[Floats, Floats]:
         """Return the log odds for each row, and its standard error."""
-        se = np.empty(len(X))
-        for rows in row_blocks(len(X), _BLOCK_CELLS // self.design.width + 1):
+        se = np.empty(X.shape[0])
+        for rows in row_blocks(len(se), _BLOCK_CELLS // self.design.width + 1):
             se[rows] = self.predictor.standard_error(self.design.expand(X[rows]))
         return self._eta(X), se
 
-    def _eta(self, X: Floats) -> Floats:
+    def _eta(self, X: Matrix) -> Floats:
         return self.design.eta(X, np.nan_to_num(self.predictor.estimate))
 
     def effect(self, name: str, x: Floats | None = None) -> tuple[Floats, Floats, Floats]:

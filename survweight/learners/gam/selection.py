@@ -24,7 +24,7 @@ from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.linalg import far_centre, independent_columns, leverages, task_blocks
 from survweight.numerics.logistic import LogisticLikelihood, expit
 from survweight.numerics.newton import Point
-from survweight.numerics.sparse import columns_of
+from survweight.numerics.sparse import Matrix, columns_of, dense, less_centre, marked, rows_of
 
 _MOST_ROUNDS = 200
 _MOST_HALVINGS = 40
@@ -42,7 +42,7 @@ _WEAKEST, _STRONGEST = 1e-4, 1e6
 class SmoothingProblem:
     """A logistic likelihood with a diagonal penalty. Its weights count as subjects."""
 
-    X: Floats
+    X: Matrix
     y: Floats
     w: Floats
     offset: Floats
@@ -62,7 +62,7 @@ class SmoothingProblem:
         """Return the problem on some rows, and on columns that include all the penalised ones."""
         if rows.all() and columns.all():
             return self
-        X = self.X[np.ix_(rows, columns)]
+        X = columns_of(rows_of(self.X, np.flatnonzero(rows)), columns)
         y, w, offset = self.y[rows], self.w[rows], self.offset[rows]
         return replace(
             self,
@@ -99,8 +99,8 @@ def select_penalties(problem: SmoothingProblem, criterion: str) -> Selection:
         return Selection(sp)
     problem = replace(problem, owner=owner, prior=problem.prior.take(used))
     centre = far_centre(problem.X)
-    if centre.any() and (problem.X[:, 0] == 1).all():
-        found = _select(replace(problem, X=problem.X - centre), criterion)
+    if centre.any() and (dense(problem.X[:, :1]) == 1).all():
+        found = _select(replace(problem, X=less_centre(problem.X, centre)), criterion)
         found = Selection(found.sp, found.converged)  # the point is in other coordinates
     else:
         found = _select(problem, criterion)
@@ -112,10 +112,10 @@ def _select(problem: SmoothingProblem, criterion: str) -> Selection:
     """Set aside aliased columns and separated rows, and search from the straight fit."""
     straight = problem.straight
     light = _LIGHT * problem.roughness[straight]
-    X = problem.X.take(np.flatnonzero(straight), axis=1)
+    X = columns_of(problem.X, straight)
     runaway = np.zeros(len(light))
     runaway[light == 0] = runaway_dummies(columns_of(X, light == 0), problem.y, problem.w)
-    rows = foreseen = np.count_nonzero(X[:, runaway != 0], axis=1) == 0
+    rows = foreseen = ~marked(columns_of(X, runaway != 0) != 0, axis=1)
     while True:
         w = problem.w * rows
         kept, _ = undetermined_directions(X, w, np.diag(light))
@@ -248,7 +248,7 @@ def _drift(problem: SmoothingProblem, point: Point, penalty: Floats, criterion: 
         sensitivity = 2 * sensitivity * penalty @ sensitivity
 
     def on(rows: slice) -> Floats:
-        X = problem.X[rows]
+        X = rows_of(problem.X, rows)
         p = expit(X @ point.coef + problem.offset[rows])
         return problem.w[rows] * p * (1 - p) * (1 - 2 * p) * leverages(X, sensitivity) @ X
 

@@ -32,14 +32,16 @@ half-Cauchy (Gelman 2006), so that the intervals do not lean on the rules above.
 from dataclasses import replace
 
 import numpy as np
+import scipy
 
 from survweight.learners.gam.criteria import Prior
 from survweight.learners.gam.design import AdditiveDesign
 from survweight.learners.gam.selection import Selection, SmoothingProblem
 from survweight.learners.linear.predictor import LinearPredictor
 from survweight.numerics.arrays import Floats, Integers
-from survweight.numerics.linalg import add_rows, inverse_symmetric, weighted_gram
+from survweight.numerics.linalg import inverse_symmetric, weighted_gram
 from survweight.numerics.small_counts import FEWEST_SHOWN
+from survweight.numerics.sparse import column_moments, dense, is_indicator
 
 _JOINT_SD = 1.1  # of the log odds, from the straight effects of all predictors
 _BEND_SHARE = 0.3
@@ -78,7 +80,9 @@ def with_shrinkage(problem: SmoothingProblem, design: AdditiveDesign) -> Smoothi
     # The first term stays free, since it is the intercept or stands in for one.
     first = len(design.ordinary_terms[0].labels) if design.ordinary_terms else 0
     ordinary = slice(first, design.ordinary_width)
-    roughness[ordinary] = [_scale(x) ** 2 for x in problem.X[:, ordinary].T.copy()]
+    X = problem.X[:, ordinary].copy()
+    variances = column_moments(X)[1]
+    roughness[ordinary] = np.where(is_indicator(X) & (variances > 0), 0.25, variances)
 
     predictors = int(np.count_nonzero(roughness[ordinary])) + len(design.bases)
     typical = _JOINT_SD / np.sqrt(max(predictors, 1))
@@ -102,21 +106,15 @@ def design_effect(problem: SmoothingProblem, selection: Selection, clusters: Int
     """
     if selection.point is None or selection.residual is None:
         return 1.0
-    sums = np.zeros((clusters.max() + 1, problem.X.shape[1]))
-    add_rows(sums, clusters, problem.X, selection.residual)
+    places = (clusters, np.arange(len(clusters)))
+    sums = scipy.sparse.csr_array((selection.residual, places)) @ problem.X
     penalised = selection.point.information + np.diag(problem.penalty(selection.sp))
     # Clusters that differ only in their overall risk say no less about effects within them.
     free = problem.roughness == 0
     metric = inverse_symmetric(penalised)
     metric[np.ix_(free, free)] -= inverse_symmetric(penalised[np.ix_(free, free)])
     apart = weighted_gram(problem.X, selection.residual**2)
-    return float(np.sum(metric * (sums.T @ sums)) / max(np.sum(metric * apart), 1e-12))
-
-
-def _scale(column: Floats) -> float:
-    if column.min() == column.max():
-        return 0.0
-    return 0.5 if ((column == 0) | (column == 1)).all() else float(column.std())
+    return float(np.sum(metric * dense(sums.T @ sums)) / max(np.sum(metric * apart), 1e-12))
 
 
 def allowing_for_choice(

@@ -9,6 +9,7 @@ from statsmodels.gam import generalized_additive_model as gam
 from statsmodels.gam.smooth_basis import GenericSmoothers, UnivariateGenericSmoother
 
 from survweight.base.terms import Term, column_labels
+from survweight.formula.design import check_cells
 from survweight.learners.gam.design import AdditiveDesign
 from survweight.learners.gam.splines import Splines
 from survweight.learners.linear.regression import Regression
@@ -19,7 +20,7 @@ from survweight.learners.linear.statsmodels_glm import (
     family_of,
 )
 from survweight.numerics.arrays import Flags, Floats
-from survweight.numerics.sparse import columns_of
+from survweight.numerics.sparse import Matrix, columns_of, dense
 
 
 class CurveSmoother(UnivariateGenericSmoother):
@@ -66,7 +67,7 @@ class DiagonalPenalty:
 class WeightedGAM(FinishedByStatsmodels, gam.GLMGam):
     """A logistic GLMGam on our bases, which honours its weights."""
 
-    edf: Floats
+    edf: Floats | None
     named = False
 
     @property
@@ -79,7 +80,7 @@ class WeightedGAM(FinishedByStatsmodels, gam.GLMGam):
         cls,
         rows: Regression,
         design: AdditiveDesign,
-        expanded: Floats,
+        expanded: Matrix,
         penalty: Floats,
         kept: Flags,
     ) -> Self:
@@ -91,7 +92,8 @@ class WeightedGAM(FinishedByStatsmodels, gam.GLMGam):
                 curves.append(
                     CurveSmoother(_input_name(term), x, splines, penalty[term.columns][used])
                 )
-        expanded = columns_of(expanded, kept)
+        check_cells(*expanded.shape)
+        expanded = dense(columns_of(expanded, kept))
         first = np.count_nonzero(kept[: design.ordinary_width])
         smoother = GenericSmoothers(np.array([curve.x for curve in curves]).T, curves)
         smoother.basis = (
