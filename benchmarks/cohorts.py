@@ -42,8 +42,8 @@ HELD_BACK = tuple(
 )
 """Never used to choose a default. Of SurvSet's other medical cohorts with one row a subject, one
 kind of event, 200 to 5,000 rows and at most 100 columns, the thirteen with the fewest events by
-the horizon for each column. Melanoma is no longer a fair test: poor scores there prompted the
-GAM's guards and the ensemble's plain Cox member."""
+the horizon for each column. Melanoma is no longer a fair test: poor scores there twice prompted
+changes to the GAM's guards and the ensemble's plain Cox member."""
 
 KEPT = Path(tempfile.gettempdir()) / "survweight-cohorts"
 """Where the peers' trials are kept. Delete it to run them again."""

@@ -82,7 +82,7 @@ class FoldBooster:
         if rows.can_split:
             own = {"seed": seed, "num_class": len(w)}
             self._booster = lightgbm.Booster(rows.parameters | own, rows.dataset)
-            if self._validates:
+            if rows.validation is not None:
                 self._booster.add_valid(rows.validation, "validation")
 
     def grow(self, rounds: int) -> None:

@@ -179,7 +179,7 @@ class _Sequences:
         }
         self._validation = validation = training.validation
         binned = BinnedRows(
-            X, np.flatnonzero(level_counts), parameters, validation and validation.X
+            X, np.flatnonzero(level_counts), parameters, validation.X if validation else None
         )
         threaded = len(y) >= _ROWS_WORTH_THREADS
         self._coefs = np.array(thread_map(regression.coefficients, ~held, light=not threaded))

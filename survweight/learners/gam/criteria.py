@@ -9,7 +9,7 @@ Neither needs a saturated likelihood, so both hold for an augmented outcome once
 been divided by its dispersion.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy
@@ -51,8 +51,8 @@ class Prior:
         """Return that of some of the smoothing parameters."""
         places = np.full(len(self.follows) + 1, -1)
         places[used] = np.arange(len(used))
-        numbers = (self.firmness, self.typical, self.strongest, self.hurdle)
-        return Prior(*(part[used] for part in numbers), follows=places[self.follows[used]])
+        prior = Prior(*(part[used] for part in vars(self).values()))
+        return replace(prior, follows=places[prior.follows])
 
     def derivatives(self, rho: Floats) -> tuple[float, Floats, Floats]:
         """Return what it adds to a criterion at log sp = `rho`, with the slopes and curvatures."""
@@ -138,7 +138,7 @@ class Expansion:
         gone = np.zeros(len(rho), bool)
         for turn in range(2):
             ready = gone[prior.follows] & (prior.follows >= 0) if turn else prior.follows < 0
-            for j in sorted(np.flatnonzero(ready & (prior.hurdle > 0)), key=margin):
+            for j in sorted(np.flatnonzero(ready & (prior.hurdle > 0)).tolist(), key=margin):
                 if margin(j) < 1:
                     gone[j], rows = True, M[owned[j]]
                     spread = np.linalg.solve(rows[:, owned[j]], rows).T
