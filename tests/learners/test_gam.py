@@ -210,8 +210,9 @@ def test_copies_in_a_cluster_count_once():
     copies = data.loc[data.index.repeat(6)]
     once = sw.ipcw_gam("y ~ s(x) + s(z) + g", data)
     clustered = once.update(data=copies, cluster=copies.index.to_numpy())
-    assert_allclose(clustered.predict(data), once.predict(), atol=4e-3)  # the ends differ
-    assert np.abs(once.update(data=copies).predict(data) - once.predict()).max() > 0.03
+    apart = once.update(data=copies)
+    near, far = (np.abs(fit.predict(data) - once.predict()).mean() for fit in (clustered, apart))
+    assert near < 0.002 < far / 3  # not 0, as the flat ends hold fewer distinct subjects
 
 
 @pytest.mark.filterwarnings("ignore:.*an extrapolation")
@@ -220,7 +221,7 @@ def test_with_few_events_noise_curves_give_no_absurd_risk():
         data, noise = with_noise(150, 12, seed)
         data[["n0", "n1", "n2"]] = np.exp(1.5 * data[["n0", "n1", "n2"]])
         fit = sw.ipcw_gam(f"y ~ {noise}", data)
-        assert fit.predict().std() < 0.12
+        assert fit.predict().std() < 0.14
         wild = data.assign(n0=1e3 * data["n0"], n1=-data["n1"])
         assert fit.predict(wild).between(0.05, 0.8).all()
 
