@@ -194,8 +194,7 @@ def _scaled_rows(X: Floats, first: int, limits: Floats, rows: slice | Integers) 
 
 
 def _stacked_rows(columns: list[np.ndarray], limits: Floats, rows: slice | Integers) -> Floats:
-    block = np.stack([column[rows] for column in columns], axis=1, dtype=float)
-    return _scale(block, 0, limits, block)
+    return _scaled_rows(np.array([one[rows] for one in columns], float).T, 0, limits, slice(None))
 
 
 def _joined_rows(X: Computed, scores: Floats, rows: slice | Integers) -> Floats:

@@ -73,7 +73,8 @@ class Fingerprints:
         if np.array_equal(self.values, other.values):
             return np.arange(len(self.values))
         distinct, first, counts = self._distinct
-        if np.diff(np.sort(np.r_[distinct.to_numpy(), other.values])).all():  # quicker than hashing
+        ours, theirs = distinct.to_numpy(), np.sort(other.values)  # quicker than hashing
+        if (ours.take(ours.searchsorted(theirs), mode="clip") != theirs).all():
             return np.full(len(other.values), -1)
         place = distinct.get_indexer(other.values)
         found = np.where(place < 0, -1, first[place])

@@ -6,8 +6,11 @@ In a group of n subjects, let m be the mean prediction, and o the observed risk 
     K-calibration   = sum of (o - m)^2 / v        (Vock et al., J Biomed Inform 2016, 61:119)
 
 D, the inflation of the binomial variance by censoring, is our own addition to Hosmer and Lemeshow
-(Commun Stat 1980, 9:1043): without it the test rejects true models. So is the use of the groups'
-correlation under an augmented outcome, where groups share the errors of one outcome model.
+(Commun Stat 1980, 9:1043): without it the test rejects true models. So are two rules for an
+augmented outcome. Both tests use the groups' correlation, since they share the errors of one
+outcome model. And K moves v from the observed risk to the predicted one, as Hosmer-Lemeshow does,
+since a group that has few events by chance would otherwise also get too small a variance.
+
 Both statistics take the rows as independent, and are then corrected for any clusters.
 """
 
@@ -252,7 +255,11 @@ def k_calibration(
     table = Groups.cut(risk, merged, response)
     if table.events.sum() < _FEWEST_EVENTS:
         raise Unsupported(f"there are under {_FEWEST_EVENTS} events by tau")
-    return table.test(K_CALIBRATION, table.variance, table.variance > 1e-20, df)
+    scale = table.variance
+    if response.is_augmented:
+        seen, expected = (risk * (1 - risk) for risk in (table.observed, table.predicted))
+        scale = scale * np.divide(expected, seen, out=np.ones(len(seen)), where=seen > 1e-12)
+    return table.test(K_CALIBRATION, scale, table.variance > 1e-20, df)
 
 
 def _quantiles(risk: Floats, groups: int, follow_up: FollowUp) -> Floats:

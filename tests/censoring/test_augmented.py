@@ -192,3 +192,13 @@ def test_the_censoring_curve_of_any_row():
         -times * np.exp(0.4 * x) / 25
     )
     assert np.abs(error).mean(axis=0).max() < 0.01
+
+
+def test_k_takes_its_variances_at_the_predicted_risks():
+    risk, events = np.array([0.03, 0.08, 0.3]), np.array([6, 90, 300])
+    event = (np.arange(1_000) < events[:, None]).ravel()
+    data = pd.DataFrame({"time": np.where(event, 1.0, 9), "event": event, "p": risk.repeat(1_000)})
+    data.loc[2_999, "time"] = 4  # censored after every event, so that Y* is y
+    ours = sw.assess(NULL + "+ p", data, tau=5, censoring="~ 1", augment=True).k_calibration
+    pearson = (events - 1_000 * risk) ** 2 / (1_000 * risk * (1 - risk))
+    assert ours.statistic == pytest.approx(pearson.sum())
