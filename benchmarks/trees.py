@@ -24,7 +24,7 @@ _TREE_LEAF, _FOREST_LEAF, _PARTS = 100, 10, 3  # leaves in rows of known status
 _RPART = """
 fit <- function() {{
   tree <- rpart::rpart(y ~ . - w, train, w, method = "anova", cp = 0, xval = {folds},
-                       minbucket = {leaf}, maxcompete = 0, maxsurrogate = 0)
+                       minbucket = {leaf}, minsplit = 2 * {leaf}, maxcompete = 0, maxsurrogate = 0)
   path <- tree$cptable
   if ({folds} > 0) rpart::prune(tree, path[which.min(path[, "xerror"]), "CP"]) else tree
 }}

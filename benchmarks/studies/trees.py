@@ -13,6 +13,7 @@ from benchmarks.risk_accuracy import late_recruits, real_data, simulated
 LEARNERS = {
     "Default": sw.Tree(),
     "one_se=True": sw.Tree(one_se=True),
+    "guided=False": sw.Tree(guided=False),
     "shrinkage=0": sw.Tree(shrinkage=0),
 }
 # Least squares on a 0/1 outcome makes the Gini splits, and prunes by the Brier score.
