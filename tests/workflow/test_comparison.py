@@ -241,3 +241,21 @@ def test_each_fit_is_cross_validated_with_its_own_censoring_model():
     fits |= {name: default.update(censoring=name) for name in ("~ 1", "~ diabetes", "p")}
     for name, summary in sw.compare(fits).summaries.items():
         assert_allclose(summary.predictions, sw.cross_validate(fits[name], 10).predictions)
+
+
+def test_new_rows_must_say_how_they_were_sampled_if_the_fit_had_an_array(cohort):
+    cohort["w"], cohort["y"] = 1 + 4.0 * (cohort["age"] > 60), cohort["true_risk"] > 0.1
+    train, test = cohort[::2], cohort[1::2]
+    fit = sw.ipcw_glm("y ~ sbp", train, weights=train["w"])
+    for call in (
+        fit.summary,
+        lambda d: sw.compare([fit, "age"], d),
+        lambda d: sw.importance(fit, d),
+    ):
+        with pytest.raises(sw.SurvweightError, match="weights=False if they have none"):
+            call(test)
+    with pytest.raises(sw.SurvweightError, match="those of these rows are unknown"):
+        fit.contrast({"sbp": 150}, {"sbp": 120}, test)
+    surveyed, external = (fit.summary(test, weights=w).observed_risk.estimate for w in ("w", False))
+    assert surveyed == pytest.approx(np.average(test["y"], weights=test["w"]))
+    assert external == pytest.approx(test["y"].mean())

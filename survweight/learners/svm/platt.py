@@ -16,6 +16,7 @@ deviance by more than 2.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -54,7 +55,7 @@ class Platt:
         events, others = w @ y, w @ (1 - y)
         target = y * (events + 1) / (events + 2) + (1 - y) / (others + 2)
         start, ridge = np.array([np.log(events / others), 0.0]), np.diag([0.0, 1e-6])
-        trials: list[tuple[float, ...]] = []
+        trials: list[tuple[Any, ...]] = []
         for knee, width in _knees(score, y, w, resolution):
             s = _levelled(score, knee, width)
             centre = np.average(s, weights=w)
