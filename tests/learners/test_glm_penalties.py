@@ -84,6 +84,17 @@ def test_the_held_out_deviance_is_that_of_refitting_each_fold():
     assert model.tuning["lasso"][model.tuning.chosen] == model.lasso
 
 
+def test_the_shortcuts_of_a_large_sample_leave_the_least_deviance_alone(monkeypatch):
+    training = grouped(1, 4_000, [1, 3] * 5)
+    monkeypatch.setattr("survweight.learners.linear.lasso._CHEAP_CELLS", 1)
+    quick = sw.GLM(lasso="auto").fit(training).model.tuning
+    monkeypatch.setattr("survweight.learners.linear.lasso._CHEAP_CELLS", 1e12)
+    exact = sw.GLM(lasso="auto").fit(training).model.tuning
+    assert quick.chosen == exact.chosen
+    assert quick.score.min() == pytest.approx(exact.score.min(), rel=1e-4)
+    assert_allclose(quick.score[: exact.chosen], exact.score[: exact.chosen], rtol=3e-3)
+
+
 def test_terms_leave_whole_and_nothing_is_tested_after_selection(cohort, tmp_path):
     rng = np.random.default_rng(0)
     data = cohort.assign(z=rng.normal(size=len(cohort)), g=rng.choice(list("abcd"), len(cohort)))

@@ -46,7 +46,7 @@ _RATIO, _CANDIDATES = 0.8, 42  # the last penalty is 1e-4 of the first
 _PATIENCE, _CLEAR_RISE = 4, 4.0  # the path ends so many penalties, and such deviance, past the best
 _ROUGH, _EXACT = 0.05, 1e-13  # the gain in deviance from a step that needs no check
 _CHEAP_CELLS = 1_000_000  # below these, checks are cheap and `_ROUGH` shrinks in proportion
-_ROUGH_SHARE = 0.005  # of the last fall in held-out deviance, if that is more
+_STEEP, _SLACK = 20.0, 0.002  # after such a fall in held-out deviance, this share may be left
 _SETTLED = 1e-5  # the gain from a term's update at which a quadratic model is solved
 _SPARE_TERMS = 128  # kept in the quadratic model, beyond those that must be
 _SLOW, _SLOW_IN_FOLD = 0.05, 0.25  # a gain of this share of the last calls for new curvature
@@ -99,6 +99,7 @@ class _Solver:
         self.charges = np.r_[0, np.sqrt(sizes[1:])]
         self.modelled = np.zeros(len(sizes), bool)  # the terms in `hessians`
         self.hessians: list[Floats] = []
+        self.left_over = 1.0  # the gain that the last step left, as a share of its own
         self.coef = np.zeros((len(fits), sizes.sum()))
         y, w, offset = fits[0].y, fits[0].w, fits[0].offset
         self.coef[:, :1] = LogisticLikelihood(np.ones((len(y), 1)), y, w, offset).maximise().coef
@@ -109,14 +110,20 @@ class _Solver:
         """Return the `lasso` below which each term, if it is out, would enter any of `fits`."""
         return np.append(np.inf, 2 * self._norms(self.score[fits]).max(0)[1:] / self.charges[1:])
 
-    def solve(self, lasso: float, tolerance: float, count: int = 1) -> bool:
-        """Move the first `count` fits to the minimum for `lasso`, and say if all reached it."""
+    def solve(self, lasso: float, tolerance: float, count: int = 1, slack: float = 0.0) -> bool:
+        """Move the first `count` fits to the minimum for `lasso`, and say if all reached it.
+
+        A step also goes unchecked if, to judge by the last, it would leave under `slack` to gain.
+        """
         fits, last_gain, reached = np.arange(count), np.full(count, np.inf), True
         stale = fits[:0]
         for _ in range(_MOST_STEPS):
             self._remodel(fits, stale, lasso)
             gain = self._step(fits, lasso, tolerance)
-            fits, gain = fits[gain >= tolerance], gain[gain >= tolerance]
+            if last_gain[fits[0]] < np.inf:
+                self.left_over = float((gain / last_gain[fits]).max())
+            far = (gain >= tolerance) & (gain.max() * max(self.left_over, 0) >= slack)
+            fits, gain = fits[far], gain[far]
             if not len(fits):
                 return reached
             coef, score = self.coef[0].copy(), self.score[0].copy()
@@ -310,13 +317,19 @@ def _cross_validate(solver: _Solver, candidates: Floats, held: list[Flags]) -> T
         for i in map(np.flatnonzero, held)
     ]
     tolerance = _ROUGH * min(X.shape[0] * X.shape[1] / _CHEAP_CELLS, 1)
-    deviances: list[list[float]] = []
-    for lasso in candidates:
-        # While the deviance falls fast, the least is far off and a rougher answer will do.
-        fall = sum(deviances[-2]) - sum(deviances[-1]) if len(deviances) > 1 else 0
-        solver.solve(lasso, max(tolerance, _ROUGH_SHARE * fall), len(solver.fits))
+    steep = _STEEP if tolerance == _ROUGH else np.inf
+
+    def held_out(lasso: float, slack: float = 0.0) -> list[float]:
+        solver.solve(lasso, tolerance, len(solver.fits), slack)
         pairs = zip(judges, solver.raw(solver.estimate[1:]), strict=True)
-        deviances.append([judge.row_terms(judge.eta(coef))[0] for judge, coef in pairs])
+        return [judge.row_terms(judge.eta(coef))[0] for judge, coef in pairs]
+
+    deviances, totals = [], np.zeros(1)
+    for lasso in candidates:
+        # While the deviance falls steeply, the least is far off and a rougher answer will do.
+        fall = totals[-2] - totals[-1] if len(totals) > 1 else 0
+        rough = held_out(lasso, _SLACK * fall) if fall > steep else [np.inf]
+        deviances.append(rough if sum(rough) < totals[-1] - steep else held_out(lasso))
         totals = np.sum(deviances, axis=1)
         if totals.argmin() < len(totals) - _PATIENCE and totals[-1] > totals.min() + _CLEAR_RISE:
             break
