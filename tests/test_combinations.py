@@ -143,8 +143,8 @@ def comparison(fit, q):
 
 
 def equation(fit, q):
-    written, module = fit.equation(patient_data=True), {}
-    exec(written.to_python(), module)
+    written, module = fit.equation(), {}
+    exec(written.to_python(patient_data=True), module)
     values = [q.patient[name] for name in inspect.signature(module["risk"]).parameters]
     assert_allclose(np.ravel(module["risk"](*values)), np.ravel(fit.predict(q.patient)))
     return written

@@ -197,13 +197,12 @@ class Fit(Displayable):
         """
         return contrast(self._fitted, values, reference, data)
 
-    def equation(self, *, patient_data: bool = False) -> Equation:
+    def equation(self) -> Equation:
         """Write out a GLM, GAM or Cox model: as text, `to_latex()`, `to_python()` or `to_r()`.
 
-        `patient_data` allows knots that are the most extreme patients' values, as those of ``ns``
-        usually are, and baseline hazards that give away patients' linear predictors.
+        It has every knot. The outer ones of ``bs`` and ``ns`` are the range of the training data.
         """
-        return Equation(self._fitted, patient_data)
+        return Equation(self._fitted)
 
     def proportional_hazards(
         self, transform: str = "km", *, robust: bool | None = None

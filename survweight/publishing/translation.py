@@ -92,7 +92,7 @@ class Translator:
             given = _given(factors[j])
             x, knots = self.number(given["x"]), splines.knots
             if splines.flat:
-                x = op("minimum", op("maximum", x, float(knots[0])), float(knots[-1]))
+                x = op("minimum", op("maximum", x, splines.ends[0]), splines.ends[1])
             curve = Piecewise(given["x"], replace(splines, flat=False), knots, 3, "natural")
             pieces = [as_powers(curve, x)]
             if term.levels:

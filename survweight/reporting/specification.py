@@ -20,6 +20,7 @@ from survweight.model.fit import Fit, inside
 from survweight.model.fitted import Fitted
 from survweight.model.pooled import imputations
 from survweight.model.queries.contrast import Groundwork, contrast
+from survweight.model.queries.equation import Equation
 from survweight.model.risk_models import Learned
 from survweight.numerics.small_counts import inner_range
 from survweight.plots.effects import plot_effect
@@ -115,7 +116,7 @@ def equation_parts(fit: Fit, exposure: Exposure, disclosure: Disclosure) -> list
     """Write out the model, unless that would show a patient."""
 
     def blocks() -> list[Part]:
-        written = fit.equation(patient_data=disclosure.least == 1).blocks()[1:]
+        written = Equation(inside(fit), discreet=disclosure.least > 1).blocks()[1:]
         if why := _withheld(fit, exposure, disclosure):
             return [Absent("the equation", why)]
         return [*written, "fit.equation() gives the same as LaTeX, and as code in R and Python."]

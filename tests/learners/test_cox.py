@@ -239,7 +239,7 @@ def test_a_stratum_that_is_not_followed_to_tau_gets_its_true_risk(causes):
     limits = fit.predict(new, interval=True)["upper"]
     assert limits.isna().to_numpy().T.tolist() == [[0, 0, 0, 0], [0, 1, 1, 0]]
     assert ["In 1 of the strata" in str(m.describe()) for m in fit.model.values()] == [False, True]
-    exec(fit.equation(patient_data=True).to_python(), module := {})
+    exec(fit.equation().to_python(patient_data=True), module := {})
     assert_allclose(module["risk"](new.x0, new.site), fit.predict(new), atol=1e-9)
 
 

@@ -115,7 +115,8 @@ def test_statsmodels_results_are_a_working_glmgam(rotterdam, sp):
     assert_allclose(risk, fit.predict(known))
     assert np.isfinite(results.partial_values(0)).all()
     assert "s(nodes, k=6).5" in str(results.summary())
-    assert_allclose(results.model.fit(tol=1e-12).params, fit.coef, atol=1e-5)  # from scratch
+    from_scratch = results.model.fit(tol=1e-12).params
+    assert_allclose((from_scratch - fit.coef) / fit.se, 0, atol=1e-3)
 
 
 def test_each_level_gets_its_own_curve():
@@ -232,11 +233,14 @@ def test_the_most_extreme_patients_neither_shape_the_curve_nor_reach_its_equatio
     ends = [data["x"].idxmin(), data["x"].idxmax()]
     moved = data.assign(x=data["x"].mask(data.index.isin(ends), 50 * data["x"]))
     fit = sw.ipcw_gam("y ~ s(x)", data)
-    assert_allclose(fit.update(data=moved).predict(), fit.predict(), atol=1e-12)
-    assert_allclose(fit.predict(moved), fit.predict(), atol=1e-12)
+    further = moved.assign(x=moved["x"].mask(data.index.isin(ends), 50 * moved["x"]))
+    refit = fit.update(data=moved)
+    assert_allclose(fit.update(data=further).predict(), refit.predict(), atol=1e-12)
+    assert_allclose(fit.predict(further), fit.predict(moved), atol=1e-12)
+    assert_allclose(refit.predict(data), fit.predict(), atol=0.02)
     assert not np.isin(fit.model.design.bases[0].knots, data["x"][ends]).any()
     exec(fit.equation().to_python(), exported := {})
-    assert_allclose(exported["risk"](moved["x"]), fit.predict(), atol=1e-9)
+    assert_allclose(exported["risk"](moved["x"]), fit.predict(moved), atol=1e-9)
 
 
 def test_a_variable_that_is_nearly_always_zero_keeps_its_effect():
@@ -387,7 +391,9 @@ def test_the_guarded_basis_is_standardised_and_stiffest_between_distant_knots(se
     knots = basis.knots
     spline = CubicSpline(knots, basis.values, bc_type="natural")
     assert_allclose(knots[[0, -1]], np.sort(x)[[3, -4]])
-    assert_allclose(basis(x), spline(x.clip(knots[0], knots[-1])), atol=1e-8)
+    within, reach = x.clip(knots[0], knots[-1]), (knots[[0, -1]] - np.sort(x)[30]) / 2
+    beyond = (x - within).clip(*reach)[:, None]
+    assert_allclose(basis(x), spline(within) + beyond * spline(within, 1), atol=1e-8)
     assert_allclose([basis(x).mean(axis=0) + 1, basis(x).var(axis=0)], 1)
     assert np.sum(1 / roughness[1:]) == pytest.approx(1)
     mixed = np.random.default_rng(seed).normal(size=(2, size - 1))

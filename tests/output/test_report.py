@@ -279,9 +279,6 @@ def test_knots_at_a_patients_value_stay_out(term, withheld, written):
     fit = (sw.ipcw_gam if term == "s(x)" else sw.ipcw_glm)(f"event ~ {term}", TRAIN.assign(x=x))
     text = written(fit)
     assert ("Not given" in text["Equation"]) == withheld
-    if withheld:
-        with pytest.raises(sw.SurvweightError, match="most extreme patients"):
-            fit.equation()
     assert "999.87" not in " ".join(text.values())
     if term == "ns(x, 2)":
         assert "999.875" in written(fit, patient_data=True)["Equation"]

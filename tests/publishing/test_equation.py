@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import survweight as sw
+from survweight.model.fit import inside
+from survweight.model.queries.equation import Equation
 
 REFERENCE = Path(__file__).parents[1] / "reference"
 SCRIPT = runpy.run_path(str(REFERENCE / "equations.py"))
@@ -21,12 +23,12 @@ pytestmark = pytest.mark.filterwarnings("ignore::survweight.errors.SurvweightWar
 
 def exported(equation):
     module = {}
-    exec(equation.to_python(), module)
+    exec(equation.to_python(patient_data=True), module)
     return module["risk"]
 
 
 def check_python(fit, new):
-    equation, expected = fit.equation(patient_data=True), fit.predict(new).to_numpy()
+    equation, expected = fit.equation(), fit.predict(new).to_numpy()
     risk = exported(equation)
     np.testing.assert_allclose(risk(*(new[c] for c in equation.columns)), expected, atol=1e-9)
     np.testing.assert_allclose(risk(*new[equation.columns].iloc[5]), expected[5], atol=1e-9)
@@ -37,7 +39,7 @@ def check_python(fit, new):
 def test_python_and_r_give_the_risks_of_predict(name):
     equation, expected = check_python(*CASES[name]())
     from_r = json.loads((REFERENCE / "equations.json").read_text())[name]
-    code = equation.to_r()
+    code = equation.to_r(patient_data=True)
     assert SCRIPT["shape_of"](code) == from_r["code"], "Run reference/equations.py."
     found = np.array(from_r["risks"], float).reshape(expected.shape)
     np.testing.assert_allclose(found, expected, atol=1e-7)
@@ -66,6 +68,10 @@ def test_every_kind_of_term(right):
     check_python(sw.ipcw_glm(f"status ~ {right}", DATA), NEW)
 
 
+def in_a_report(fit):
+    return Equation(inside(fit), discreet=True)
+
+
 def as_printed(equation, rows):
     text = str(equation).split("lp = ")[1].split("\n\n")[0]
     code = text.replace("^", "**").replace(" = ", " == ").replace("[", "(").replace("]", ")")
@@ -76,7 +82,7 @@ def as_printed(equation, rows):
 
 def test_the_printed_text_is_enough_to_compute_a_risk():
     fit = sw.ipcw_glm("status ~ rcs(age, 4) * meno + ns(pgr, 3) + log(nodes)", DATA)
-    found = as_printed(fit.equation(patient_data=True), DATA[::20])
+    found = as_printed(fit.equation(), DATA[::20])
     np.testing.assert_allclose(found, fit.predict(DATA[::20]), atol=3e-5)
 
 
@@ -84,18 +90,16 @@ def test_the_printed_text_is_enough_to_compute_a_risk():
     "term",
     ["bs(x)", "bs(x, 6) * meno", "bs(x, 4, degree = 1)", "bs(pmax(x, 40), 5)", "bs(x, knots = k)"],
 )
-def test_a_b_spline_is_written_without_its_outer_knots(term, tmp_path):
+def test_a_report_writes_a_b_spline_without_its_outer_knots(term, tmp_path):
     k = [50, 50.2, 60]  # noqa: F841 (the formula reads it)
     data = DATA.assign(x=DATA["age"] + np.random.default_rng(0).random(len(DATA)))
     fit = sw.ipcw_glm(f"status ~ {term}", data)
-    np.testing.assert_allclose(as_printed(fit.equation(), data), fit.predict(), atol=3e-5)
+    np.testing.assert_allclose(as_printed(in_a_report(fit), data), fit.predict(), atol=3e-5)
     sw.save(fit, tmp_path / "fit")
-    for equation in (fit.equation(), sw.load(tmp_path / "fit").equation()):
+    for equation in map(in_a_report, (fit, sw.load(tmp_path / "fit"))):
         shown = f"{equation} {equation.to_latex()} {equation.to_frame().index.tolist()}"
         numbers = np.array(re.findall(r"\d+\.\d+", shown), float)
         assert not np.isclose(numbers[:, None], [data.x.min(), data.x.max()], 1e-4).any()
-        with pytest.raises(sw.SurvweightError, match=r"equation\(patient_data=True\)"):
-            equation.to_r()  # its risks would differ beyond the data
 
 
 @pytest.mark.parametrize("term", ["ns(size, 3)", "cr(age, 3)", "cut(age, 3, labels = FALSE)"])
@@ -104,8 +108,8 @@ def test_extreme_values_that_the_risks_need_are_shown_only_on_request(term):
     fit = sw.ipcw_glm(f"status ~ {term}", data[::2] if "age" in term else data)
     for own in (fit, *([sw.recalibrate(fit, data[1::2], slope=False)] if "age" in term else [])):
         with pytest.raises(sw.SurvweightError, match="most extreme patients"):
-            own.equation()
-        assert "lp =" in str(own.equation(patient_data=True))
+            in_a_report(own)
+        assert "lp =" in str(own.equation())
 
 
 def test_one_persons_landmarks_do_not_make_a_crowd():
@@ -113,7 +117,7 @@ def test_one_persons_landmarks_do_not_make_a_crowd():
     data.loc[data["rfstime"].idxmax(), "age"] = 90
     options = {"tau": 900, "id": "pid", "landmarks": range(0, 600, 100), "censoring": "~ 1"}
     with pytest.raises(sw.SurvweightError, match="most extreme patients"):
-        sw.ipcw_glm("Surv(start, rfstime, status) ~ ns(age, 2)", data, **options).equation()
+        in_a_report(sw.ipcw_glm("Surv(start, rfstime, status) ~ ns(age, 2)", data, **options))
 
 
 @settings(max_examples=15)

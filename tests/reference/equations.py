@@ -108,8 +108,8 @@ if __name__ == "__main__":
     answers = {}
     for name, case in cases().items():
         fit, new = case()
-        equation = fit.equation(patient_data=True)
-        code = equation.to_r()
+        equation = fit.equation()
+        code = equation.to_r(patient_data=True)
         columns = [new[column] for column in equation.columns]
         answers[name] = {"code": shape_of(code), "risks": in_r(code, columns)}
     Path(__file__).with_suffix(".json").write_text(json.dumps(answers) + "\n")

@@ -26,8 +26,8 @@ _SHRUNK = (
     "allow for the choice of the penalties."
 )
 _GUARDED = (
-    " Each penalty had a prior whose weight fell as events accrued, and each curve was constant "
-    "over the most extreme values of its variable."
+    " Each penalty had a prior whose weight fell as events accrued, and each curve levelled off "
+    "beyond the most extreme values of its variable."
 )
 
 

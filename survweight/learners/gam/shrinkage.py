@@ -16,7 +16,7 @@ of `benchmarks.cohorts`.
 - The ridge stops at the typical s, so that a treatment among useless terms is not shrunk to
   nothing. A 0/1 column is standardised as if half of it were 1, so that a rare level gets no wider
   a prior than a common one.
-- A curve is flat over the rows at each end among which a tenth of an event is expected.
+- The knots leave out the rows at each end among which a tenth of an event is expected.
 - With clusters, the penalties are chosen again, with the weights divided by the `design_effect`.
 
 A small sample often puts a penalty at infinity when far weaker ones fit almost as well, and the
@@ -59,7 +59,7 @@ def effective_events(y: Floats, w: Floats) -> float:
 
 
 def tail_share(events: float, rows: int) -> float:
-    """Return the share of rows, at each end, over which a curve is flat.
+    """Return the share of rows, at each end, that lie beyond a curve's knots.
 
     It holds enough rows that the outer knots single nobody out, and so can be published.
     """

@@ -12,20 +12,32 @@ from survweight.base.tags import saved
 from survweight.numerics.arrays import Floats, Integers
 from survweight.numerics.compiled import kernel
 
+_REACH = 0.5
+
 
 @saved("splines")
 @dataclass(frozen=True)
 class Splines:
-    """Natural cubic splines on shared knots. Beyond the end knots they are straight, or `flat`."""
+    """Natural cubic splines on shared knots. Beyond the end knots they are straight.
+
+    If they are `flat`, they go on so only as far as a `reach` below and above, and then stay level.
+    """
 
     knots: Floats
     values: Floats  # one row per knot, one column per spline
     flat: bool = False
+    reach: tuple[float, float] = (0.0, 0.0)
 
     def __post_init__(self) -> None:
         shaped = self.knots.ndim == 1 and self.values.ndim == 2
         if not (shaped and 2 <= len(self.knots) == len(self.values)):
             raise ValueError("A spline needs at least two knots, and a value at each.")
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """Where they become level."""
+        below, above = self.reach if self.flat else (np.inf, np.inf)
+        return float(self.knots[0] - below), float(self.knots[-1] + above)
 
     def __call__(self, x: Floats) -> Floats:
         """Return one row for each x, and one column for each spline."""
@@ -36,12 +48,15 @@ class Splines:
     def fill(self, x: Floats, out: Floats, starts: Integers) -> None:
         """Write the splines at ``x[i]`` into row i of `out`, from column ``starts[i]`` on."""
         _check_range(starts, out.shape[1] - self.values.shape[1])
-        _fill(np.array(x, float), np.array(self.knots, float), self._pieces(), out, starts)
+        _fill(self._within(x), np.array(self.knots, float), self._pieces(), out, starts)
 
     def pick(self, x: Floats, chosen: Integers) -> Floats:
         """Return spline number ``chosen[i]`` at ``x[i]``."""
         _check_range(chosen, self.values.shape[1] - 1)
-        return _pick(np.array(x, float), np.array(self.knots, float), self._pieces(), chosen)
+        return _pick(self._within(x), np.array(self.knots, float), self._pieces(), chosen)
+
+    def _within(self, x: Floats) -> Floats:
+        return np.asarray(x, float).clip(*self.ends)
 
     def _pieces(self) -> Floats:
         """Return the cubic of each interval about its left knot, with a line at either end."""
@@ -55,10 +70,8 @@ class Splines:
         pieces[1:-1, 1] = slopes - gaps * (2 * second[:-1] + second[1:]) / 6
         pieces[1:-1, 2] = second[:-1] / 2
         pieces[1:-1, 3] = np.diff(second, axis=0) / (6 * gaps)
-        pieces[0, 0] = pieces[1, 0]
-        if not self.flat:
-            pieces[0, 1] = pieces[1, 1]
-            pieces[-1, 1] = slopes[-1] + gaps[-1] * second[-2] / 6
+        pieces[0, :2] = pieces[1, :2]
+        pieces[-1, 1] = slopes[-1] + gaps[-1] * second[-2] / 6
         return pieces
 
 
@@ -92,38 +105,45 @@ def penalised_basis(x: Floats, size: int) -> tuple[Splines, Floats]:
 def guarded_basis(x: Floats, size: int, tail: float) -> tuple[Splines, Floats]:
     """Return a basis that a few extreme values cannot bend, and the roughness of each spline.
 
-    It is flat over a share `tail` of the values at each end. Between each pair of knots f''^2 is
-    weighted by their squared distance, so the curve is stiffest where values are sparse. Over `x`,
-    each spline has mean 0 and variance 1. The first is the line; the others' 1 / roughness sums to
-    1, so that under a smoothing parameter sp they add 1 / sp to the variance of the log odds.
+    Its knots leave out a share `tail` of the values at each end. It runs straight on for half a
+    knot's distance from the median, and is then flat. Between each pair of knots f''^2 is weighted
+    by their squared distance, so the curve is stiffest where values are sparse. Over `x`, each
+    spline has mean 0 and variance 1. The first is the line; the others' 1 / roughness sums to 1, so
+    that under a smoothing parameter sp they add 1 / sp to the variance of the log odds.
     """
-    distinct, counts = _winsorised(x, tail)
-    if len(distinct) == 1:
+    x = np.sort(x)
+    inner, median = _distinct(x.clip(*_inner_range(x, tail)))[0], x[len(x) // 2]
+    if len(inner) == 1:
         return _NO_CURVE, np.zeros(1)
-    knots = _knots(distinct, size)
+    knots = _knots(inner, size)
+    reach = float(_REACH * (median - knots[0])), float(_REACH * (knots[-1] - median))
     unit_knots = (knots - knots[0]) / (knots[-1] - knots[0])
     values, roughness = unit_knots[:, None], np.zeros(1)
     if len(knots) > 2:
         waves, wave_roughness = _waves(unit_knots, np.diff(unit_knots) ** 2)
         values, roughness = np.column_stack([values, waves]), np.append(0, wave_roughness)
-    columns, shares = Splines(knots, values)(distinct), counts / len(x)
+    distinct, counts = _distinct(x)
+    columns, shares = Splines(knots, values, True, reach)(distinct), counts / len(x)
     mean = shares @ columns
     variance = shares @ (columns - mean) ** 2
     roughness /= variance
     roughness *= np.sum(1 / roughness[1:])
-    return Splines(knots, (values - mean) / np.sqrt(variance), flat=True), roughness
+    return Splines(knots, (values - mean) / np.sqrt(variance), True, reach), roughness
 
 
-def _winsorised(x: Floats, tail: float) -> tuple[Floats, Integers]:
-    """Return the distinct values and their counts, once each `tail` is pulled in.
+def _inner_range(x: Floats, tail: float) -> tuple[float, float]:
+    """Return the ends of some sorted values, once each `tail` is left out.
 
     Ties at the median shorten the tails, so a variable that is mostly 0 keeps its other values.
     """
-    x = np.sort(x)
     median = x[len(x) // 2]
     sides = np.array([x.searchsorted(median), len(x) - x.searchsorted(median, "right")])
     below, above = np.minimum(np.ceil(2 * tail * sides).astype(int), sides // 2)
-    x = x.clip(x[below], x[-1 - above])
+    return x[below], x[-1 - above]
+
+
+def _distinct(x: Floats) -> tuple[Floats, Integers]:
+    """Return the distinct values among sorted ones, and their counts."""
     edges = np.flatnonzero(np.r_[True, x[1:] != x[:-1], True])
     return x[edges[:-1]], np.diff(edges)
 

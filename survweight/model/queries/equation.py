@@ -30,8 +30,7 @@ class Equation(Displayable):
     """The formula for a patient's risk, with every knot and constant.
 
     It prints as text. `to_latex` is for a paper, and `to_python` and `to_r` give a standalone
-    function ``risk`` whose results are those of ``predict``. Unless it was made with
-    ``patient_data=True``, none of them holds a patient's values.
+    function ``risk`` whose results are those of ``predict``.
 
     Examples
     --------
@@ -43,13 +42,13 @@ class Equation(Displayable):
     risk <- function(age, sex) {...
     """
 
-    def __init__(self, fitted: Fitted, patient_data: bool = False) -> None:
-        check_flag("patient_data", patient_data)
-        extremes = Extremes() if patient_data else Extremes.of(fitted)
+    def __init__(self, fitted: Fitted, discreet: bool = False) -> None:
+        """A `discreet` one, for a report, is text without the most extreme patients' values."""
+        extremes = Extremes.of(fitted) if discreet else Extremes()
         steps, question, model = Steps(extremes.open_ends), fitted.question, fitted.risk_model
         self._question, self._imputations = question, len(imputations(model))
         self._title = f"{fitted.procedure.title}: {question.phrase}"
-        self._holds_jumps = not patient_data and any(m.holds_patient_data for m in model.models)
+        self._holds_jumps = any(m.holds_patient_data for m in model.models)
         self._open, risks = list(extremes.open_ends), steps.risks(model)
         if names := dict.fromkeys(call.text for call in extremes.needed):
             raise NotAvailableError(
@@ -57,7 +56,7 @@ class Equation(Displayable):
                 f"{'are' if fitted.has_own_rows else 'may be'} the values of the most extreme "
                 "patients, and no risk can be computed without them. Refit with rcs(), or with "
                 "round Boundary.knots or breaks. If those values may be shown, pass "
-                "patient_data=True, as in fit.equation(patient_data=True)."
+                "patient_data=True, or use fit.equation()."
             )
         self._indexes = [steps.index(model.at(j)) for j in range(len(risks))]
         self._program = Program(
@@ -102,27 +101,24 @@ class Equation(Displayable):
         """The columns that the exported ``risk`` takes, in the order of its arguments."""
         return list(self._program.inputs)
 
-    def to_python(self) -> str:
-        """Return a module that defines ``risk(age, sex, ...)``, and needs only NumPy."""
-        return self._to_share().to_python()
+    def to_python(self, *, patient_data: bool = False) -> str:
+        """Return a module that defines ``risk(age, sex, ...)``, and needs only NumPy.
 
-    def to_r(self) -> str:
+        `patient_data` allows baseline hazards that give away patients' linear predictors.
+        """
+        return self._to_share(patient_data).to_python()
+
+    def to_r(self, *, patient_data: bool = False) -> str:
         """Return the same as `to_python` as a script in R, which needs no package."""
-        return self._to_share().to_r()
+        return self._to_share(patient_data).to_r()
 
-    def _to_share(self) -> Program:
-        if self._holds_jumps:
+    def _to_share(self, patient_data: bool) -> Program:
+        check_flag("patient_data", patient_data)
+        if self._holds_jumps and not patient_data:
             raise NotAvailableError(
                 "With competing events, the code would list every jump of the baseline hazards, "
-                "from which patients' linear predictors can be worked out. If it may, use "
-                "fit.equation(patient_data=True). Otherwise publish ipcw_glm with cause=."
-            )
-        if self._open:
-            raise NotAvailableError(
-                f"To give the risks of predict() beyond the data, the code needs the outer knots "
-                f"of {listing(self._open)}, which are the most extreme patients' values. If it may "
-                "hold them, use fit.equation(patient_data=True). Otherwise refit with rcs(), or "
-                "with round Boundary.knots."
+                "from which patients' linear predictors can be worked out. If it may, pass "
+                "patient_data=True. Otherwise publish ipcw_glm with cause=."
             )
         return self._program
 
