@@ -120,10 +120,12 @@ class _Solver:
         for _ in range(_MOST_STEPS):
             self._remodel(fits, stale, lasso)
             gain = self._step(fits, lasso, tolerance)
-            if last_gain[fits[0]] < np.inf:
+            if checked := last_gain[fits[0]] < np.inf:
                 self.left_over = float((gain / last_gain[fits]).max())
-            far = (gain >= tolerance) & (gain.max() * max(self.left_over, 0) >= slack)
-            fits, gain = fits[far], gain[far]
+            if slack and gain.max() * self.left_over < slack:
+                self.left_over = self.left_over if checked else 1.0  # never twice in a row
+                return reached
+            fits, gain = fits[gain >= tolerance], gain[gain >= tolerance]
             if not len(fits):
                 return reached
             coef, score = self.coef[0].copy(), self.score[0].copy()
