@@ -1,4 +1,4 @@
-"""Write a saved model of each kind for the current format. Never rewrite a released format."""
+"""Write a saved model of each kind that the current format lacks. No file is ever rewritten."""
 
 import json
 import warnings
@@ -39,7 +39,9 @@ def fits():
         "gam": sw.ipcw_gam(
             "Surv(dtime, death) ~ s(age, by = size, k = 4) + size + s(nodes)", **options
         ),
+        "gam_levelled": sw.ipcw_gam("Surv(dtime, death) ~ s(nodes, k = 4)", **options),
         "tree": tree,
+        "tree_guided": tree.update(guided=True),
         "forest": sw.ipcw_forest(FORMULA, **options, trees=5),
         "bayesnet": sw.ipcw_bayesnet(FORMULA, **options, **network),
         "knn": sw.ipcw_knn(FORMULA, **options),
@@ -47,6 +49,7 @@ def fits():
         "ipcw_svm": sw.ipcw_svm(FORMULA, **options),
         "oc_svm": sw.oc_svm(f"death ~ {SIDE}", data),
         "op_svm": sw.op_svm(f"death ~ {SIDE}", data),
+        "svm_levelled": sw.op_svm(f"death ~ {SIDE}", data[:150], cost=1),
         "estimator": sw.ipcw_fit(FORMULA, data, LogisticRegression(max_iter=999), tau=2500),
         "corrected": sw.ipcw_fit(FORMULA, data, GaussianNB(priors=[0.1, 0.9]), tau=2500),
         "tuned": sw.tune(glm, {"ridge": [0, 10]}),
@@ -76,9 +79,12 @@ def fits():
 if __name__ == "__main__":
     warnings.simplefilter("ignore", sw.SurvweightWarning)
     folder = Path(__file__).parent / f"format-{FORMAT}"
-    folder.mkdir()
-    expected = {}
+    folder.mkdir(exist_ok=True)
+    record = folder / "expected.json"
+    expected = json.loads(record.read_text()) if record.exists() else {}
     for name, fit in fits().items():
+        if name in expected:
+            continue
         sw.save(fit, folder / f"{name}.survweight", patient_data=True)
         statistics = fit.to_frame()["estimate"]
         expected[name] = {
@@ -86,4 +92,4 @@ if __name__ == "__main__":
             "risks": fit.predict(sw.datasets.load("rotterdam")[::150]).to_numpy().tolist(),
             "statistics": statistics.astype(object).where(statistics.notna(), None).tolist(),
         }
-    (folder / "expected.json").write_text(json.dumps(expected) + "\n")
+    record.write_text(json.dumps(expected) + "\n")
