@@ -86,13 +86,17 @@ def test_the_held_out_deviance_is_that_of_refitting_each_fold():
 
 def test_the_shortcuts_of_a_large_sample_leave_the_least_deviance_alone(monkeypatch):
     training = grouped(1, 4_000, [1, 3] * 5)
+    training.X[:, 3] = 1e4 * training.X[:, 2] + training.X[:, 3]  # nearly collinear in one term
     monkeypatch.setattr("survweight.learners.linear.lasso._CHEAP_CELLS", 1)
-    quick = sw.GLM(lasso="auto").fit(training).model.tuning
+    fitted = sw.GLM(lasso="auto", ridge=5).fit(training).model
+    quick = fitted.tuning
     monkeypatch.setattr("survweight.learners.linear.lasso._CHEAP_CELLS", 1e12)
-    exact = sw.GLM(lasso="auto").fit(training).model.tuning
+    exact = sw.GLM(lasso="auto", ridge=5).fit(training).model.tuning
     assert quick.chosen == exact.chosen
     assert quick.score.min() == pytest.approx(exact.score.min(), rel=1e-4)
-    assert_allclose(quick.score[: exact.chosen], exact.score[: exact.chosen], rtol=3e-3)
+    assert_allclose(quick.score[: exact.chosen], exact.score[: exact.chosen], rtol=1e-3)
+    given = sw.GLM(lasso=fitted.lasso, ridge=5).fit(training).model
+    assert_allclose(fitted.risk(training.X), given.risk(training.X), atol=1e-7)
 
 
 def test_terms_leave_whole_and_nothing_is_tested_after_selection(cohort, tmp_path):

@@ -13,12 +13,14 @@ cross-validation the folds step together, so that one pass over X serves them al
 tries the curvature of all the rows.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Literal
 
 import numpy as np
 import scipy
 
-from survweight.base.parallel import thread_map
+from survweight.base.parallel import row_blocks, thread_map
 from survweight.errors import FitError, SettingError
 from survweight.learners.base import TrainingSet
 from survweight.learners.linear.estimation import LinearFit
@@ -46,7 +48,7 @@ _RATIO, _CANDIDATES = 0.8, 42  # the last penalty is 1e-4 of the first
 _PATIENCE, _CLEAR_RISE = 4, 4.0  # the path ends so many penalties, and such deviance, past the best
 _ROUGH, _EXACT = 0.05, 1e-13  # the gain in deviance from a step that needs no check
 _CHEAP_CELLS = 1_000_000  # below these, checks are cheap and `_ROUGH` shrinks in proportion
-_STEEP, _SLACK = 20.0, 0.002  # after such a fall in held-out deviance, this share may be left
+_ROUGH_SHARE = 0.005  # of the last fall in held-out deviance, if that is more
 _SETTLED = 1e-5  # the gain from a term's update at which a quadratic model is solved
 _SPARE_TERMS = 128  # kept in the quadratic model, beyond those that must be
 _SLOW, _SLOW_IN_FOLD = 0.05, 0.25  # a gain of this share of the last calls for new curvature
@@ -99,7 +101,7 @@ class _Solver:
         self.charges = np.r_[0, np.sqrt(sizes[1:])]
         self.modelled = np.zeros(len(sizes), bool)  # the terms in `hessians`
         self.hessians: list[Floats] = []
-        self.left_over = 1.0  # the gain that the last step left, as a share of its own
+        self.coarse: Floats | None = None  # X on the axes, in single precision
         self.coef = np.zeros((len(fits), sizes.sum()))
         y, w, offset = fits[0].y, fits[0].w, fits[0].offset
         self.coef[:, :1] = LogisticLikelihood(np.ones((len(y), 1)), y, w, offset).maximise().coef
@@ -110,21 +112,13 @@ class _Solver:
         """Return the `lasso` below which each term, if it is out, would enter any of `fits`."""
         return np.append(np.inf, 2 * self._norms(self.score[fits]).max(0)[1:] / self.charges[1:])
 
-    def solve(self, lasso: float, tolerance: float, count: int = 1, slack: float = 0.0) -> bool:
-        """Move the first `count` fits to the minimum for `lasso`, and say if all reached it.
-
-        A step also goes unchecked if, to judge by the last, it would leave under `slack` to gain.
-        """
+    def solve(self, lasso: float, tolerance: float, count: int = 1) -> bool:
+        """Move the first `count` fits to the minimum for `lasso`, and say if all reached it."""
         fits, last_gain, reached = np.arange(count), np.full(count, np.inf), True
         stale = fits[:0]
         for _ in range(_MOST_STEPS):
             self._remodel(fits, stale, lasso)
             gain = self._step(fits, lasso, tolerance)
-            if checked := last_gain[fits[0]] < np.inf:
-                self.left_over = float((gain / last_gain[fits]).max())
-            if slack and gain.max() * self.left_over < slack:
-                self.left_over = self.left_over if checked else 1.0  # never twice in a row
-                return reached
             fits, gain = fits[gain >= tolerance], gain[gain >= tolerance]
             if not len(fits):
                 return reached
@@ -140,6 +134,17 @@ class _Solver:
                 break
         return False
 
+    @contextmanager
+    def in_single_precision(self) -> Iterator[None]:
+        """Evaluate at twice the speed for a while. On the axes, rounding is not magnified."""
+        X = self.fits[0].X
+        self.coarse = np.empty((len(X), self.axes.shape[1]), np.float32)
+        for rows in row_blocks(len(X), 1_024):
+            self.coarse[rows] = X[rows] @ self.axes
+        yield
+        self.coarse = None
+        self.loss[:1], self.score[:1] = self._evaluate(np.arange(1), self.coef[:1])
+
     def raw(self, coef: Floats) -> Floats:
         """Return coefficients, or rows of them, for the columns of X."""
         return (self.axes @ coef.T).T
@@ -150,16 +155,19 @@ class _Solver:
     def _evaluate(self, fits: Integers, coef: Floats) -> tuple[Floats, Floats]:
         """Return the loss without the lasso, and half its downward slope, for each of `fits`."""
         raw, chosen, offset = self.raw(coef), [self.fits[k] for k in fits], self.fits[0].offset
+        whole, slopes = (chosen[0].X, raw) if self.coarse is None else (self.coarse, coef)
 
         def on(rows: slice) -> tuple[list[float], Floats]:
-            X = rows_of(self.fits[0].X, rows)
-            etas = np.ascontiguousarray(raw @ X.T if offset is None else raw @ X.T + offset[rows])
+            X = rows_of(whole, rows)
+            etas = np.ascontiguousarray(slopes.astype(X.dtype) @ X.T, float)
+            etas = etas if offset is None else etas + offset[rows]
             losses = [fit.row_terms(eta, rows)[0] for fit, eta in zip(chosen, etas, strict=True)]
-            return losses, np.array([fit.residual[rows] for fit in chosen]) @ X
+            return losses, np.array([fit.residual[rows] for fit in chosen], X.dtype) @ X
 
-        parts = zip(*thread_map(on, task_blocks(self.fits[0].X)), strict=True)
-        deviance, score = (np.sum(part, axis=0) for part in parts)
-        return deviance + raw**2 @ self.ridge, (score - raw * self.ridge) @ self.axes
+        parts = zip(*thread_map(on, task_blocks(whole)), strict=True)
+        deviance, score = (np.sum(part, axis=0, dtype=float) for part in parts)
+        score = score @ self.axes if self.coarse is None else score
+        return deviance + raw**2 @ self.ridge, score - (raw * self.ridge) @ self.axes
 
     def _remodel(self, fits: Integers, stale: Integers, lasso: float) -> None:
         """Renew the curvature of the `stale` fits, or of all if one of `fits` needs a new term."""
@@ -285,7 +293,9 @@ def fit_lasso(
     highest = solver.entry_penalties(np.arange(1))[1:].max(initial=1e-8) * (1 + 1e-9)
     candidates, path = highest * _RATIO ** np.arange(_CANDIDATES), None
     if lasso == "auto":
-        path = _cross_validate(solver, candidates, held)
+        large = not is_sparse(X) and X.size >= _CHEAP_CELLS
+        with solver.in_single_precision() if large else nullcontext():
+            path = _cross_validate(solver, candidates, held)
         lasso = float(candidates[path.chosen])
     else:
         for easier in candidates[candidates > lasso][::3]:
@@ -319,19 +329,13 @@ def _cross_validate(solver: _Solver, candidates: Floats, held: list[Flags]) -> T
         for i in map(np.flatnonzero, held)
     ]
     tolerance = _ROUGH * min(X.shape[0] * X.shape[1] / _CHEAP_CELLS, 1)
-    steep = _STEEP if tolerance == _ROUGH else np.inf
-
-    def held_out(lasso: float, slack: float = 0.0) -> list[float]:
-        solver.solve(lasso, tolerance, len(solver.fits), slack)
-        pairs = zip(judges, solver.raw(solver.estimate[1:]), strict=True)
-        return [judge.row_terms(judge.eta(coef))[0] for judge, coef in pairs]
-
-    deviances, totals = [], np.zeros(1)
+    deviances: list[list[float]] = []
     for lasso in candidates:
-        # While the deviance falls steeply, the least is far off and a rougher answer will do.
-        fall = totals[-2] - totals[-1] if len(totals) > 1 else 0
-        rough = held_out(lasso, _SLACK * fall) if fall > steep else [np.inf]
-        deviances.append(rough if sum(rough) < totals[-1] - steep else held_out(lasso))
+        # While the deviance falls fast, the least is far off and a rougher answer will do.
+        fall = sum(deviances[-2]) - sum(deviances[-1]) if len(deviances) > 1 else 0
+        solver.solve(lasso, max(tolerance, _ROUGH_SHARE * fall), len(solver.fits))
+        pairs = zip(judges, solver.raw(solver.estimate[1:]), strict=True)
+        deviances.append([judge.row_terms(judge.eta(coef))[0] for judge, coef in pairs])
         totals = np.sum(deviances, axis=1)
         if totals.argmin() < len(totals) - _PATIENCE and totals[-1] > totals.min() + _CLEAR_RISE:
             break
