@@ -51,7 +51,7 @@ def prune(full: TermSubset, y: Floats, w: Floats, complexity: Complexity) -> Ter
     best = current = full
     lowest = complexity.gcv(full.deviance, full.products)
     while len(current.products) > 1:
-        gcv, current = _drop_one(current, y, w, complexity)
+        gcv, current = _drop_one(current, y, w, complexity, lowest + _HOPELESS)
         if gcv <= lowest:
             lowest, best = gcv, current
         elif gcv > lowest + _HOPELESS:
@@ -60,18 +60,21 @@ def prune(full: TermSubset, y: Floats, w: Floats, complexity: Complexity) -> Ter
 
 
 def _drop_one(
-    subset: TermSubset, y: Floats, w: Floats, complexity: Complexity
+    subset: TermSubset, y: Floats, w: Floats, complexity: Complexity, hopeless: float
 ) -> tuple[float, TermSubset]:
     """Return the GCV and the fit without the least useful term.
 
     Wald statistics rank the terms, and a refit checks the choice: under separation they are
-    near zero for the very terms that matter most.
+    near zero for the very terms that matter most. If they put every GCV above `hopeless`, no
+    term is dropped, and the GCV is infinite.
     """
     coef, covariance = subset.ascent.coef, subset.covariance
     rests = [subset.products[:j] + subset.products[j + 1 :] for j in range(len(coef))]
     charges = np.array([complexity.gcv(0, rest) for rest in rests])
     gcv = subset.deviance + coef**2 / np.abs(np.diag(covariance)) + charges
     gcv[0] = np.inf
+    if gcv.min() > hopeless:
+        return np.inf, subset
     refitted: dict[int, TermSubset] = {}
     while (j := int(np.argmin(gcv))) not in refitted:
         moved = np.delete(coef - covariance[j] * coef[j] / covariance[j, j], j)

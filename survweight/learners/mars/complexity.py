@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -25,9 +26,13 @@ class Complexity:
 
     def search_cost(self, parent: PieceProduct) -> Floats:
         """Return the charge for multiplying `parent` by a piece of each column, knots aside."""
-        if parent:
-            return np.log(self.rivals * float(self.rivals.min()) ** len(parent))
-        return np.maximum(np.log(self.rivals / _FREE_RIVALS), 0)
+        alone, in_product, per_piece = self._costs
+        return in_product + len(parent) * per_piece if parent else alone
+
+    @cached_property
+    def _costs(self) -> tuple[Floats, Floats, float]:
+        logs = np.log(self.rivals)
+        return np.maximum(logs - np.log(_FREE_RIVALS), 0), logs, logs.min()
 
     def df(self, products: Iterable[PieceProduct]) -> float:
         """Return the degrees of freedom of a model. The two hinges at a knot share its charge."""

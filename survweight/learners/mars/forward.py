@@ -23,7 +23,7 @@ _FEWEST_OUTCOMES = 10  # events, and non-events, on each side of a knot and unde
 _FEWEST_IN_LEVEL = 3  # the same, for a level or a flag on its own
 _STALE = 0.3  # root mean square change in the log odds at which the weights are renewed
 _MOST_OPENED = 8
-_SPARE_COLUMNS = 8
+_SPARE_COLUMNS = 20
 _LEAST_VARIANCE = 1e-3  # relative to that at the mean risk; keeps separated rows in the fit
 _ALIASED = 1e-8  # the share of a candidate's sum of squares that must be new
 _THREADED_ENTRIES = 30_000
@@ -214,7 +214,8 @@ class ForwardPass:
         self.variance = w * np.maximum(p * (1 - p), _LEAST_VARIANCE * mean * (1 - mean))
         # Averaging seen and expected outcomes admits a small group that has far more events than
         # expected, and a large one that has far fewer.
-        self.outcomes = np.column_stack([w * (y + p) / 2, w * (2 - y - p) / 2])
+        events = w * (y + p) / 2
+        self.outcomes = np.column_stack([events, w - events])
         gram = weighted_gram(basis, self.variance)
         root = np.linalg.cholesky(gram + 1e-13 * np.diag(np.diag(gram)))
         self.turn = scipy.linalg.lapack.dtrtri(root, lower=True)[0]

@@ -76,7 +76,7 @@ class MARS(Learner):
         chosen = self._select(X, y, w * outcome_worth(y, w), training.terms)
 
         ridge = 0.0 if chosen.ascent.converged else _RIDGE_UNDER_SEPARATION
-        penalty = np.diag(ridge * chosen.basis.var(axis=0))
+        penalty = np.diag(ridge * chosen.basis.var(axis=0)) if ridge else None
         start = None if ridge else chosen.ascent.coef
         final = fit_logistic(
             chosen.basis, y, w, penalty=penalty, start=start, tolerance=_FINAL_TOLERANCE
