@@ -5,6 +5,7 @@ A parameter annotated `Floats` receives numbers, whatever the column held, and o
 `memory` fills it on the training rows and replays it on new ones.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -102,7 +103,7 @@ def sequence(
     return tuple(values)
 
 
-def log(x: Floats, base: float = np.e) -> Floats:
+def log(x: Floats, base: float = math.e) -> Floats:
     """Return the logarithm."""
     return np.log(x) / np.log(base)
 

@@ -127,6 +127,13 @@ class Evaluation:
     def _ranks(self) -> Integers:
         return dense_ranks(self.risk, ROUNDING)
 
+    def tied_share(self) -> float:
+        """Return the share of pairs, within any folds, that have one prediction."""
+        folds = np.zeros(len(self.risk), int) if self.folds is None else self.folds
+        ties = np.unique(folds * np.int64(len(folds)) + self._ranks, return_counts=True)[1]
+        sizes = np.bincount(folds)
+        return float(ties @ (ties - 1) / max(sizes @ (sizes - 1), 1))
+
     def probabilities(self) -> Floats:
         """Return the predictions, for a statistic that needs them to be risks."""
         low, high = self.risk.min(), self.risk.max()

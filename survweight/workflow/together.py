@@ -146,13 +146,15 @@ class Panel:
     def widening(self, *names: str) -> float:
         """Return the factor on the standard error of a difference in how some models rank rows.
 
-        In cross-validation each row also trains the models that judge the others. Where noise
-        decides the order, two rows in different folds then count twice, once in each role, so the
-        variance is up to double. We double it, which is about the correction of Nadeau and Bengio
-        (Mach Learn 2003, 52:239). The Brier score needs none, as it charges for the noise's size.
+        In cross-validation each row also trains the models that judge the others. Where one model
+        ties a pair, the other can order it by noise at no cost, and two rows in different folds
+        then count twice, once in each role. By our own rule the variance grows with the share of
+        tied pairs, to double at a half. The Brier score charges for noise, and needs no factor.
         """
-        bases = [self.sets[name][0].basis for name in names]
-        return 2**0.5 if any(b.rows == "training" and b.held_out for b in bases) else 1.0
+        parts = [self.sets[name][0] for name in names]
+        if not any(part.basis.rows == "training" and part.basis.held_out for part in parts):
+            return 1.0
+        return min(1 + 2 * max(part.evaluation.tied_share() for part in parts), 2) ** 0.5
 
     def each(self) -> "list[Panel]":
         """Return the panel of each target."""

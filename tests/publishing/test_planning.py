@@ -47,8 +47,9 @@ def test_censoring_inflates_as_it_does_a_fitted_variance():
 def test_censoring_after_the_horizon_costs_nothing():
     # All are followed for 6 years or until an event, which is 5.33 on average.
     plan = {"rate": 0.04, "tau": 5, "auc": 0.75}
-    with pytest.raises(sw.SurvweightError, match="censored=0 if all .* or censored=0.48 if"):
-        sw.sample_size(12, follow_up=5.33, **plan)
+    assert "48% are censored before" in " ".join(
+        str(sw.sample_size(12, follow_up=5.33, **plan)).split()
+    )
     binary = sw.sample_size(12, risk=1 - np.exp(-0.2), auc=0.75)
     assert sw.sample_size(12, censored=0, **plan).n == binary.n
 

@@ -172,6 +172,9 @@ def test_noise_that_only_breaks_ties_must_be_stronger_in_cross_validation():
     tied = sw.compare({"g": "g", "z": data["g"] + data["z"] / 99}, data, outcome="y")
     ratio = result.differences.loc["auc", "se"].item() / tied.differences.loc["auc", "se"].item()
     assert ratio == pytest.approx(2**0.5, rel=0.1)
+    untied = sw.compare([fits[1], sw.ipcw_glm("y ~ z", data)])
+    fixed = sw.compare({n: s.predictions for n, s in untied.summaries.items()}, data, outcome="y")
+    assert_allclose(untied.differences["se"], fixed.differences["se"], rtol=0.1)
 
 
 def test_nri_drops_cuts_that_hold_nobody(cohort):

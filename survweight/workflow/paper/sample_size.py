@@ -15,8 +15,8 @@ the variance of a coefficient near 0 by (1 - p) J / p + p exp(c tau), which scal
 sizes. The third is scaled by Greenwood's variance over the binomial one.
 
 Only censoring before tau costs anything, so c is better found from the share of unknown status,
-which is c (1 - exp(-(r + c) tau)) / (r + c). A mean follow-up that is long enough for nobody to
-have been censored by tau says little of that share, and is refused.
+which is c (1 - exp(-(r + c) tau)) / (r + c). A mean follow-up overstates that share if most
+censoring comes after tau, so the result says what share it took.
 """
 
 import math
@@ -32,7 +32,6 @@ from survweight.errors import SettingError
 from survweight.numerics.logistic import expit
 
 _MOST_LOST = 5  # the cumulative hazard of censoring by tau
-_SLIGHT = 0.05  # so little of it that its timing does not matter
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -48,6 +47,8 @@ class SampleSize(Displayable):
         The overall risk and Cox-Snell R2 that were assumed.
     inflation : float
         How many times more patients censoring makes necessary, for the first two criteria.
+    censored : float
+        The share taken to be of unknown status at the horizon.
     """
 
     n: int
@@ -56,6 +57,7 @@ class SampleSize(Displayable):
     risk: float
     r2: float
     inflation: float
+    censored: float
     _criteria: dict[str, int]
 
     def to_frame(self) -> pd.DataFrame:
@@ -70,7 +72,10 @@ class SampleSize(Displayable):
             f"parameter, given a risk of {self.risk:.3g} and a Cox-Snell R2 of {self.r2:.3g}."
         )
         if self.inflation > 1:
-            note += f" Censoring multiplies the first two sizes by {self.inflation:.2f}."
+            note += (
+                f" It assumes that {self.censored:.0%} are censored before the horizon, which "
+                f"multiplies the first two sizes by {self.inflation:.2f}."
+            )
         return [Heading(f"At least {self.n:,} patients"), Table(self.to_frame()), note]
 
 
@@ -156,7 +161,9 @@ def sample_size(
     }
     criteria = {name: math.ceil(size) for name, size in sizes.items()}
     n = max(criteria.values())
-    return SampleSize(n, n * seen, n * seen / parameters, risk, r2, for_slopes, criteria)
+    return SampleSize(
+        n, n * seen, n * seen / parameters, risk, r2, for_slopes, _unknown(lost, events), criteria
+    )
 
 
 def _risk_and_loss(
@@ -205,13 +212,6 @@ def _risk_and_loss(
         raise SettingError(
             f"With follow_up={follow_up:g}, under 1% would be followed to the horizon of "
             f"{tau:.3g}. Check the units, or choose an earlier horizon."
-        )
-    if lost > _SLIGHT and follow_up >= tau * risk / events:
-        raise SettingError(
-            f"With follow_up={follow_up:g}, nobody need be censored before the horizon of "
-            f"{tau:.3g}, and only those who are cost anything. Give their share in its place: "
-            f"censored=0 if all are followed that far, or censored={_unknown(lost, events):.2g} if "
-            "they leave at a steady rate from the start."
         )
     return risk, max(lost, 0.0)
 
