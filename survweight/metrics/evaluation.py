@@ -132,7 +132,7 @@ class Evaluation:
         folds = np.zeros(len(self.risk), int) if self.folds is None else self.folds
         ties = np.unique(folds * np.int64(len(folds)) + self._ranks, return_counts=True)[1]
         sizes = np.bincount(folds)
-        return float(ties @ (ties - 1) / max(sizes @ (sizes - 1), 1))
+        return int(ties @ (ties - 1)) / max(int(sizes @ (sizes - 1)), 1)
 
     def probabilities(self) -> Floats:
         """Return the predictions, for a statistic that needs them to be risks."""
