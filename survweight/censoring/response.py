@@ -175,7 +175,8 @@ class Weighted(Response):
         if (hazard.total_drop[line.starts[1:] - 1] > hazard.total_drop[last]).any():
             step = np.minimum(step, last[line.stratum] if line.is_stratified else last[0])
         ipc = hazard.total_drop.take(step)
-        ipc *= hazard.relative
+        if hazard.is_cox:
+            ipc *= hazard.relative
         np.exp(np.minimum(ipc, 690, out=ipc), out=ipc)
         ipc *= ~follow_up.unknown(target.tau)
         return cls(follow_up, target, follow_up.event(target).astype(float), ipc, hazard, step)

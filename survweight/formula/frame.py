@@ -20,7 +20,7 @@ from survweight.formula.screening import MOST_LEVELS
 from survweight.formula.values import Column, Factor, labelled
 from survweight.numerics.arrays import Integers
 
-_SMALL_TABLE = 1 << 19  # cells; copying them all is quicker than picking columns
+_SMALL_TABLE = 1 << 21  # cells; copying them all is quicker than picking columns
 
 
 @runtime_checkable

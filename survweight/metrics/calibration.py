@@ -145,6 +145,14 @@ def observed_risks(codes: Integers, response: Response) -> tuple[Floats, ...]:
     return observed, covariance, Factored(by_group).covariance(clusters)
 
 
+def observed_alone(codes: Integers, response: Response) -> Floats:
+    """Return `observed_risks` without covariances, and so for any number of groups."""
+    if response.is_marginal:
+        return _kaplan_meier_risks(codes, response)[0]
+    with np.errstate(invalid="ignore"):
+        return sums_by(codes, response.w * response.y) / sums_by(codes, response.w)
+
+
 def group_risk(member: Flags, response: Response) -> Linearised:
     """Return the risk at tau among some subjects, as `observed_risks` defines it."""
     if not response.is_marginal:
@@ -174,29 +182,32 @@ def _looked_up(table: Floats, codes: Integers, rows: slice | Integers) -> Floats
 
 def _kaplan_meier_risks(codes: Integers, response: Response) -> tuple[Floats, Floats]:
     """Return each group's risk, and each subject's influence on that of its own group."""
-    follow_up = response.follow_up
-    order: Integers = np.arange(len(codes), dtype=np.int32)  # with no censoring, any will do
+    order: Integers | slice = slice(None)  # with no censoring, any will do
     if isinstance(response, Weighted):
         order = response.hazard.timeline.order
-    weights = np.require(follow_up.weights, float, ["C", "W"])
-    size, lost = sums_by(codes, weights), response.ipc == 0
-    observed, influence = _redistribute(order, codes, size, weights, response.y, lost)
+    follow_up, influence = response.follow_up, np.empty(len(codes))
+    weights = follow_up.ones if follow_up.case_weights is None else follow_up.case_weights[order]
+    # Narrow types stay in the cache while they are put in order.
+    size = sums_by(codes, follow_up.weights)
+    short = codes.astype(np.int16 if len(size) < 1 << 15 else np.int32)
+    by_time = (values[order] for values in (short, response.y > 0, response.ipc == 0))
+    observed, influence[order] = _redistribute(*by_time, np.require(weights, float, "CW"), size)
     return np.minimum(observed, 1.0), influence
 
 
 @kernel
 def _redistribute(
-    order: Integers, codes: Integers, size: Floats, weights: Floats, y: Floats, lost: Flags
+    codes: Integers, y: Flags, lost: Flags, weights: Floats, size: Floats
 ) -> tuple[Floats, Floats]:
     """Pass the weight of each row that is `lost` before tau to the later rows of its group.
 
     That gives the Kaplan-Meier or Aalen-Johansen risk of every group in one sweep, and the
-    derivatives by each row's log weight in another. `order` sorts the rows by time, with events
+    derivatives by each row's log weight in another. The rows are in order of time, with events
     before censorings at a tie, and `size` is the total weight of each group in `codes`.
     """
     left, factor, events = size.copy(), np.ones(len(size)), np.zeros(len(size))
-    influence = np.empty(len(order))
-    for i in order:
+    influence = np.empty(len(codes))
+    for i in range(len(codes)):
         g, rest = codes[i], left[codes[i]] - weights[i]
         influence[i] = weights[i] * y[i] * factor[g]
         events[g] += influence[i]
@@ -204,7 +215,7 @@ def _redistribute(
             factor[g] *= left[g] / rest
         left[g] = rest
     risk, left, diluted = events / size, size.copy(), np.zeros(len(size))
-    for i in order:  # `events` now counts down, to the mass of those still to come
+    for i in range(len(codes)):  # `events` now counts down, to the mass of those still to come
         g, rest = codes[i], left[codes[i]] - weights[i]
         events[g] -= influence[i]
         indirect = diluted[g] - risk[g]

@@ -144,12 +144,16 @@ def running_sums(values: Floats, starts: Integers, backward: bool = False) -> Fl
 @vector_kernel
 def _run(values: Floats, starts: Integers, backward: bool) -> None:
     for run in range(len(starts) - 1):
-        first, stop = starts[run], starts[run + 1]
-        for count in range(1, stop - first):
-            row = stop - 1 - count if backward else first + count
-            before = row + 1 if backward else row - 1
-            for j in range(values.shape[1]):
-                values[row, j] += values[before, j]
+        first, stop, total = starts[run], starts[run + 1], 0.0
+        for count in range(stop - first):
+            row = np.uint64(stop - 1 - count if backward else first + count)
+            if values.shape[1] == 1:  # a total kept in a register is several times faster
+                total += values[row, 0]
+                values[row, 0] = total
+            elif count:
+                before = row + np.uint64(1) if backward else row - np.uint64(1)
+                for j in range(values.shape[1]):
+                    values[row, j] += values[before, j]
 
 
 @kernel

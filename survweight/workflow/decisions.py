@@ -146,7 +146,7 @@ def _reclassify(panel: Panel, edges: Floats) -> Reclassification:
     cells, codes = np.unique(strata[0][0] * size + strata[0][1], return_inverse=True)
     counts, observed = np.zeros(size**2, int), np.full(size**2, np.nan)
     counts[cells] = np.bincount(codes)
-    observed[cells] = calibration.observed_risks(codes, panel.first[0].evaluation.response)[0].clip(
+    observed[cells] = calibration.observed_alone(codes, panel.first[0].evaluation.response).clip(
         0, 1
     )
     table, risk = (
