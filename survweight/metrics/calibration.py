@@ -1,4 +1,4 @@
-"""Whether predicted risks agree with observed ones.
+"""Two tests of whether predicted risks agree with observed ones.
 
 In a group of n subjects, let m be the mean prediction, and o the observed risk with variance v.
 
@@ -15,29 +15,23 @@ Both statistics take the rows as independent, and are then corrected for any clu
 """
 
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 from typing import TypeAlias
 
 import numpy as np
 import scipy
 
-from survweight.base.parallel import row_blocks
 from survweight.base.tables import distinguishing_digits
-from survweight.censoring.response import Response, Weighted
+from survweight.censoring.response import Response
 from survweight.data.follow_up import FollowUp
 from survweight.metrics.clustering import DesignEffect
-from survweight.metrics.loss import in_doubt, weighted_mean
+from survweight.metrics.group_risks import group_means, observed_risks
 from survweight.metrics.records import ROUNDING, CalibrationTest, Linearised, Unsupported
 from survweight.metrics.smooth import weighted_quantiles
-from survweight.numerics.arrays import Flags, Floats, Integers, chosen, sums_by
-from survweight.numerics.compiled import kernel
-from survweight.numerics.computed import Computed
+from survweight.numerics.arrays import Flags, Floats, Integers, sums_by
 from survweight.numerics.linalg import solve_symmetric
-from survweight.numerics.logistic import LogisticLikelihood, logit
+from survweight.numerics.logistic import logit
 from survweight.numerics.ranks import count_below
-from survweight.numerics.sparse import from_entries
-from survweight.survival.factored import Factored
 
 DEFAULT_CUTS = (0.05, 0.10, 0.15, 0.20)
 HOSMER_LEMESHOW, K_CALIBRATION = "Hosmer-Lemeshow", "K-calibration"
@@ -47,8 +41,6 @@ DegreesOfFreedom: TypeAlias = int | str
 
 _FEWEST_EVENTS = 5
 _FEWEST_STRATA = 3
-_MOST_STEPS, _LONGEST_STEP = 60, 5.0
-_GROUPS_AT_ONCE = 32  # whose covariance is worked out; others are taken as independent of them
 
 
 @dataclass(frozen=True)
@@ -80,7 +72,7 @@ class Groups:
         predicted = sums_by(codes, weights * risk) / size
         if not response.is_augmented:
             return cls(*counts, predicted, *observed_risks(codes, response))
-        excess, *covariances = _group_means(codes, response, response.y - risk)
+        excess, *covariances = group_means(codes, response, response.y - risk)
         return cls(*counts, predicted, predicted + excess, *covariances)
 
     @property
@@ -127,104 +119,6 @@ def interval_labels(cuts: Floats) -> tuple[str, ...]:
         f"{'(' if j else '['}{low:.{digits}g}, {high:.{digits}g}]"
         for j, (low, high) in enumerate(pairwise(edges))
     )
-
-
-def observed_risks(codes: Integers, response: Response) -> tuple[Floats, ...]:
-    """Return the risk at tau in each group, and the covariances of `Groups`. No group is empty.
-
-    Under one censoring curve for all, these are each group's own
-    Kaplan-Meier (or Aalen-Johansen) estimate and Greenwood's variance. Otherwise they are means.
-    """
-    if not response.is_marginal:
-        return _group_means(codes, response, response.y)
-    observed, influence = _kaplan_meier_risks(codes, response)
-    covariance, clusters = np.diag(sums_by(codes, influence**2)), response.follow_up.clusters
-    if clusters is None:
-        return observed, covariance
-    by_group = from_entries([(codes[:, None], influence[:, None])], len(observed))
-    return observed, covariance, Factored(by_group).covariance(clusters)
-
-
-def observed_alone(codes: Integers, response: Response) -> Floats:
-    """Return `observed_risks` without covariances, and so for any number of groups."""
-    if response.is_marginal:
-        return _kaplan_meier_risks(codes, response)[0]
-    with np.errstate(invalid="ignore"):
-        return sums_by(codes, response.w * response.y) / sums_by(codes, response.w)
-
-
-def group_risk(member: Flags, response: Response) -> Linearised:
-    """Return the risk at tau among some subjects, as `observed_risks` defines it."""
-    if not response.is_marginal:
-        return weighted_mean(response, members=member)
-    observed, influence = _kaplan_meier_risks((member != member[0]).astype(np.int64), response)
-    return Linearised(float(observed[int(not member[0])]), influence * member)
-
-
-def _group_means(codes: Integers, response: Response, values: Floats) -> tuple[Floats, ...]:
-    """Return each group's weighted mean of y plus something fixed, and the means' covariances."""
-    total = sums_by(codes, response.w)
-    share = response.w / np.where(total > 0, total, 1)[codes]
-    means = sums_by(codes, share * values)
-    terms = share * (values - means[codes])
-    covariances = np.zeros((1 + (response.follow_up.clusters is not None), len(total), len(total)))
-    for part in row_blocks(len(total), _GROUPS_AT_ONCE):
-        table = np.eye(len(total))[:, part].copy()
-        indicators = Computed((len(codes), table.shape[1]), partial(_looked_up, table, codes))
-        covariances[:, part, part] = response.covariances(indicators, terms, share)
-    means[total == 0] = covariances[:, total == 0, total == 0] = np.nan
-    return means, *covariances
-
-
-def _looked_up(table: Floats, codes: Integers, rows: slice | Integers) -> Floats:
-    return table.take(codes[rows], axis=0)
-
-
-def _kaplan_meier_risks(codes: Integers, response: Response) -> tuple[Floats, Floats]:
-    """Return each group's risk, and each subject's influence on that of its own group."""
-    order: Integers | slice = slice(None)  # with no censoring, any will do
-    if isinstance(response, Weighted):
-        order = response.hazard.timeline.order
-    follow_up, influence = response.follow_up, np.empty(len(codes))
-    weights = follow_up.ones if follow_up.case_weights is None else follow_up.case_weights[order]
-    # Narrow types stay in the cache while they are put in order.
-    size = sums_by(codes, follow_up.weights)
-    short = codes.astype(np.int16 if len(size) < 1 << 15 else np.int32)
-    by_time = (values[order] for values in (short, response.y > 0, response.ipc == 0))
-    observed, influence[order] = _redistribute(*by_time, np.require(weights, float, "CW"), size)
-    return np.minimum(observed, 1.0), influence
-
-
-@kernel
-def _redistribute(
-    codes: Integers, y: Flags, lost: Flags, weights: Floats, size: Floats
-) -> tuple[Floats, Floats]:
-    """Pass the weight of each row that is `lost` before tau to the later rows of its group.
-
-    That gives the Kaplan-Meier or Aalen-Johansen risk of every group in one sweep, and the
-    derivatives by each row's log weight in another. The rows are in order of time, with events
-    before censorings at a tie, and `size` is the total weight of each group in `codes`.
-    """
-    left, factor, events = size.copy(), np.ones(len(size)), np.zeros(len(size))
-    influence = np.empty(len(codes))
-    for i in range(len(codes)):
-        g, rest = codes[i], left[codes[i]] - weights[i]
-        influence[i] = weights[i] * y[i] * factor[g]
-        events[g] += influence[i]
-        if lost[i] and rest > 1e-12 * size[g]:
-            factor[g] *= left[g] / rest
-        left[g] = rest
-    risk, left, diluted = events / size, size.copy(), np.zeros(len(size))
-    for i in range(len(codes)):  # `events` now counts down, to the mass of those still to come
-        g, rest = codes[i], left[codes[i]] - weights[i]
-        events[g] -= influence[i]
-        indirect = diluted[g] - risk[g]
-        if lost[i] and rest > 1e-12 * size[g]:
-            indirect += events[g] / left[g]
-            diluted[g] += events[g] * (1 / left[g] - 1 / rest)
-        influence[i] = (influence[i] + weights[i] * indirect) / size[g]
-        left[g] = rest
-    return risk, influence
 
 
 def hosmer_lemeshow(
@@ -313,72 +207,3 @@ def _merge_sparse(risk: Floats, cuts: Floats, response: Response) -> Floats:
         counts[lower] += counts[lower + 1]
         counts, cuts = np.delete(counts, lower + 1, axis=0), np.delete(cuts, lower)
     return cuts
-
-
-def observed_expected(risk: Floats, observed: Linearised, follow_up: FollowUp) -> Linearised:
-    """Return the observed risk over the mean predicted one."""
-    share = follow_up.weights / len(risk)
-    expected = float(share @ risk)
-    if expected == 0:
-        raise Unsupported("every predicted risk is 0")
-    ratio = observed.value / expected
-    return Linearised(ratio, (observed.influence - ratio * share * (risk - expected)) / expected)
-
-
-def calibration_slope(risk: Floats, response: Response) -> Linearised:
-    """Return the slope of a weighted logistic regression of the outcome on the logit of risk."""
-    value, terms, slope = _slope(risk, response)
-    return Linearised(value, response.influence(terms, slope))
-
-
-def _slope(risk: Floats, response: Response) -> tuple[float, Floats, Floats]:
-    rows = chosen(in_doubt(risk, response))  # a right certainty says nothing
-    X = np.stack(np.broadcast_arrays(1.0, logit(risk[rows])), axis=1)
-    if not len(X) or np.ptp(X[:, 1]) < 1e-10:
-        raise Unsupported("all predictions are equal")
-    X[:, 1] -= (centre := X[:, 1].mean())
-    likelihood = LogisticLikelihood(X, response.y[rows], response.w[rows])
-    ascent = likelihood.maximise(start=np.array([centre, 1.0]))
-    if not ascent.converged:
-        raise Unsupported("the predictions separate events from non-events")
-    terms, slope = np.zeros(len(risk)), np.zeros(len(risk))
-    slope[rows] = X @ solve_symmetric(ascent.point.information, np.array([0.0, 1.0]))
-    terms[rows] = likelihood.residual
-    terms *= slope
-    slope *= response.w
-    return float(ascent.coef[1]), terms, slope
-
-
-def calibration_intercept(risk: Floats, response: Response) -> Linearised:
-    """Return the shift of the log odds that makes the mean risk equal the observed one."""
-    value, terms, slope = _intercept(risk, response)
-    return Linearised(value, response.influence(terms, slope))
-
-
-def _intercept(risk: Floats, response: Response) -> tuple[float, Floats, Floats]:
-    w = response.w * in_doubt(risk, response)
-    total, events = float(w.sum()), float(w @ response.y)
-    if not 0 < events < total:
-        raise Unsupported("there are too few events or non-events to estimate the risk")
-    # Newton's method on the logit of the mean risk, which is nearly straight in the shift.
-    inner = np.where(w > 0, risk, 0.5)
-    shift, goal, odds = (
-        0.0,
-        np.log(events / (total - events)),
-        np.divide(inner, 1 - inner, out=inner),
-    )
-    low, high = -np.inf, np.inf
-    for _ in range(_MOST_STEPS):
-        moved = odds * np.exp(shift)
-        rest = 1 / (1 + moved)
-        moved *= rest
-        mean, information = float(w @ moved), float(w @ np.multiply(moved, rest, out=rest))
-        spread = mean * (total - mean) / total
-        step = (goal - np.log(mean / (total - mean))) * spread / information if spread > 0 else -1
-        if abs(step) < 1e-7:
-            w /= information
-            return float(shift + step), w * (response.y - moved), w
-        low, high = (shift, high) if step > 0 else (low, shift)
-        shift += min(max(step, -_LONGEST_STEP), _LONGEST_STEP)
-        shift = shift if low < shift < high else (low + high) / 2
-    raise Unsupported("the predictions are too near 0 or 1")

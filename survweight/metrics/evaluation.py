@@ -14,7 +14,7 @@ from survweight.base.checks import check_choice, check_integer, check_number
 from survweight.censoring.response import Response
 from survweight.data.follow_up import FollowUp, Target
 from survweight.errors import SettingError
-from survweight.metrics import calibration, discrimination, loss
+from survweight.metrics import calibration, calibration_line, discrimination, loss
 from survweight.metrics.calibration import HOSMER_LEMESHOW, K_CALIBRATION, DegreesOfFreedom
 from survweight.metrics.records import ROUNDING, CalibrationTest, Estimate, Linearised, Unsupported
 from survweight.metrics.smooth import DISTANCES, CalibrationCurve
@@ -191,13 +191,13 @@ class Evaluation:
         if name == "auc":
             return discrimination.auc(self._ranks, self.response, self.folds)
         if name == "calibration_slope":
-            return calibration.calibration_slope(self.probabilities(), self.response)
+            return calibration_line.calibration_slope(self.probabilities(), self.response)
         if name == "calibration_intercept":
-            return calibration.calibration_intercept(self.probabilities(), self.response)
+            return calibration_line.calibration_intercept(self.probabilities(), self.response)
         observed = self._observed_risk()
         if name == "scaled_brier":
             return loss.scaled_brier(self.linearised("brier"), observed)
-        return calibration.observed_expected(self.probabilities(), observed, self.follow_up)
+        return calibration_line.observed_expected(self.probabilities(), observed, self.follow_up)
 
     @cached_property
     def calibration_curve(self) -> CalibrationCurve:

@@ -8,7 +8,7 @@ others (Pencina et al., Stat Med 2011, 30:11).
 import numpy as np
 
 from survweight.censoring.response import Response
-from survweight.metrics.calibration import group_risk
+from survweight.metrics.group_risks import group_risk
 from survweight.metrics.records import Linearised, Unsupported
 from survweight.numerics.arrays import Flags, Floats, Integers
 

@@ -12,7 +12,7 @@ import survweight as sw
 from survweight.censoring.response import Weighted
 from survweight.data.follow_up import FollowUp, Target
 from survweight.errors import FormulaError, SettingError
-from survweight.metrics.calibration import observed_risks
+from survweight.metrics.group_risks import observed_risks
 from survweight.survival.timeline import Timeline
 
 FORMULA = "Surv(time, event) ~ risk"
