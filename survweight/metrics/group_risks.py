@@ -82,8 +82,10 @@ def _kaplan_meier_risks(codes: Integers, response: Response) -> tuple[Floats, Fl
     # Narrow types stay in the cache while they are put in order.
     size = sums_by(codes, follow_up.weights)
     short = codes.astype(np.int16 if len(size) < 1 << 15 else np.int32)
-    by_time = (values[order] for values in (short, response.y > 0, response.ipc == 0))
-    observed, influence[order] = _redistribute(*by_time, np.require(weights, float, "CW"), size)
+    by_time = short[order], (response.y > 0)[order], (response.ipc == 0)[order]
+    observed, influence[order] = _redistribute(
+        *by_time, np.require(weights, float, ["C", "W"]), size
+    )
     return np.minimum(observed, 1.0), influence
 
 

@@ -13,6 +13,7 @@ from survweight.base.tables import Block, Displayable, Heading, Table
 from survweight.errors import DataError
 from survweight.metrics import calibration, reclassification
 from survweight.metrics.evaluation import check_cuts
+from survweight.metrics.group_risks import observed_alone
 from survweight.metrics.pooling import DIFFERENCE_COLUMNS, combine, difference_row
 from survweight.metrics.records import Estimate, Linearised, Unsupported, estimates_table
 from survweight.metrics.threshold import net_benefit, net_benefits
@@ -146,9 +147,7 @@ def _reclassify(panel: Panel, edges: Floats) -> Reclassification:
     cells, codes = np.unique(strata[0][0] * size + strata[0][1], return_inverse=True)
     counts, observed = np.zeros(size**2, int), np.full(size**2, np.nan)
     counts[cells] = np.bincount(codes)
-    observed[cells] = calibration.observed_alone(codes, panel.first[0].evaluation.response).clip(
-        0, 1
-    )
+    observed[cells] = observed_alone(codes, panel.first[0].evaluation.response).clip(0, 1)
     table, risk = (
         pd.DataFrame(v.reshape(size, size), labels, labels.rename("new"))
         for v in (counts, observed)
