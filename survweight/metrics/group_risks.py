@@ -79,13 +79,11 @@ def _kaplan_meier_risks(codes: Integers, response: Response) -> tuple[Floats, Fl
         order = response.hazard.timeline.order
     follow_up, influence = response.follow_up, np.empty(len(codes))
     weights = follow_up.ones if follow_up.case_weights is None else follow_up.case_weights[order]
+    weights, size = np.require(weights, float, ["C", "W"]), sums_by(codes, follow_up.weights)
     # Narrow types stay in the cache while they are put in order.
-    size = sums_by(codes, follow_up.weights)
-    short = codes.astype(np.int16 if len(size) < 1 << 15 else np.int32)
+    short: Integers = codes.astype(np.int16) if len(size) < 1 << 15 else codes
     by_time = short[order], (response.y > 0)[order], (response.ipc == 0)[order]
-    observed, influence[order] = _redistribute(
-        *by_time, np.require(weights, float, ["C", "W"]), size
-    )
+    observed, influence[order] = _redistribute(*by_time, weights, size)
     return np.minimum(observed, 1.0), influence
 
 
