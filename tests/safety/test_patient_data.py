@@ -76,7 +76,10 @@ def test_a_pickle_holds_no_column_that_the_model_never_used(make):
 
 
 @pytest.mark.parametrize("layout", ["frame", "repeated names", "dict", "arrow", "list", "imputed"])
-def test_changing_the_arrays_behind_the_data_does_not_reach_the_fit(layout):
+@pytest.mark.parametrize("large", [False, True])
+def test_changing_the_arrays_behind_the_data_does_not_reach_the_fit(layout, large, monkeypatch):
+    if large:
+        monkeypatch.setattr("survweight.formula.frame._SMALL_TABLE", 0)
     names = ["time", "event", "age", "sbp", "bmi"]
     matrix, index, weights = DATA[names].to_numpy(copy=True), np.arange(500), np.ones(500)
     data = pd.DataFrame(matrix, pd.Index(index, copy=False), names, copy=False)
