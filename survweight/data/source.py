@@ -126,7 +126,14 @@ class Source:
 
     def detach(self, names: list[str]) -> None:
         """Put some columns out of reach of the arrays that the user made them from."""
-        self.frames[:] = [snapshot(frame, names) for frame in self.frames]
+        for number, frame in enumerate(self.frames):
+            shared = names
+            if not _COPIES_ON_WRITE:  # `lazy_copy` has copied all but Arrow's buffers
+                arrow = {
+                    key for key, kind in frame.dtypes.items() if isinstance(kind, pd.ArrowDtype)
+                }
+                shared = [name for name, key in column_names(frame).items() if key in arrow]
+            self.frames[number] = snapshot(frame, shared)
 
     def only(self, names: Iterable[str]) -> "Source":
         """Return one without any other columns."""

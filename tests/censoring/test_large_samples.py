@@ -4,6 +4,7 @@ import pickle
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -61,7 +62,8 @@ def test_a_fit_keeps_no_matrix(dependent, as_if_large):
     fit = sw.ipcw_glm(FORMULA, data, tau=5)
     kept = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert kept < 1.5 * 8 * len(data) * len(fit.coef)  # the copy of the data is 0.8 of a matrix
+    most = 1.5 if int(pd.__version__[0]) >= 3 else 1.9  # pandas 2 must copy the whole table
+    assert kept < most * 8 * len(data) * len(fit.coef)
     assert_allclose(fit.statsmodels.params, fit.coef, rtol=1e-14)
     assert_allclose(fit.statsmodels.bse, fit.se, rtol=1e-14)
 

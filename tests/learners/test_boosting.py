@@ -14,6 +14,7 @@ from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
 import survweight as sw
+from survweight.base.parallel import serial_blas
 from survweight.base.terms import Term
 from survweight.errors import FitError, SettingError
 from survweight.learners.base import TrainingSet
@@ -183,7 +184,9 @@ def test_the_threads_do_not_matter_but_the_seed_does(monkeypatch, capfd):
     training, risks = simulate(3_000, 0)[0], []
     for threads, seed in [(1, 0), (3, 0), (3, 1)]:
         monkeypatch.setenv("SURVWEIGHT_THREADS", str(threads))
-        risks.append(Boost(rounds=20, seed=seed).fit(training).model.risk(training.X).tolist())
+        with serial_blas():  # as on the fitting path
+            model = Boost(rounds=20, seed=seed).fit(training).model
+        risks.append(model.risk(training.X).tolist())
     assert risks[0] == risks[1] != risks[2]
     assert capfd.readouterr() == ("", "")
 
