@@ -194,11 +194,15 @@ def _scaled_rows(X: Floats, first: int, limits: Floats, rows: slice | Integers) 
 
 
 def _stacked_rows(columns: list[np.ndarray], limits: Floats, rows: slice | Integers) -> Floats:
-    return _scaled_rows(np.array([one[rows] for one in columns], float).T, 0, limits, slice(None))
+    """Return what `_scaled_rows` would, stored by column, which spares a transposition."""
+    block = np.empty((len(columns), len(columns[0][rows])))
+    for out, column, own in zip(block, columns, limits.T, strict=True):
+        _scale_column(column[rows], *own, out)
+    return block.T
 
 
 def _joined_rows(X: Computed, scores: Floats, rows: slice | Integers) -> Floats:
-    return np.hstack([X[rows], scores[rows]])
+    return np.vstack([X[rows].T, scores[rows].T]).T
 
 
 @kernel
@@ -206,6 +210,16 @@ def _scale_entries(values: Floats, columns: Integers, limits: Floats) -> None:
     """Clip and scale, in place, `values` that lie in `columns`."""
     for k, j in enumerate(columns):
         values[k] = (min(max(values[k], limits[0, j]), limits[1, j]) - limits[2, j]) / limits[3, j]
+
+
+@vector_kernel
+def _scale_column(
+    values: np.ndarray, low: float, high: float, centre: float, scale: float, out: Floats
+) -> None:
+    """Fill `out` with the `values` of one column, as `_scale` would."""
+    inverse = 1 / scale
+    for i in range(len(out)):
+        out[i] = (min(max(values[i], low), high) - centre) * inverse
 
 
 @vector_kernel

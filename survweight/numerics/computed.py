@@ -9,7 +9,7 @@ from survweight.base.parallel import row_blocks, thread_map
 from survweight.numerics.arrays import Floats, Integers
 
 _BLOCK_CELLS = 1 << 17
-_MOST_KEPT_CELLS = 1 << 23  # 64 MiB
+_MOST_KEPT_ROWS = 750_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ class Computed:
     @property
     def is_small(self) -> bool:
         """Whether it is worth holding, if it will be read again and again."""
-        return self.shape[0] * self.shape[1] <= _MOST_KEPT_CELLS
+        return len(self) <= _MOST_KEPT_ROWS
 
     def whole(self) -> Floats:
         """Return it as an array."""

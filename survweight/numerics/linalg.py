@@ -30,30 +30,36 @@ _LARGE_SYSTEM = 128  # unknowns; from here on Cholesky's method repays the call
 _FEWEST_ROWS = 512  # BLAS needs some depth to run at speed on a wide matrix
 
 
-def task_blocks(X: Matrix) -> list[slice]:
-    """Split the rows of X evenly into pieces that are each worth a thread."""
+def task_blocks(X: Matrix, least: int = 0) -> list[slice]:
+    """Split the rows of X evenly into pieces that are worth a thread, and about `least` rows."""
     if is_sparse(X):  # a piece would be a copy
         return [slice(0, X.shape[0])]
-    tasks = min(max(-(-len(X) // _task_rows(X)), 1), _MOST_TASKS)
+    tasks = min(max(-(-len(X) // _task_rows(X, least)), 1), _MOST_TASKS)
     return row_blocks(len(X), max(-(-len(X) // tasks), 1))
 
 
-def _task_rows(X: Matrix) -> int:
-    return max(_TASK_CELLS // max(X.shape[1], 1), 8 * _FEWEST_ROWS)
+def _task_rows(X: Matrix, least: int) -> int:
+    return max(_TASK_CELLS // max(X.shape[1], 1), 8 * _FEWEST_ROWS, least)
 
 
-def block_sums(X: Matrix, terms: Callable[[slice, Any], tuple[Any, ...]]) -> tuple[Any, ...]:
-    """Add up each of ``terms(rows, X[rows])`` over blocks of rows, on several threads."""
+def block_sums(
+    X: Matrix, terms: Callable[[slice, Any], tuple[Any, ...]], table_rows: int = 0
+) -> tuple[Any, ...]:
+    """Add up each of ``terms(rows, X[rows])`` over blocks of rows, on several threads.
+
+    If a term is a table of `table_rows`, blocks are made long enough to repay it.
+    """
+    least = 4 * table_rows
 
     def total(parts: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
         return reduce(lambda sums, part: tuple(map(add, sums, part)), parts)
 
     def over(task: slice) -> tuple[Any, ...]:
-        size = task.stop if is_sparse(X) else _task_rows(X)
+        size = task.stop if is_sparse(X) else _task_rows(X, least)
         blocks = (slice(at, min(at + size, task.stop)) for at in range(task.start, task.stop, size))
         return total(terms(rows, rows_of(X, rows)) for rows in blocks)
 
-    return total(thread_map(over, task_blocks(X))) if X.shape[0] else terms(slice(0), X)
+    return total(thread_map(over, task_blocks(X, least))) if X.shape[0] else terms(slice(0), X)
 
 
 def weighted_gram(X: Matrix, w: Floats) -> Floats:

@@ -86,7 +86,7 @@ class CoxLikelihood:
             leavers = hazard.leavers(X, weights * hazard.relative[rows], hazard.timeline.step[rows])
             return (weights * hazard.failed[rows] - expected) @ X, block_gram(X, expected), leavers
 
-        score, gram, leavers = block_sums(self.X, terms)
+        score, gram, leavers = block_sums(self.X, terms, len(hazard.period_failures))
         information = gram - block_gram(hazard.means_from(leavers), hazard.period_failures)
         of_jumps = hazard.failures @ np.log(np.maximum(hazard.jump, 1e-300))
         return Point(hazard.coef, -2 * float(of_jumps + of_failures), score, information), gram

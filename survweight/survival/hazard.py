@@ -169,7 +169,11 @@ class Hazard:
 
     def at_risk_sums(self, Z: Matrix, factor: Floats, step: Integers) -> Floats:
         """Sum ``factor[i] * Z[i]`` over each period's risk set, for rows that leave at `step`."""
-        (sums,) = block_sums(Z, lambda rows, Z: (self.leavers(Z, factor[rows], step[rows]),))
+
+        def terms(rows: slice, block: Matrix) -> tuple[Floats]:
+            return (self.leavers(block, factor[rows], step[rows]),)
+
+        (sums,) = block_sums(Z, terms, len(self.period_failures))
         return running_sums(sums, self.periods.starts, backward=True)
 
     def leavers(self, Z: Matrix, factor: Floats, step: Integers) -> Floats:

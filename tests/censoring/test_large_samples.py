@@ -21,7 +21,7 @@ FORMULA = "Surv(time, event) ~ age + sex + sbp + bmi + hdl + chol + smoking + bp
 @pytest.fixture
 def as_if_large(monkeypatch):
     def lower_the_limits():
-        monkeypatch.setattr("survweight.numerics.computed._MOST_KEPT_CELLS", 0)
+        monkeypatch.setattr("survweight.numerics.computed._MOST_KEPT_ROWS", 0)
         monkeypatch.setattr("survweight.censoring.augmented._MOST_EXACT_CELLS", 0)
         monkeypatch.setattr("survweight.formula.frame._SMALL_TABLE", 0)
 
