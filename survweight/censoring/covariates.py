@@ -197,7 +197,7 @@ def _stacked_rows(columns: list[np.ndarray], limits: Floats, rows: slice | Integ
     """Return what `_scaled_rows` would, stored by column, which spares a transposition."""
     block = np.empty((len(columns), len(columns[0][rows])))
     for out, column, own in zip(block, columns, limits.T, strict=True):
-        _scale_column(column[rows], *own, out)
+        _scale_column(column[rows], own, out)
     return block.T
 
 
@@ -213,11 +213,9 @@ def _scale_entries(values: Floats, columns: Integers, limits: Floats) -> None:
 
 
 @vector_kernel
-def _scale_column(
-    values: np.ndarray, low: float, high: float, centre: float, scale: float, out: Floats
-) -> None:
-    """Fill `out` with the `values` of one column, as `_scale` would."""
-    inverse = 1 / scale
+def _scale_column(values: np.ndarray, limits: Floats, out: Floats) -> None:
+    """Fill `out` with the `values` of one column, given its four `limits`, as `_scale` would."""
+    low, high, centre, inverse = limits[0], limits[1], limits[2], 1 / limits[3]
     for i in range(len(out)):
         out[i] = (min(max(values[i], low), high) - centre) * inverse
 
