@@ -28,7 +28,7 @@ from survweight.survival.factored import Factored
 from survweight.survival.timeline import Timeline, running_sums
 
 _MOST_STEPS = 1 << 13  # in a stratum; beyond it they are merged
-_MOST_PERIODS = 1 << 11  # which moves a standard error by about 1e-8
+_MOST_PERIODS = 1 << 11  # which moves a standard error by a few parts in 1e9
 _SPARSE_PERIODS = 256  # beside a many-level factor, when a table has very many columns
 NEARLY_ONE = 1 - 1e-16
 
@@ -169,12 +169,13 @@ class Hazard:
 
     def at_risk_sums(self, Z: Matrix, factor: Floats, step: Integers) -> Floats:
         """Sum ``factor[i] * Z[i]`` over each period's risk set, for rows that leave at `step`."""
+        return running_sums(self._all_leavers(Z, factor, step), self.periods.starts, backward=True)
 
+    def _all_leavers(self, Z: Matrix, factor: Floats, step: Integers) -> Floats:
         def terms(rows: slice, block: Matrix) -> tuple[Floats]:
             return (self.leavers(block, factor[rows], step[rows]),)
 
-        (sums,) = block_sums(Z, terms, len(self.period_failures))
-        return running_sums(sums, self.periods.starts, backward=True)
+        return block_sums(Z, terms, len(self.period_failures))[0]
 
     def leavers(self, Z: Matrix, factor: Floats, step: Integers) -> Floats:
         """Return the table by period whose backward running sums are `at_risk_sums`."""
@@ -197,9 +198,8 @@ class Hazard:
     @cached_property
     def means(self) -> Floats:
         """The mean of X over each period's risk set, or 0 in a period without failures."""
-        sums = self.at_risk_sums(self.X, self.weights * self.relative, self.timeline.step)
-        sums *= self._per_failure(self._period_jumps)[:, None]
-        return sums
+        mass = self.weights * self.relative
+        return self.means_from(self._all_leavers(self.X, mass, self.timeline.step))
 
     def means_from(self, leavers: Floats) -> Floats:
         """Return `means`, given the `leavers` of X, which are overwritten."""

@@ -13,7 +13,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from survweight.base.parallel import thread_map
 from survweight.learners.gam.criteria import Expansion, Prior, cholesky, inverse_and_log_det
 from survweight.learners.linear.identification import (
     CERTAIN,
@@ -21,7 +20,12 @@ from survweight.learners.linear.identification import (
     undetermined_directions,
 )
 from survweight.numerics.arrays import Flags, Floats, Integers
-from survweight.numerics.linalg import far_centre, independent_columns, leverages, task_blocks
+from survweight.numerics.linalg import (
+    block_sums,
+    far_centre,
+    independent_columns,
+    leverages,
+)
 from survweight.numerics.logistic import LogisticLikelihood, expit
 from survweight.numerics.newton import Point
 from survweight.numerics.sparse import Matrix, columns_of, dense, less_centre, marked, rows_of
@@ -247,9 +251,8 @@ def _drift(problem: SmoothingProblem, point: Point, penalty: Floats, criterion: 
     if criterion == "aic":
         sensitivity = 2 * sensitivity * penalty @ sensitivity
 
-    def on(rows: slice) -> Floats:
-        X = rows_of(problem.X, rows)
+    def on(rows: slice, X: Matrix) -> tuple[Floats]:
         p = expit(X @ point.coef + problem.offset[rows])
-        return problem.w[rows] * p * (1 - p) * (1 - 2 * p) * leverages(X, sensitivity) @ X
+        return (problem.w[rows] * p * (1 - p) * (1 - 2 * p) * leverages(X, sensitivity) @ X,)
 
-    return np.sum(thread_map(on, task_blocks(problem.X)), axis=0)
+    return block_sums(problem.X, on)[0]

@@ -13,7 +13,6 @@ from survweight.numerics.sparse import Matrix, columns_of, is_indicator, is_spar
 CERTAIN = 22.0
 """Log odds at which a separated level no longer affects the other coefficients."""
 
-_MANY_ROWS = 10_000
 _FEWEST_EVENTS, _MANY_COLUMNS = 2, 10  # for each coefficient, once there are so many
 
 
@@ -34,10 +33,6 @@ def crowding_notes(rows: int, columns: int, events: float) -> tuple[str, ...]:
 
 def undetermined_directions(X: Matrix, w: Floats, penalty: Floats) -> tuple[Flags, Floats]:
     """Return the columns that rows of weight `w` determine, and the directions left free."""
-    if X.shape[0] > _MANY_ROWS and not is_sparse(X):  # what some rows determine, all do
-        some = slice(None, None, 16)
-        if (kept := independent_columns(weighted_gram(X[some].copy(), w[some]), 1e-6)).all():
-            return kept, np.zeros((len(kept), 0))
     gram = weighted_gram(X, w) + penalty
     kept = independent_columns(gram)
     return kept, null_space(gram, kept)
