@@ -69,6 +69,13 @@ class Sample:
         return replace(kept, dropped=self.dropped.plus(count, {reason: count}))
 
     @property
+    def people(self) -> Integers:
+        """A code for each row's subject, who has several rows if there are landmarks."""
+        if (labels := self.frame.own_labels) is None:
+            return np.arange(len(self))
+        return pd.factorize(labels.get_level_values(0))[0]
+
+    @property
     def groups(self) -> Integers | None:
         """Codes of the rows that must stay together in folds."""
         return self.follow_up.clusters if self.kin is None else self.kin

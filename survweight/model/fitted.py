@@ -25,9 +25,10 @@ from survweight.metrics.evaluation import Grouping
 from survweight.metrics.over_time import OverTime
 from survweight.model.arguments import carry_over, columns_used, read_predictors, read_samples
 from survweight.model.pooled import Pooled
-from survweight.model.recipe import Procedure, Recipe, Run, Selecting
+from survweight.model.recipe import Procedure, Recipe, Run
 from survweight.model.refilled import refilled_risks
 from survweight.model.risk_models import RiskModel, Selected
+from survweight.model.selecting import Selecting
 from survweight.model.summaries.by_target import each_result
 from survweight.model.summaries.curves import over_time_of, summarise, summary_of
 from survweight.model.summaries.findings import NO_ROWS, Findings

@@ -17,7 +17,7 @@ from survweight.formula.layout import arguments_of
 from survweight.formula.syntax import Node
 from survweight.formula.values import Factor
 from survweight.model.fitted import Fitted
-from survweight.model.queries.extremes import Extremes, learned_parts, people_of, value_of
+from survweight.model.queries.extremes import Extremes, learned_parts, value_of
 from survweight.model.summaries.findings import Assessment
 from survweight.model.summaries.summary import Summary, parts_of
 from survweight.numerics.arrays import Integers
@@ -82,7 +82,7 @@ class Disclosure:
         if not isinstance(findings, Assessment):
             return any(map(self.is_small, sizes))
         sample, (target,) = findings.sets[0].sample, findings.sets[0].targets
-        people, event = people_of(sample), sample.follow_up.event(target)
+        people, event = sample.people, sample.follow_up.event(target)
         free = ~event & ~sample.follow_up.unknown(target.tau)
         sizes = [len(pd.unique(people[rows])) for rows in (..., event, free)]
         return any(map(self.of_people.is_small, sizes))
@@ -132,7 +132,7 @@ class Disclosure:
         return Exposure(tuple(dict.fromkeys(small)), tuple(dict.fromkeys(cuts)))
 
     def _small_terms(self, design: Design, sample: Sample) -> Iterator[tuple[Node, ...]]:
-        people = people_of(sample)
+        people = sample.people
         codes = {node: _codes(design, node, sample, self.rows) for node in design.formula.factors}
         for term in design.formula.terms:
             if columns := [own for node in term for own in codes[node]]:

@@ -20,7 +20,7 @@ from survweight.model.recipe import Procedure
 from survweight.model.summaries.predictions import Basis, Predictions
 from survweight.numerics.arrays import Flags, Floats, Integers
 from survweight.numerics.folds import assign_folds
-from survweight.workflow.imputation import Imputer
+from survweight.workflow.imputer import Imputer
 
 _ROWS_WORTH_THREADS = 2_000  # below this, threads only contend for the interpreter
 

@@ -32,8 +32,9 @@ from survweight.model.arguments import carry_over, read_samples
 from survweight.model.fit import Fit, inside
 from survweight.model.fitted import Fitted
 from survweight.model.recalibrated import Recalibrated, scores
-from survweight.model.recipe import HeldOut, Procedure, Recipe, Run, Selecting
+from survweight.model.recipe import HeldOut, Procedure, Recipe, Run
 from survweight.model.risk_models import RiskModel
+from survweight.model.selecting import Selecting
 from survweight.model.summaries.by_target import each_result, question_of
 from survweight.numerics.arrays import Floats
 from survweight.numerics.logistic import expit, fit_logistic

@@ -24,7 +24,7 @@ from survweight.model.fitted import Fitted
 from survweight.model.pooled import Pooled
 from survweight.model.recalibrated import Recalibrated
 from survweight.model.risk_models import Learned, RiskModel, Selected, Stack
-from survweight.numerics.arrays import Flags, Floats, Integers
+from survweight.numerics.arrays import Flags, Floats
 from survweight.numerics.small_counts import FEWEST_SHOWN
 
 _NUMBER = re.compile(r"-?\d+\.?\d*(?:e[-+]?\d+)?")
@@ -84,12 +84,6 @@ def learned_parts(model: RiskModel) -> Iterator[Learned]:
             yield from learned_parts(member)
 
 
-def people_of(sample: Sample) -> Integers:
-    """Return a code for each row's subject, who has several rows if there are landmarks."""
-    labels = sample.frame.own_labels
-    return np.arange(len(sample)) if labels is None else pd.factorize(labels.get_level_values(0))[0]
-
-
 def value_of(design: Design, node: Node, sample: Sample) -> Any:
     """Evaluate part of a formula on some rows."""
     frame = design.as_in_training(sample.frame)
@@ -125,7 +119,7 @@ def _typed(design: Design, call: Call) -> list[float]:
 def _tails(design: Design, call: Call, sample: Sample) -> Floats:
     """Return the least value, the two with just enough people at or beyond them, and the most."""
     x = pd.Series(np.asarray(value_of(design, arguments_of(call)["x"], sample), float))
-    by_person = x.groupby(people_of(sample))
+    by_person = x.groupby(sample.people)
     low, high = by_person.min().nsmallest(FEWEST_SHOWN), by_person.max().nlargest(FEWEST_SHOWN)
     return np.array([low.min(), low.max(), high.min(), high.max()])
 
