@@ -141,7 +141,7 @@ def _flow(cohort: Cohort, disclosure: Disclosure) -> dict[str, str]:
     for one, own in zip(question.each(), each, strict=True):
         if one.horizon == question.horizon or len(each) <= 6:
             name = f"Events, for the {one.phrase}" if question.axes else "Events"
-            by = " by the horizon" * (not question.axes and one.horizon is not None)
+            by = " by the horizon" if not question.axes and one.horizon is not None else ""
             rows[name + by] = count(own.events, own.n)
     horizon = "the last horizon" if len(question.taus) > 1 else "the horizon"
     if counts.competing and len(question.causes) == 1:
@@ -181,7 +181,7 @@ def baseline(cohorts: list[Cohort], groups: Subgroups | None, disclosure: Disclo
         return parts
     last = cohorts[-1]
     samples = {c.name: c.observed[0].take(np.flatnonzero(_at_baseline(c))) for c in cohorts}
-    title = "Those analysed" + ", at the first landmark" * bool(last.question.landmarks)
+    title = "Those analysed" + (", at the first landmark" if last.question.landmarks else "")
     parts += attempt("Table 1", _table, title, samples, last, None, disclosure)
     for cohort in cohorts:
         if cohort.source is None or (cohort.is_filled and len(cohort.source.frames) == 1):
@@ -250,7 +250,7 @@ def _gaps(cohort: Cohort, disclosure: Disclosure) -> dict[str, str]:
         for name in cohort.predictors:
             if gaps := int(is_missing(sample.frame.columns[name]).sum()):
                 text = disclosure.count(gaps, total)
-                floor = "at least " * (not exact and not disclosure.is_small(gaps))
+                floor = "at least " if not exact and not disclosure.is_small(gaps) else ""
                 rows[f"{label(name)}, imputed"] = floor + text
     for why, count in counts.dropped.reasons.items():
         if why.startswith("missing "):

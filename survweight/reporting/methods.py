@@ -102,8 +102,8 @@ def _imputation(fit: Fit) -> list[str]:
     outcome = "and the outcome" if imputer.uses_outcome else "but not the outcome"
     if imputer.uses_outcome and fitted.question.horizon is not None:
         outcome += ", as an indicator and the cumulative hazard of each status"
-    outcome += ", and allowed for the sampling weights" * (imputer.weights is not None)
-    outcome += ", and allowed for the clusters" * imputer.clustered
+    outcome += ", and allowed for the sampling weights" if imputer.weights is not None else ""
+    outcome += ", and allowed for the clusters" if imputer.clustered else ""
     return [
         f"Missing predictors were imputed {imputer.m} times, by chained equations with predictive "
         f"mean matching ({imputer.donors} donors; {cycles}; seed {imputer.seed}). The imputation "
@@ -120,7 +120,7 @@ def validation_methods(validation: Any, fit: Fit) -> str:
         again = "Only the recalibration was fitted afresh each time"
     elif step is not None:
         again += ", but with the same shrinkage"
-    imputed = ", after imputing again" * bool(_imputation(fit))
+    imputed = ", after imputing again" if _imputation(fit) else ""
     return (
         f"Internal validation {how}. {again}{imputed}. The choice of censoring model, and choices "
         "that the analyst made by looking at the data, were not repeated."
@@ -187,8 +187,8 @@ def _censoring(cohort: Cohort, purpose: str) -> list[str]:
     elif found.kind == "cox":
         source = f"came from a Cox model ({formula}) of censoring before the {_horizon(cohort)}"
     else:
-        source = "came from a Kaplan-Meier estimate" + f" ({formula})" * (formula != "~ 1")
-    source += ", within each landmark" * bool(cohort.question.landmarks)
+        source = "came from a Kaplan-Meier estimate" + (f" ({formula})" if formula != "~ 1" else "")
+    source += ", within each landmark" if cohort.question.landmarks else ""
     chances, test = f"The probabilities of remaining uncensored {source}.", []
     if found.pvalue is not None:
         finding = "showed" if found.pvalue < TEST_LEVEL else "did not show"
@@ -197,7 +197,9 @@ def _censoring(cohort: Cohort, purpose: str) -> list[str]:
             f"the predictors ({p_phrase(found.pvalue)})."
         )
     if found.bound is None:
-        allowed = ", and standard errors allow for their estimation" * (found.kind != "supplied")
+        allowed = (
+            ", and standard errors allow for their estimation" if found.kind != "supplied" else ""
+        )
         return [
             f"{purpose}, we used inverse probability of censoring weights (Vock et al. 2016).",
             *test,

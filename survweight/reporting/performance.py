@@ -73,7 +73,7 @@ def figures(summaries: Mapping[str, Summary], disclosure: Disclosure) -> list[Pa
     caption = (
         f"Calibration, with the distribution of risks below it, and the ROC curve, on {basis}."
     )
-    caption += " They show the first imputation or repeat." * (len(findings.sets) > 1)
+    caption += " They show the first imputation or repeat." if len(findings.sets) > 1 else ""
     parts = attempt("the calibration plot", picture, both, caption, 6.9, 3.6)
     if isinstance(parts[0], Absent):  # a score that is no risk still has an ROC curve
         caption = f"The ROC curve on {basis}."

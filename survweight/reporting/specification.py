@@ -231,7 +231,7 @@ def _contrasts(fit: Fit, data: pd.DataFrame | None) -> list[Part]:
         "interact. A difference is between the cohort's mean risks, if everybody had one value "
         "or the other. Neither need be causal."
     )
-    more = f" Only the first {_MOST_CONTRASTS} are shown." * (len(pairs) > _MOST_CONTRASTS)
+    more = f" Only the first {_MOST_CONTRASTS} are shown." if len(pairs) > _MOST_CONTRASTS else ""
     return [table, note + more]
 
 

@@ -183,7 +183,7 @@ def _predictors(
     rows = {("Patients", "n"): groups.sizes()}
     declared = {name for formula in formulas for name in _declared_factors(formula)}
     for name in names:
-        title = wording.with_unit(name) + " (days)" * (frame.kinds.get(name) == "duration")
+        title = wording.with_unit(name) + (" (days)" if frame.kinds.get(name) == "duration" else "")
         title = title if all(title != known for known, _ in rows) else f"{title} [{name}]"
         described = _described(name, frame, groups, name in declared)
         rows |= {(title, statistic): cells for statistic, cells in described.items()}
